@@ -1,0 +1,194 @@
+//! Pictures, and boxes on them.
+
+use std::time::{Instant, SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result};
+
+/// The longest side of a picture, in pixels. It holds a 200-megapixel photo.
+pub const MAX_SIDE: usize = 16_384;
+
+/// How pixels lie in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Format {
+    /// A plane of Y, then a half-size plane of interleaved U and V.
+    Nv12,
+    /// A plane of Y, then half-size planes of U and of V.
+    I420,
+    /// Y, U, Y, V for each two pixels.
+    Yuyv,
+    /// Red, green and blue bytes.
+    Rgb,
+}
+
+/// How Y, U and V become red, green and blue. The default is limited-range BT.601.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Colour {
+    /// The share of red in luma.
+    pub kr: f32,
+    /// The share of blue in luma.
+    pub kb: f32,
+    /// Whether luma spans 0 to 255 rather than 16 to 235.
+    pub full_range: bool,
+}
+
+impl Default for Colour {
+    fn default() -> Self {
+        Self { kr: 0.299, kb: 0.114, full_range: false }
+    }
+}
+
+/// Where a plane starts, and how far apart its rows are, in bytes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Plane {
+    /// The first row's place in the frame's data.
+    pub offset: usize,
+    /// From one row to the next, padding included.
+    pub stride: usize,
+}
+
+/// All that is needed to read a frame's bytes as a picture.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Layout {
+    /// The pixel format.
+    pub format: Format,
+    /// Stored pixels across.
+    pub width: usize,
+    /// Stored pixels down.
+    pub height: usize,
+    /// The format's planes; the rest are ignored.
+    pub planes: [Plane; 3],
+    /// Ignored for RGB.
+    pub colour: Colour,
+    /// A pixel's width over its height.
+    pub pixel_aspect: f32,
+}
+
+impl Layout {
+    /// Planes that follow one another, with no padding.
+    pub fn packed(format: Format, width: usize, height: usize) -> Self {
+        let mut layout =
+            Self { format, width, height, planes: Default::default(), colour: Colour::default(), pixel_aspect: 1.0 };
+        let mut offset = 0;
+        for (index, (stride, rows)) in layout.plane_sizes().into_iter().enumerate() {
+            layout.planes[index] = Plane { offset, stride };
+            offset += stride * rows;
+        }
+        layout
+    }
+
+    /// Each plane's used bytes per row, and rows.
+    pub(crate) fn plane_sizes(&self) -> [(usize, usize); 3] {
+        let (width, height) = (self.width, self.height);
+        let (half_width, half_height) = (width.div_ceil(2), height.div_ceil(2));
+        match self.format {
+            Format::Nv12 => [(width, height), (2 * half_width, half_height), (0, 0)],
+            Format::I420 => [(width, height), (half_width, half_height), (half_width, half_height)],
+            Format::Yuyv => [(4 * half_width, height), (0, 0), (0, 0)],
+            Format::Rgb => [(3 * width, height), (0, 0), (0, 0)],
+        }
+    }
+
+    /// The bytes that a frame of this layout needs.
+    pub fn bytes(&self) -> usize {
+        let planes = self.planes.iter().zip(self.plane_sizes()).filter(|(_, (_, rows))| *rows > 0);
+        let ends = planes.map(|(plane, (used, rows))| {
+            plane.stride.saturating_mul(rows - 1).saturating_add(plane.offset).saturating_add(used)
+        });
+        ends.max().unwrap_or(0)
+    }
+
+    /// The picture's height over its width, as it is shown.
+    pub fn aspect(&self) -> f32 {
+        self.height as f32 / (self.width as f32 * self.pixel_aspect)
+    }
+}
+
+/// One upright picture, and when it was taken.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Frame {
+    /// How to read `data`.
+    pub layout: Layout,
+    /// The pixels.
+    pub data: Vec<u8>,
+    /// Its number in the stream, dropped frames counted.
+    pub index: u64,
+    /// Seconds from the first frame.
+    pub t: f64,
+    /// Unix time of capture, in nanoseconds.
+    pub stamp_ns: u64,
+    /// The same moment on the monotonic clock, from which latency is counted.
+    pub captured: Instant,
+    /// Set when it does not continue the frame before: after a loop or a reconnect.
+    pub discontinuous: bool,
+}
+
+impl Default for Frame {
+    fn default() -> Self {
+        Self::new(Layout::packed(Format::Rgb, 0, 0), Vec::new(), 0.0)
+    }
+}
+
+impl Frame {
+    /// A picture captured now, `t` seconds into its stream.
+    pub fn new(layout: Layout, data: Vec<u8>, t: f64) -> Self {
+        let (stamp_ns, captured) = (unix_ns(), Instant::now());
+        Self { layout, data, index: 0, t, stamp_ns, captured, discontinuous: false }
+    }
+
+    /// Makes this the picture just captured, in the allocation that it already has.
+    pub fn fill(&mut self, layout: Layout, data: &[u8], t: f64) {
+        let mut reused = std::mem::take(&mut self.data);
+        reused.clear();
+        reused.extend_from_slice(data);
+        *self = Self::new(layout, reused, t);
+    }
+
+    /// Refuses a frame whose layout does not fit its data, so that no kernel reads past it.
+    pub(crate) fn check(&self) -> Result<()> {
+        let Layout { width, height, pixel_aspect, .. } = self.layout;
+        let needed = self.layout.bytes();
+        let fault = if width.min(height) == 0 || width.max(height) > MAX_SIDE {
+            format!("is outside the limit of 1 to {MAX_SIDE} pixels a side")
+        } else if needed > self.data.len() || needed > i32::MAX as usize {
+            format!("needs {needed} bytes and has {}", self.data.len())
+        } else if !(pixel_aspect.is_finite() && pixel_aspect > 0.0 && self.t.is_finite()) {
+            format!("has a pixel aspect of {pixel_aspect} and a time of {}", self.t)
+        } else {
+            return Ok(());
+        };
+        Err(Error::Source(format!("a picture of {width}x{height} {fault}")))
+    }
+}
+
+/// The wall clock, in nanoseconds since 1970.
+pub(crate) fn unix_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
+}
+
+/// `[x0, y0, x1, y1]` as fractions of the upright picture.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rect(pub [f32; 4]);
+
+impl Rect {
+    /// The share of the picture that it covers.
+    pub fn area(self) -> f32 {
+        let [x0, y0, x1, y1] = self.0;
+        (x1 - x0).max(0.0) * (y1 - y0).max(0.0)
+    }
+
+    /// Intersection over union.
+    pub fn iou(self, other: Self) -> f32 {
+        let (a, b) = (self.0, other.0);
+        let shared = Self([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]).area();
+        shared / (self.area() + other.area() - shared).max(f32::MIN_POSITIVE)
+    }
+
+    /// The same box moved by `[dx, dy]`, and cut off at the picture's edges.
+    pub fn shifted(self, by: [f32; 2]) -> Self {
+        Self(std::array::from_fn(|i| (self.0[i] + by[i % 2]).clamp(0.0, 1.0)))
+    }
+}
