@@ -1,0 +1,187 @@
+//! The CPU twin of kernels/deltas.cu.
+
+use half::f16;
+
+use super::simd::{Kernel, Simd};
+use crate::compute::{CHANNELS, DAMPING, EVIDENCE, FAR_PENALTY, RADIUS, SPAN, STEPS};
+
+type Lanes = [f32; 8];
+
+/// Vectors in a token, and in a cell's row of two tokens.
+const TOKEN: usize = CHANNELS / 8;
+const PAIR: usize = 2 * TOKEN;
+/// Vectors that hold a cell's costs.
+const COSTS: usize = (SPAN * SPAN).div_ceil(8);
+/// The search, a step of refinement and the far corner of its interpolation.
+const BORDER: usize = RADIUS + 2;
+
+pub(super) struct TokenDeltas<'a> {
+    pub grid: usize,
+    pub before: &'a [f16],
+    pub after: &'a [f16],
+    pub out: &'a mut [f32],
+    pub scratch: &'a mut Vec<Lanes>,
+}
+
+/// Tokens in f32, their edges repeated outwards so that no read needs clamping.
+struct Padded<'a> {
+    vectors: &'a [Lanes],
+    side: usize,
+}
+
+impl<'a> Padded<'a> {
+    #[inline(always)]
+    fn widen<S: Simd>(s: S, tokens: &[f16], grid: usize, vectors: &'a mut [Lanes]) -> Self {
+        let side = grid + 2 * BORDER;
+        let tokens = tokens.as_chunks::<8>().0.as_chunks::<TOKEN>().0;
+        for (y, row) in vectors.as_chunks_mut::<TOKEN>().0.chunks_mut(side).enumerate() {
+            let from = &tokens[y.saturating_sub(BORDER).min(grid - 1) * grid..][..grid];
+            for (x, token) in row.iter_mut().enumerate() {
+                for (lanes, halves) in token.iter_mut().zip(&from[x.saturating_sub(BORDER).min(grid - 1)]) {
+                    *lanes = s.store(s.load_halves(halves));
+                }
+            }
+        }
+        Self { vectors, side }
+    }
+
+    /// `N` vectors from token (x, y) onwards, counted from the border's corner.
+    #[inline(always)]
+    fn row<const N: usize>(&self, x: usize, y: usize) -> &'a [Lanes; N] {
+        self.vectors[(y * self.side + x) * TOKEN..].first_chunk().expect("the border covers every read")
+    }
+}
+
+impl Kernel for TokenDeltas<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let (side, padded) = (self.grid / 2, (self.grid + 2 * BORDER).pow(2) * TOKEN);
+        let needed = 2 * padded + side * side * COSTS;
+        self.scratch.resize(self.scratch.len().max(needed), [0.0; 8]);
+        let (first, rest) = self.scratch[..needed].split_at_mut(padded);
+        let (second, costs) = rest.split_at_mut(padded);
+        let before = Padded::widen(s, self.before, self.grid, first);
+        let after = Padded::widen(s, self.after, self.grid, second);
+        let costs = costs.as_chunks_mut::<COSTS>().0;
+        let corner = |cell: usize| (BORDER + 2 * (cell % side), BORDER + 2 * (cell / side));
+
+        for (cell, costs) in costs.iter_mut().enumerate() {
+            match_cell(s, &before, &after, corner(cell), costs.as_flattened_mut());
+        }
+        let shift = |d: usize| [(d % SPAN) as f32 - RADIUS as f32, (d / SPAN) as f32 - RADIUS as f32];
+        let mut penalty = [[f32::INFINITY; 8]; COSTS];
+        for (d, penalty) in penalty.as_flattened_mut()[..SPAN * SPAN].iter_mut().enumerate() {
+            *penalty = FAR_PENALTY * (shift(d)[0].powi(2) + shift(d)[1].powi(2));
+        }
+        for cell in 0..side * side {
+            let pooled = pool(s, costs, side, cell, &penalty);
+            let (mut least, mut total) = (s.splat(f32::INFINITY), s.splat(0.0));
+            for (k, lanes) in pooled.iter().enumerate() {
+                least = s.min(least, s.load(lanes));
+                if k + 1 < COSTS {
+                    total = s.add(total, s.load(lanes));
+                }
+            }
+            let pooled = &pooled.as_flattened()[..SPAN * SPAN];
+            let mean = (s.sum(total) + pooled[8 * (COSTS - 1)..].iter().sum::<f32>()) / pooled.len() as f32;
+            let least = s.store(least).into_iter().fold(f32::INFINITY, f32::min);
+            let best = pooled.iter().position(|&cost| cost == least).unwrap_or(pooled.len() / 2);
+            let [u, v, xx, xy, yy, residual] = refine(s, &before, &after, corner(cell), shift(best));
+            let unmoved = costs[cell].as_flattened()[SPAN * SPAN / 2];
+            let evidence: [f32; EVIDENCE] = [u, v, xx, xy, yy, residual, unmoved, least, mean];
+            for (k, value) in evidence.into_iter().enumerate() {
+                self.out[k * side * side + cell] = value;
+            }
+        }
+    }
+}
+
+/// The cell's mean squared delta at every displacement.
+#[inline(always)]
+fn match_cell<S: Simd>(s: S, before: &Padded, after: &Padded, (x, y): (usize, usize), costs: &mut [f32]) {
+    for (dy, costs) in costs.as_chunks_mut::<SPAN>().0.iter_mut().take(SPAN).enumerate() {
+        // One accumulator for each displacement of the row: each own vector is loaded once.
+        let mut sums = [s.splat(0.0); SPAN];
+        for row in 0..2 {
+            let own = before.row::<PAIR>(x, y + row);
+            let others = after.row::<{ (SPAN + 1) * TOKEN }>(x - RADIUS, y + row + dy - RADIUS);
+            for k in 0..PAIR {
+                let own = s.load(&own[k]);
+                for (dx, sum) in sums.iter_mut().enumerate() {
+                    let delta = s.sub(own, s.load(&others[dx * TOKEN + k]));
+                    *sum = s.fma(delta, delta, *sum);
+                }
+            }
+        }
+        for (cost, sum) in costs.iter_mut().zip(sums) {
+            *cost = s.sum(sum) / 4.0;
+        }
+    }
+}
+
+/// Half the cell's own costs and half its neighbours', plus the penalty for distance.
+#[inline(always)]
+fn pool<S: Simd>(s: S, costs: &[[Lanes; COSTS]], side: usize, cell: usize, penalty: &[Lanes; COSTS]) -> [Lanes; COSTS] {
+    let near = |at: usize, k: usize| (at + k).saturating_sub(1).min(side - 1);
+    let around: [_; 9] = std::array::from_fn(|k| &costs[near(cell / side, k / 3) * side + near(cell % side, k % 3)]);
+    let mut pooled = [[0.0; 8]; COSTS];
+    for k in 0..COSTS {
+        let mut sum = s.mul(s.splat(7.0), s.load(&costs[cell][k]));
+        for neighbour in around {
+            sum = s.add(sum, s.load(&neighbour[k]));
+        }
+        pooled[k] = s.store(s.fma(sum, s.splat(1.0 / 16.0), s.load(&penalty[k])));
+    }
+    pooled
+}
+
+#[inline(always)]
+fn lerp<S: Simd>(s: S, from: S::V, to: S::V, share: f32) -> S::V {
+    s.fma(s.sub(to, from), s.splat(share), from)
+}
+
+/// Gauss-Newton steps from the best match. Gives flow, information and residual.
+#[inline(always)]
+fn refine<S: Simd>(s: S, before: &Padded, after: &Padded, (x, y): (usize, usize), start: [f32; 2]) -> [f32; 6] {
+    let (zero, half) = (s.splat(0.0), s.splat(0.5));
+    let (mut gx, mut gy) = ([[zero; PAIR]; 2], [[zero; PAIR]; 2]);
+    let (mut xx, mut xy, mut yy) = (zero, zero, zero);
+    for row in 0..2 {
+        let (left, right) = (before.row::<PAIR>(x - 1, y + row), before.row::<PAIR>(x + 1, y + row));
+        let (above, below) = (before.row::<PAIR>(x, y + row - 1), before.row::<PAIR>(x, y + row + 1));
+        for k in 0..PAIR {
+            let across = s.mul(half, s.sub(s.load(&right[k]), s.load(&left[k])));
+            let down = s.mul(half, s.sub(s.load(&below[k]), s.load(&above[k])));
+            (xx, xy, yy) = (s.fma(across, across, xx), s.fma(across, down, xy), s.fma(down, down, yy));
+            (gx[row][k], gy[row][k]) = (across, down);
+        }
+    }
+    let (xx, xy, yy) = (s.sum(xx) / 4.0, s.sum(xy) / 4.0, s.sum(yy) / 4.0);
+    let determinant = (xx + DAMPING) * (yy + DAMPING) - xy * xy;
+
+    let ([mut u, mut v], mut residual) = (start, zero);
+    for _ in 0..STEPS {
+        let (left, top) = (x.wrapping_add_signed(u.floor() as isize), y.wrapping_add_signed(v.floor() as isize));
+        let (fx, fy) = (u - u.floor(), v - v.floor());
+        let (mut bx, mut by) = (zero, zero);
+        residual = zero;
+        for row in 0..2 {
+            let own = before.row::<PAIR>(x, y + row);
+            let upper = after.row::<{ 3 * TOKEN }>(left, top + row);
+            let lower = after.row::<{ 3 * TOKEN }>(left, top + row + 1);
+            for k in 0..PAIR {
+                let upper = lerp(s, s.load(&upper[k]), s.load(&upper[k + TOKEN]), fx);
+                let lower = lerp(s, s.load(&lower[k]), s.load(&lower[k + TOKEN]), fx);
+                let delta = s.sub(lerp(s, upper, lower, fy), s.load(&own[k]));
+                (bx, by) = (s.fma(gx[row][k], delta, bx), s.fma(gy[row][k], delta, by));
+                residual = s.fma(delta, delta, residual);
+            }
+        }
+        let (bx, by) = (s.sum(bx) / 4.0, s.sum(by) / 4.0);
+        u = (u - ((yy + DAMPING) * bx - xy * by) / determinant).clamp(start[0] - 1.0, start[0] + 1.0);
+        v = (v - ((xx + DAMPING) * by - xy * bx) / determinant).clamp(start[1] - 1.0, start[1] + 1.0);
+    }
+    [u, v, xx, xy, yy, s.sum(residual) / 4.0]
+}

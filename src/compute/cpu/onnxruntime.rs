@@ -1,0 +1,168 @@
+//! ONNX Runtime, loaded at run time and bound to the caller's buffers.
+
+use std::ffi::{c_char, c_void};
+use std::path::{Path, PathBuf};
+use std::ptr::{null, null_mut};
+use std::sync::OnceLock;
+
+use ort::AsPointer;
+use ort::environment::Environment;
+use ort::memory::MemoryInfo;
+use ort::sys::{ONNXTensorElementDataType as Type, OrtValue};
+
+use crate::compute::graph::Element;
+use crate::compute::{Binding, Executor};
+use crate::{Error, Result, cache};
+
+const MAX_PORTS: usize = 8;
+/// Older versions lack the 8-bit `MatMulNBits` kernels. Newer ones were seen to send telemetry.
+const VERSION: &str = "1.24.4";
+
+fn failed(error: impl std::fmt::Display) -> Error {
+    Error::Backend(format!("ONNX Runtime failed: {error}"))
+}
+
+/// `$ORT_DYLIB_PATH`, or where set-up puts the library.
+pub fn library() -> Result<PathBuf> {
+    match std::env::var_os("ORT_DYLIB_PATH").filter(|path| !path.is_empty()) {
+        Some(path) => Ok(path.into()),
+        None => Ok(cache::root()?.join(format!("onnxruntime-{VERSION}/libonnxruntime.so"))),
+    }
+}
+
+/// Takes the library from Microsoft's wheel, unless it is here already. Needs Python's `pip`.
+pub fn install() -> Result<()> {
+    if std::env::var_os("ORT_DYLIB_PATH").is_some_and(|path| !path.is_empty()) {
+        return Ok(());
+    }
+    cache::entry(&format!("onnxruntime-{VERSION}"), |folder| {
+        tracing::info!("downloading ONNX Runtime {VERSION}");
+        let wheel = tempfile::tempdir_in(folder).map_err(Error::at(folder))?;
+        // The library is the same in every Python's wheel, so name one that exists.
+        let status = std::process::Command::new("python3")
+            .args(["-m", "pip", "install", "--no-deps", "--no-compile", "--only-binary=:all:", "--python-version=3.12"])
+            .args([&format!("onnxruntime=={VERSION}"), "--target"])
+            .arg(wheel.path())
+            .env("PIP_ROOT_USER_ACTION", "ignore")
+            .stdout(std::io::stderr())
+            .status();
+        if !status.is_ok_and(|status| status.success()) {
+            return Err(Error::Backend(format!(
+                "pip could not download ONNX Runtime {VERSION}; install python3-pip, or set ORT_DYLIB_PATH to the library"
+            )));
+        }
+        let found = wheel.path().join(format!("onnxruntime/capi/libonnxruntime.so.{VERSION}"));
+        std::fs::rename(&found, folder.join("libonnxruntime.so")).map_err(Error::at(&found))
+    })?;
+    Ok(())
+}
+
+fn environment() -> Result<&'static Environment> {
+    static ENVIRONMENT: OnceLock<Environment> = OnceLock::new();
+    static LOADING: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    let _one_at_a_time = LOADING.lock();
+    if let Some(environment) = ENVIRONMENT.get() {
+        return Ok(environment);
+    }
+    let path = library()?;
+    if !path.exists() {
+        return Err(Error::Backend(format!("ONNX Runtime is not at {}; run `egosense models`", path.display())));
+    }
+    let builder = ort::init_from(&path).map_err(failed)?;
+    let environment = builder.with_telemetry(false).build().map_err(failed)?;
+    environment.set_log_level(ort::logging::LogLevel::Error);
+    Ok(ENVIRONMENT.get_or_init(|| environment))
+}
+
+/// Loads the library, or says why it cannot.
+pub fn load() -> Result<()> {
+    environment().map(drop)
+}
+
+/// A graph, ready to run.
+pub struct Session {
+    session: ort::session::Session,
+    memory: MemoryInfo<'static>,
+}
+
+/// Tensors over the caller's memory. They live on the stack, so a run allocates nothing of ours.
+struct Values {
+    names: [*const c_char; MAX_PORTS],
+    values: [*mut OrtValue; MAX_PORTS],
+}
+
+impl Drop for Values {
+    fn drop(&mut self) {
+        for value in self.values.into_iter().filter(|value| !value.is_null()) {
+            // SAFETY: `wrap` made the value, and it is released once.
+            unsafe { (ort::api().ReleaseValue)(value) }
+        }
+    }
+}
+
+impl Session {
+    /// Loads an ONNX file. Its helper threads inherit the calling thread's priority, and never spin.
+    pub fn open(path: &Path, threads: usize) -> Result<Self> {
+        let builder = ort::session::Session::builder(environment()?).map_err(failed)?;
+        let mut builder = (builder.with_intra_threads(threads))
+            .and_then(|builder| builder.with_intra_op_spinning(false))
+            .and_then(|builder| builder.with_memory_pattern(false))
+            .map_err(failed)?;
+        Ok(Self { session: builder.commit_from_file(path).map_err(failed)?, memory: MemoryInfo::default() })
+    }
+
+    unsafe fn wrap(&self, bindings: &[Binding]) -> Result<Values> {
+        let mut wrapped = Values { names: [null(); MAX_PORTS], values: [null_mut(); MAX_PORTS] };
+        for (index, binding) in bindings.iter().enumerate() {
+            let element = match binding.element {
+                code if code == Element::F16 as i32 => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
+                code if code == Element::I32 as i32 => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_INT32,
+                _ => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,
+            };
+            wrapped.names[index] = binding.name;
+            // SAFETY: the caller vouches for the memory, and `dims` holds `rank` sizes.
+            unsafe {
+                ort::Error::result_from_status((ort::api().CreateTensorWithDataAsOrtValue)(
+                    self.memory.ptr(),
+                    binding.address as *mut c_void,
+                    binding.bytes as usize,
+                    binding.dims.as_ptr(),
+                    binding.rank as usize,
+                    element,
+                    &mut wrapped.values[index],
+                ))
+            }
+            .map_err(failed)?;
+        }
+        Ok(wrapped)
+    }
+
+    /// Runs the graph to its end.
+    ///
+    /// # Safety
+    /// Each binding must point at host memory as large as its shape, and nothing else may use the outputs'.
+    pub unsafe fn run(&mut self, inputs: &[Binding], outputs: &[Binding]) -> Result<()> {
+        // SAFETY: the caller vouches for the memory, and the arrays hold as many entries as are declared.
+        unsafe {
+            let (given, mut wanted) = (self.wrap(inputs)?, self.wrap(outputs)?);
+            ort::Error::result_from_status((ort::api().Run)(
+                self.session.ptr_mut(),
+                null(),
+                given.names.as_ptr(),
+                given.values.as_ptr().cast(),
+                inputs.len(),
+                wanted.names.as_ptr(),
+                outputs.len(),
+                wanted.values.as_mut_ptr(),
+            ))
+        }
+        .map_err(failed)
+    }
+}
+
+impl Executor for Session {
+    unsafe fn execute(&mut self, inputs: &[Binding], outputs: &[Binding]) -> Result<()> {
+        // SAFETY: the two functions ask the same of their callers.
+        unsafe { self.run(inputs, outputs) }
+    }
+}

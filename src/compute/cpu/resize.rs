@@ -1,0 +1,121 @@
+//! The CPU twin of kernels/resize.cu.
+//!
+//! It makes eight output rows at a time. The vertical filter runs along the bytes of a plane,
+//! whatever they mean; a transpose then puts the eight rows in the eight lanes, so that the
+//! horizontal filter and the colour conversion are whole vectors too.
+
+use super::simd::{Kernel, Simd};
+use crate::compute::resize::{Channel, ResizeParams};
+
+type Lanes = [f32; 8];
+
+pub(super) struct Resize<'a> {
+    pub params: &'a ResizeParams,
+    pub picture: &'a [u8],
+    pub table: &'a [f32],
+    pub out: &'a mut [f32],
+    pub scratch: &'a mut Vec<Lanes>,
+}
+
+impl Kernel for Resize<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn run<S: Simd>(self, s: S) {
+        let Self { params, picture, table, out, scratch } = self;
+        let size = params.size as usize;
+        let padded = size.next_multiple_of(8);
+        let widest = params.channels.iter().map(|channel| channel.row_bytes as usize).max().unwrap_or(0);
+        scratch.resize(scratch.len().max(3 * padded + widest.next_multiple_of(8)), [0.0; 8]);
+        let (filtered, columns) = scratch.split_at_mut(3 * padded);
+
+        for top in (0..size).step_by(8) {
+            let mut ready = None;
+            for (channel, filtered) in params.channels.iter().zip(filtered.chunks_mut(padded)) {
+                // Interleaved channels share one vertical pass.
+                let plane = Some((channel.plane, channel.stride, channel.row_bytes, channel.y));
+                if ready != plane {
+                    vertical(s, channel, picture, table, top, size, columns);
+                    ready = plane;
+                }
+                for (x, filtered) in filtered[..size].iter_mut().enumerate() {
+                    let (left, weights) = channel.x.taps(table, x);
+                    let (mut sum, mut at) = (s.splat(0.0), channel.first as usize + left * channel.step as usize);
+                    for &weight in weights {
+                        sum = s.fma(s.splat(weight), s.load(&columns[at]), sum);
+                        at += channel.step as usize;
+                    }
+                    *filtered = s.store(sum);
+                }
+            }
+            for (c, plane) in out.chunks_mut(size * size).enumerate() {
+                convert(s, params, c, filtered, &mut plane[top * size..]);
+            }
+        }
+    }
+}
+
+/// Filters output rows `top..top + 8` of a plane into `columns`, one entry for each byte of a row.
+#[inline(always)]
+fn vertical<S: Simd>(
+    s: S,
+    channel: &Channel,
+    picture: &[u8],
+    table: &[f32],
+    top: usize,
+    size: usize,
+    columns: &mut [Lanes],
+) {
+    let width = (channel.row_bytes as usize).next_multiple_of(8);
+    let blocks = columns[..width].as_chunks_mut::<8>().0;
+    for lane in 0..8 {
+        let (first, weights) = channel.y.taps(table, (top + lane).min(size - 1));
+        let row = |tap: usize| {
+            picture[channel.plane as usize + (first + tap) * channel.stride as usize..][..width].as_chunks::<8>().0
+        };
+        // Two source rows at a time halve the trips through `blocks`.
+        for (pair, weights) in weights.chunks(2).enumerate() {
+            let (upper, lower) = (row(2 * pair), row(2 * pair + weights.len() - 1));
+            let (wu, wl) = (s.splat(weights[0]), s.splat(weights.get(1).copied().unwrap_or(0.0)));
+            for ((block, upper), lower) in blocks.iter_mut().zip(upper).zip(lower) {
+                let sum = if pair == 0 { s.splat(0.0) } else { s.load(&block[lane]) };
+                block[lane] = s.store(s.fma(wl, s.load_bytes(lower), s.fma(wu, s.load_bytes(upper), sum)));
+            }
+        }
+    }
+    for block in blocks {
+        let mut rows = [s.splat(0.0); 8];
+        for (row, lanes) in rows.iter_mut().zip(&*block) {
+            *row = s.load(lanes);
+        }
+        for (lanes, column) in block.iter_mut().zip(s.transpose(rows)) {
+            *lanes = s.store(column);
+        }
+    }
+}
+
+/// Writes up to eight rows of colour `c`, normalised, to the start of `out`.
+#[inline(always)]
+fn convert<S: Simd>(s: S, params: &ResizeParams, c: usize, filtered: &[Lanes], out: &mut [f32]) {
+    let (size, padded) = (params.size as usize, filtered.len() / 3);
+    let m = params.to_rgb[c];
+    for left in (0..size).step_by(8) {
+        let mut block = [s.splat(m[3]); 8];
+        for (x, value) in (left..).zip(&mut block) {
+            for k in 0..3 {
+                *value = s.fma(s.splat(m[k]), s.load(&filtered[k * padded + x]), *value);
+            }
+            *value = s.min(s.max(*value, s.splat(0.0)), s.splat(255.0));
+            if params.round != 0 {
+                *value = s.round(*value);
+            }
+            *value = s.fma(*value, s.splat(params.scale[c]), s.splat(params.bias[c]));
+        }
+        for (row, values) in out.chunks_mut(size).zip(s.transpose(block)) {
+            match row[left..].first_chunk_mut() {
+                Some(whole) => *whole = s.store(values),
+                None => row[left..].copy_from_slice(&s.store(values)[..size - left]),
+            }
+        }
+    }
+}

@@ -1,0 +1,270 @@
+//! Eight f32 lanes on AVX2, on NEON, or in plain arithmetic, so that each kernel is written once.
+
+use half::f16;
+
+/// Vector operations. Holding a value of the type proves that the processor has them.
+pub(super) trait Simd: Copy {
+    type V: Copy;
+    fn splat(self, value: f32) -> Self::V;
+    fn load(self, from: &[f32; 8]) -> Self::V;
+    fn load_bytes(self, from: &[u8; 8]) -> Self::V;
+    fn load_halves(self, from: &[f16; 8]) -> Self::V;
+    fn store(self, value: Self::V) -> [f32; 8];
+    fn add(self, a: Self::V, b: Self::V) -> Self::V;
+    fn sub(self, a: Self::V, b: Self::V) -> Self::V;
+    fn mul(self, a: Self::V, b: Self::V) -> Self::V;
+    /// `a * b + c`.
+    fn fma(self, a: Self::V, b: Self::V, c: Self::V) -> Self::V;
+    fn min(self, a: Self::V, b: Self::V) -> Self::V;
+    fn max(self, a: Self::V, b: Self::V) -> Self::V;
+    /// To the nearest whole number, ties to even.
+    fn round(self, value: Self::V) -> Self::V;
+    fn sum(self, value: Self::V) -> f32;
+    fn transpose(self, rows: [Self::V; 8]) -> [Self::V; 8];
+}
+
+/// A kernel. `run` and all that it calls must be `#[inline(always)]` and hold no closure that
+/// uses a vector: only code inlined into [`dispatch`] is compiled with the wider instructions.
+pub(super) trait Kernel {
+    type Output;
+    fn run<S: Simd>(self, simd: S) -> Self::Output;
+}
+
+/// Runs `kernel` with the best instructions at hand.
+pub(super) fn dispatch<K: Kernel>(kernel: K) -> K::Output {
+    match native::Native::detect() {
+        Some(native) => native.enter(kernel),
+        None => kernel.run(Plain),
+    }
+}
+
+/// The name of the instructions that the CPU kernels use here.
+pub fn instruction_set() -> &'static str {
+    native::Native::detect().map_or("no SIMD", |_| native::NAME)
+}
+
+/// Defines methods whose bodies are intrinsics.
+macro_rules! intrinsics {
+    ($(fn $name:ident($($arg:ident: $kind:ty),*) -> $out:ty $body:block)*) => {$(
+        #[inline(always)]
+        fn $name(self, $($arg: $kind),*) -> $out {
+            // SAFETY: `self` proves that the instructions exist, and each pointer is to an array
+            // of the size that is read.
+            unsafe { $body }
+        }
+    )*};
+}
+
+#[cfg(target_arch = "x86_64")]
+mod native {
+    use std::arch::x86_64::*;
+
+    use super::{Kernel, Simd, f16};
+
+    pub const NAME: &str = "AVX2";
+
+    #[derive(Clone, Copy)]
+    pub struct Native(());
+
+    impl Native {
+        pub fn detect() -> Option<Self> {
+            let found = is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma");
+            (found && is_x86_feature_detected!("f16c")).then_some(Self(()))
+        }
+
+        pub(super) fn enter<K: Kernel>(self, kernel: K) -> K::Output {
+            #[target_feature(enable = "avx2,fma,f16c")]
+            fn wide<K: Kernel>(simd: Native, kernel: K) -> K::Output {
+                kernel.run(simd)
+            }
+            // SAFETY: `detect` found these features.
+            unsafe { wide(self, kernel) }
+        }
+    }
+
+    impl Simd for Native {
+        type V = __m256;
+        intrinsics! {
+            fn splat(value: f32) -> __m256 { _mm256_set1_ps(value) }
+            fn load(from: &[f32; 8]) -> __m256 { _mm256_loadu_ps(from.as_ptr()) }
+            fn load_bytes(from: &[u8; 8]) -> __m256 {
+                _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_loadl_epi64(from.as_ptr().cast())))
+            }
+            fn load_halves(from: &[f16; 8]) -> __m256 { _mm256_cvtph_ps(_mm_loadu_si128(from.as_ptr().cast())) }
+            fn store(value: __m256) -> [f32; 8] { std::mem::transmute::<__m256, [f32; 8]>(value) }
+            fn add(a: __m256, b: __m256) -> __m256 { _mm256_add_ps(a, b) }
+            fn sub(a: __m256, b: __m256) -> __m256 { _mm256_sub_ps(a, b) }
+            fn mul(a: __m256, b: __m256) -> __m256 { _mm256_mul_ps(a, b) }
+            fn fma(a: __m256, b: __m256, c: __m256) -> __m256 { _mm256_fmadd_ps(a, b, c) }
+            fn min(a: __m256, b: __m256) -> __m256 { _mm256_min_ps(a, b) }
+            fn max(a: __m256, b: __m256) -> __m256 { _mm256_max_ps(a, b) }
+            fn round(value: __m256) -> __m256 { _mm256_round_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(value) }
+            fn sum(value: __m256) -> f32 {
+                let four = _mm_add_ps(_mm256_castps256_ps128(value), _mm256_extractf128_ps::<1>(value));
+                let two = _mm_add_ps(four, _mm_movehl_ps(four, four));
+                _mm_cvtss_f32(_mm_add_ss(two, _mm_movehdup_ps(two)))
+            }
+            fn transpose(rows: [__m256; 8]) -> [__m256; 8] {
+                let (mut pairs, mut quads, mut out) = (rows, rows, rows);
+                for i in [0, 2, 4, 6] {
+                    pairs[i] = _mm256_unpacklo_ps(rows[i], rows[i + 1]);
+                    pairs[i + 1] = _mm256_unpackhi_ps(rows[i], rows[i + 1]);
+                }
+                for (to, from) in [(0, 0), (2, 1), (4, 4), (6, 5)] {
+                    quads[to] = _mm256_shuffle_ps::<0x44>(pairs[from], pairs[from + 2]);
+                    quads[to + 1] = _mm256_shuffle_ps::<0xee>(pairs[from], pairs[from + 2]);
+                }
+                for i in 0..4 {
+                    out[i] = _mm256_permute2f128_ps::<0x20>(quads[i], quads[i + 4]);
+                    out[i + 4] = _mm256_permute2f128_ps::<0x31>(quads[i], quads[i + 4]);
+                }
+                out
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod native {
+    use std::arch::aarch64::*;
+
+    use super::{Kernel, Simd, f16};
+
+    pub const NAME: &str = "NEON";
+
+    #[derive(Clone, Copy)]
+    pub struct Native(());
+
+    type Pair = [float32x4_t; 2];
+
+    impl Native {
+        pub fn detect() -> Option<Self> {
+            std::arch::is_aarch64_feature_detected!("neon").then_some(Self(()))
+        }
+
+        pub(super) fn enter<K: Kernel>(self, kernel: K) -> K::Output {
+            kernel.run(self)
+        }
+    }
+
+    impl Simd for Native {
+        type V = Pair;
+        intrinsics! {
+            fn splat(value: f32) -> Pair { [vdupq_n_f32(value); 2] }
+            fn load(from: &[f32; 8]) -> Pair { [vld1q_f32(from.as_ptr()), vld1q_f32(from.as_ptr().add(4))] }
+            fn load_bytes(from: &[u8; 8]) -> Pair {
+                let wide = vmovl_u8(vld1_u8(from.as_ptr()));
+                [vcvtq_f32_u32(vmovl_u16(vget_low_u16(wide))), vcvtq_f32_u32(vmovl_high_u16(wide))]
+            }
+            fn load_halves(from: &[f16; 8]) -> Pair {
+                let halves = vld1q_u16(from.as_ptr().cast());
+                let (low, high): (float32x4_t, float32x4_t);
+                std::arch::asm!(
+                    "fcvtl {low:v}.4s, {halves:v}.4h",
+                    "fcvtl2 {high:v}.4s, {halves:v}.8h",
+                    halves = in(vreg) halves, low = out(vreg) low, high = lateout(vreg) high,
+                    options(pure, nomem, nostack),
+                );
+                [low, high]
+            }
+            fn store(value: Pair) -> [f32; 8] { std::mem::transmute::<Pair, [f32; 8]>(value) }
+            fn add(a: Pair, b: Pair) -> Pair { [vaddq_f32(a[0], b[0]), vaddq_f32(a[1], b[1])] }
+            fn sub(a: Pair, b: Pair) -> Pair { [vsubq_f32(a[0], b[0]), vsubq_f32(a[1], b[1])] }
+            fn mul(a: Pair, b: Pair) -> Pair { [vmulq_f32(a[0], b[0]), vmulq_f32(a[1], b[1])] }
+            fn fma(a: Pair, b: Pair, c: Pair) -> Pair { [vfmaq_f32(c[0], a[0], b[0]), vfmaq_f32(c[1], a[1], b[1])] }
+            fn min(a: Pair, b: Pair) -> Pair { [vminq_f32(a[0], b[0]), vminq_f32(a[1], b[1])] }
+            fn max(a: Pair, b: Pair) -> Pair { [vmaxq_f32(a[0], b[0]), vmaxq_f32(a[1], b[1])] }
+            fn round(value: Pair) -> Pair { [vrndnq_f32(value[0]), vrndnq_f32(value[1])] }
+            fn sum(value: Pair) -> f32 { vaddvq_f32(vaddq_f32(value[0], value[1])) }
+            fn transpose(rows: [Pair; 8]) -> [Pair; 8] {
+                let mut out = rows;
+                for (down, across) in [(0, 0), (0, 1), (1, 0), (1, 1)] {
+                    let r = &rows[4 * down..];
+                    let (low02, high02) = (vzip1q_f32(r[0][across], r[2][across]), vzip2q_f32(r[0][across], r[2][across]));
+                    let (low13, high13) = (vzip1q_f32(r[1][across], r[3][across]), vzip2q_f32(r[1][across], r[3][across]));
+                    out[4 * across][down] = vzip1q_f32(low02, low13);
+                    out[4 * across + 1][down] = vzip2q_f32(low02, low13);
+                    out[4 * across + 2][down] = vzip1q_f32(high02, high13);
+                    out[4 * across + 3][down] = vzip2q_f32(high02, high13);
+                }
+                out
+            }
+        }
+    }
+}
+
+/// For x86 processors from before AVX2.
+#[derive(Clone, Copy)]
+struct Plain;
+
+/// Defines methods lane by lane, with the lane's number in the named variable.
+macro_rules! lanewise {
+    ($i:ident: $(fn $name:ident($($arg:ident: $kind:ty),*) $body:block)*) => {$(
+        fn $name(self, $($arg: $kind),*) -> [f32; 8] {
+            std::array::from_fn(|$i| $body)
+        }
+    )*};
+}
+
+impl Simd for Plain {
+    type V = [f32; 8];
+    lanewise! { i:
+        fn load(from: &[f32; 8]) { from[i] }
+        fn load_bytes(from: &[u8; 8]) { from[i].into() }
+        fn load_halves(from: &[f16; 8]) { from[i].into() }
+        fn store(value: Self::V) { value[i] }
+        fn add(a: Self::V, b: Self::V) { a[i] + b[i] }
+        fn sub(a: Self::V, b: Self::V) { a[i] - b[i] }
+        fn mul(a: Self::V, b: Self::V) { a[i] * b[i] }
+        fn fma(a: Self::V, b: Self::V, c: Self::V) { a[i] * b[i] + c[i] }
+        fn min(a: Self::V, b: Self::V) { a[i].min(b[i]) }
+        fn max(a: Self::V, b: Self::V) { a[i].max(b[i]) }
+        fn round(value: Self::V) { value[i].round_ties_even() }
+    }
+
+    fn splat(self, value: f32) -> Self::V {
+        [value; 8]
+    }
+
+    fn sum(self, value: Self::V) -> f32 {
+        value.iter().sum()
+    }
+
+    fn transpose(self, rows: [Self::V; 8]) -> [Self::V; 8] {
+        std::array::from_fn(|i| rows.map(|row| row[i]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Every operation, on values whose results are exact.
+    struct Everything;
+
+    impl Kernel for Everything {
+        type Output = Vec<[f32; 8]>;
+
+        fn run<S: Simd>(self, s: S) -> Self::Output {
+            let a = s.load(&[0.5, 1.5, -2.5, 3.25, -4.0, 5.75, 6.0, -7.5]);
+            let b = s.load_bytes(&[255, 0, 128, 3, 77, 1, 200, 9]);
+            let c = s.load_halves(&[0.25, -1.0, 1024.0, 0.0, -0.125, 3.0, 7.5, -64.0].map(f16::from_f32));
+            let rows = [
+                s.add(a, b),
+                s.sub(a, c),
+                s.mul(b, c),
+                s.fma(a, b, c),
+                s.min(a, c),
+                s.max(a, c),
+                s.round(a),
+                s.splat(s.sum(b)),
+            ];
+            s.transpose(rows).into_iter().map(|row| s.store(row)).collect()
+        }
+    }
+
+    #[test]
+    fn native_vectors_agree_with_plain_arithmetic() {
+        assert_eq!(dispatch(Everything), Everything.run(Plain));
+    }
+}

@@ -1,0 +1,83 @@
+//! Compiles the kernels, whose source the binary carries, for one GPU architecture.
+
+use std::ffi::{CStr, CString};
+use std::path::Path;
+
+use cudarc::nvrtc::{result, sys};
+
+use super::ROWS;
+use crate::compute::resize::TILE_SAMPLES;
+use crate::compute::{CHANGE_FLOOR, CHANNELS, DAMPING, EVIDENCE, FAR_PENALTY, RADIUS, STEPS};
+use crate::{Error, Result, cache};
+
+const SOURCE: &str = concat!(
+    include_str!("../../../kernels/common.cuh"),
+    include_str!("../../../kernels/resize.cu"),
+    include_str!("../../../kernels/deltas.cu"),
+    include_str!("../../../kernels/change.cu"),
+);
+
+/// The compiler options that give the kernels the constants of their CPU twins.
+pub fn defines() -> Vec<String> {
+    let whole = [
+        ("CHANNELS", CHANNELS),
+        ("RADIUS", RADIUS),
+        ("EVIDENCE", EVIDENCE),
+        ("STEPS", STEPS),
+        ("ROWS", ROWS),
+        ("TILE_SAMPLES", TILE_SAMPLES),
+    ];
+    let real = [("FAR_PENALTY", FAR_PENALTY), ("DAMPING", DAMPING), ("CHANGE_FLOOR", CHANGE_FLOOR)];
+    let whole = whole.map(|(name, value)| format!("-D{name}={value}"));
+    whole.into_iter().chain(real.map(|(name, value)| format!("-D{name}={value:?}f"))).collect()
+}
+
+/// The name of the compiled kernels for an architecture such as 87. It changes with their source.
+pub fn file_name(arch: u32) -> String {
+    format!("sm_{arch}-{}.cubin", cache::key(&[SOURCE.as_bytes(), defines().concat().as_bytes()]))
+}
+
+/// Machine code rather than PTX, which a driver older than the compiler refuses.
+pub fn compile(arch: u32) -> Result<Vec<u8>> {
+    // SAFETY: this only tries to load the library, without which cudarc's other calls panic.
+    if !unsafe { sys::is_culib_present() } {
+        return Err(Error::Backend(
+            "libnvrtc.so was not found; install the CUDA toolkit (on a Jetson, nvidia-jetpack)".into(),
+        ));
+    }
+    let failed = |error| Error::Backend(format!("NVRTC failed: {error:?}"));
+    let source = CString::new(SOURCE).expect("the kernels' source holds no NUL");
+    let program = result::create_program(&source, Some(c"kernels.cu")).map_err(failed)?;
+    let mut options = defines();
+    options.extend([format!("--gpu-architecture=sm_{arch}"), "--std=c++17".into()]);
+    // SAFETY: `program` is valid until it is destroyed below, and the buffer has the size that NVRTC gave.
+    unsafe {
+        let compiled = result::compile_program(program, &options).and_then(|()| {
+            let mut size = 0;
+            sys::nvrtcGetCUBINSize(program, &mut size).result()?;
+            let mut cubin = vec![0_u8; size];
+            sys::nvrtcGetCUBIN(program, cubin.as_mut_ptr().cast()).result()?;
+            Ok(cubin)
+        });
+        let log = result::get_program_log(program).unwrap_or_default();
+        result::destroy_program(program).map_err(failed)?;
+        compiled.map_err(|error| {
+            let log = CStr::from_bytes_until_nul(bytemuck::cast_slice(&log)).unwrap_or_default().to_string_lossy();
+            Error::Backend(format!("NVRTC cannot compile the kernels for sm_{arch} ({:?}): {}", error.0, log.trim()))
+        })
+    }
+}
+
+/// The kernels from the folder `$EGOSENSE_KERNELS` if it has them, otherwise by way of the cache.
+pub(super) fn kernels(arch: u32) -> Result<Vec<u8>> {
+    let name = file_name(arch);
+    let shipped = std::env::var_os("EGOSENSE_KERNELS").map(|folder| Path::new(&folder).join(&name));
+    let path = match shipped.filter(|path| path.exists()) {
+        Some(path) => path,
+        None => cache::entry(&format!("kernels/{name}"), |folder| {
+            std::fs::write(folder.join(&name), compile(arch)?).map_err(Error::at(folder))
+        })?
+        .join(&name),
+    };
+    std::fs::read(&path).map_err(Error::at(&path))
+}

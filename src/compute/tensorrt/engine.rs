@@ -1,0 +1,103 @@
+//! Calls into kernels/tensorrt/runtime.cpp.
+
+use std::ffi::{CStr, c_char, c_void};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::compute::cuda::Stream;
+use crate::compute::{Binding, Executor};
+use crate::{Error, Result};
+
+type Fault = *const c_char;
+
+/// The shim's runtime, loaded. It is never unloaded, since TensorRT keeps threads and a pointer to its logger.
+#[derive(Clone, Copy)]
+pub struct Library {
+    /// As TensorRT gives it: 100300 for 10.3.0.
+    pub version: i32,
+    open: unsafe extern "C" fn(*const u8, usize, *mut *mut c_void) -> Fault,
+    enqueue: unsafe extern "C" fn(*mut c_void, *const Binding, usize, *const Binding, usize, *mut c_void) -> Fault,
+    close: unsafe extern "C" fn(*mut c_void),
+}
+
+/// # Safety
+/// `fault` must be null or a C string.
+unsafe fn check(fault: Fault) -> Result<()> {
+    if fault.is_null() {
+        return Ok(());
+    }
+    // SAFETY: the caller vouches for it.
+    Err(Error::Backend(format!("TensorRT failed: {}", unsafe { CStr::from_ptr(fault) }.to_string_lossy())))
+}
+
+impl Library {
+    /// Loads the shim and with it TensorRT, whose version must be that of the shim's headers.
+    pub fn load(shim: &super::Shim) -> Result<Self> {
+        let failed = |error: libloading::Error| {
+            let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
+            Error::Backend(format!("the TensorRT shim did not load: {cause}"))
+        };
+        // SAFETY: the library is our own shim, and these are the signatures that it defines.
+        unsafe {
+            let library = std::mem::ManuallyDrop::new(libloading::Library::new(shim.runtime()).map_err(failed)?);
+            let ask: unsafe extern "C" fn(*mut i32) -> Fault = *library.get(c"egosense_trt_version").map_err(failed)?;
+            let mut version = 0;
+            check(ask(&mut version))?;
+            Ok(Self {
+                version,
+                open: *library.get(c"egosense_trt_open").map_err(failed)?,
+                enqueue: *library.get(c"egosense_trt_enqueue").map_err(failed)?,
+                close: *library.get(c"egosense_trt_close").map_err(failed)?,
+            })
+        }
+    }
+}
+
+/// An engine with its execution context, tied to one stream.
+pub(super) struct Engine {
+    library: Library,
+    stream: Arc<Stream>,
+    handle: *mut c_void,
+}
+
+// SAFETY: an execution context may move between threads, and `&mut self` keeps it to one at a time.
+unsafe impl Send for Engine {}
+
+impl Engine {
+    pub fn open(library: Library, stream: Arc<Stream>, path: &Path) -> Result<Self> {
+        let file = std::fs::File::open(path).map_err(Error::at(path))?;
+        stream.gpu.bind()?;
+        let mut handle = std::ptr::null_mut();
+        // SAFETY: files in the cache are replaced and never rewritten, and TensorRT copies what it keeps.
+        unsafe {
+            let bytes = memmap2::Mmap::map(&file).map_err(Error::at(path))?;
+            check((library.open)(bytes.as_ptr(), bytes.len(), &mut handle))?;
+        }
+        Ok(Self { library, stream, handle })
+    }
+}
+
+impl Executor for Engine {
+    unsafe fn execute(&mut self, inputs: &[Binding], outputs: &[Binding]) -> Result<()> {
+        let stream = self.stream.bound()?.cast();
+        // SAFETY: the caller vouches for the bindings, and the shim checks their types and shapes.
+        unsafe {
+            check((self.library.enqueue)(
+                self.handle,
+                inputs.as_ptr(),
+                inputs.len(),
+                outputs.as_ptr(),
+                outputs.len(),
+                stream,
+            ))
+        }
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        let _ = self.stream.finish();
+        // SAFETY: closed once, after its last run has ended.
+        unsafe { (self.library.close)(self.handle) }
+    }
+}
