@@ -1,0 +1,149 @@
+//! OWL-ViT's image tower and heads. A box's embedding does not depend on any text, so it can be
+//! stored, and scored against whatever is asked later.
+
+use half::f16;
+
+use super::block::{Style, Tower, linear, patches};
+use super::{Model, names, smolvlm};
+use crate::compute::cpu::dot;
+use crate::compute::graph::Attribute::{Int, Ints};
+use crate::compute::graph::{Activation, Dim::Fixed, Element, Graph, Precision};
+use crate::compute::{Buffer, Lane, Network, Preprocessor, Transfer};
+use crate::{Frame, Rect, Result};
+
+#[derive(serde::Deserialize)]
+pub(super) struct Config {
+    pub vision_config: smolvlm::Vision,
+    pub text_config: Tower,
+}
+
+/// Numbers for each box: centre and size, logit shift and scale, and the best logit of any name.
+const FIELDS: usize = 7;
+
+/// Pixels `[1, 3, size, size]` and the built-in names' embeddings, to each patch's f16 unit
+/// embedding and its `FIELDS`.
+pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
+    let (config, weights) = (model.config::<Config>()?, model.weights()?);
+    let (tower, patch, size) =
+        (config.vision_config.tower, config.vision_config.patch_size.get(), model.manifest.preprocess.size);
+    let (width, text_width, side) = (tower.width, config.text_config.width, size / patch);
+    let (vision, boxes) = (weights.at("owlvit.vision_model"), side * side);
+    let mut g = Graph::new("detector", &weights.hash, precision);
+
+    let pixels = g.input(Element::F32, &[1, 3, size, size].map(Fixed), super::probe_picture(size));
+    let names = g.input(Element::F16, &[names::built_in().count(), text_width].map(Fixed), |_, noise| 0.08 * noise);
+    let x = patches(&mut g, &vision, pixels, width, patch)?;
+    let class = g.weight(&vision.get("embeddings.class_embedding", &[width])?);
+    let class = g.reshape(class, &[1, -1]);
+    let x = g.concat(&[class, x], 0);
+    let positions = g.weight(&vision.get("embeddings.position_embedding.weight", &[boxes + 1, width])?);
+    let x = g.op("Add", &[x, positions]);
+    let x = tower.norm(&mut g, &vision, "pre_layernorm", x)?;
+    let x = tower.blocks(&mut g, &vision.at("encoder"), Style::Clip, x, None, |_, _, parts| parts)?;
+    let x = tower.norm(&mut g, &vision, "post_layernorm", x)?;
+    let parts = [g.slice(x, 0, 0..1), g.slice(x, 0, 1..boxes + 1)];
+    let x = g.op("Mul", &parts);
+    let x = tower.norm(&mut g, &weights, "layer_norm", x)?;
+
+    let mut rect = x;
+    for layer in ["box_head.dense0", "box_head.dense1"] {
+        rect = linear(&mut g, &weights, layer, rect, [width, width])?;
+        rect = g.activate(rect, Activation::Gelu);
+    }
+    let rect = linear(&mut g, &weights, "box_head.dense2", rect, [4, width])?;
+    // Each box starts out as its own patch.
+    let logit = |cells: usize| {
+        let share = cells as f32 / side as f32;
+        (share + 1e-4).ln() - (1e-4 - share).ln_1p()
+    };
+    let starts: Vec<f32> = (0..boxes).flat_map(|index| [index % side + 1, index / side + 1, 1, 1].map(logit)).collect();
+    let starts = g.constant(&[boxes, 4], &starts);
+    let rect = g.op("Add", &[rect, starts]);
+    let rect = g.op("Sigmoid", &[rect]);
+
+    let embedding = linear(&mut g, &weights, "class_head.dense0", x, [text_width, width])?;
+    let embedding = g.unit_length(embedding, 1e-12);
+    let shift = linear(&mut g, &weights, "class_head.logit_shift", x, [1, width])?;
+    let scale = linear(&mut g, &weights, "class_head.logit_scale", x, [1, width])?;
+    let scale = g.op("Elu", &[scale]);
+    let scale = g.scalar("Add", scale, 1.0);
+
+    let names = g.transpose(names, &[1, 0]);
+    let likeness = g.matmul(embedding, names);
+    let best = g.op_with("ReduceMax", &[likeness], &[Ints("axes", &[1]), Int("keepdims", 1)]);
+    let best = g.op("Add", &[best, shift]);
+    let best = g.op("Mul", &[best, scale]);
+    let fields = g.concat(&[rect, shift, scale, best], 1);
+    g.output(embedding, Element::F16, &[boxes, text_width].map(Fixed));
+    g.output(fields, Element::F32, &[boxes, FIELDS].map(Fixed));
+    Ok(g)
+}
+
+/// A box, and what is needed to score it against any text.
+#[derive(Clone)]
+pub struct Detection {
+    /// Where it is.
+    pub rect: Rect,
+    /// Of length 1.
+    pub embedding: Box<[f16]>,
+    /// Its highest logit over the built-in names: how much it looks like anything.
+    pub best_logit: f32,
+    shift: f32,
+    scale: f32,
+}
+
+impl Detection {
+    /// The detector's logit that this box shows the text with this embedding.
+    pub fn logit(&self, text: &[f16]) -> f32 {
+        (dot(&self.embedding, text) + self.shift) * self.scale
+    }
+}
+
+/// The image tower, with its buffers.
+pub struct Detector {
+    preprocessor: Preprocessor,
+    network: Network,
+    names: Buffer,
+    boxes: usize,
+    width: usize,
+    embeddings: Buffer,
+    fields: Buffer,
+}
+
+impl Detector {
+    /// Loads it on `lane`. `names` holds the embeddings of the built-in names.
+    pub fn load(lane: &dyn Lane, model: &Model, names: &[f16]) -> Result<Self> {
+        let config = model.config::<Config>()?;
+        let (boxes, width) =
+            ((model.manifest.preprocess.size / config.vision_config.patch_size).pow(2), config.text_config.width);
+        Ok(Self {
+            preprocessor: Preprocessor::new(lane, model.manifest.preprocess)?,
+            network: lane.load(&|precision| graph(model, precision))?,
+            names: lane.upload(names)?,
+            boxes,
+            width,
+            embeddings: lane.alloc(2 * boxes * width)?,
+            fields: lane.alloc(4 * boxes * FIELDS)?,
+        })
+    }
+
+    /// One box for each patch, in the patches' order.
+    #[tracing::instrument(name = "detect", level = "debug", skip_all)]
+    pub fn detect(&mut self, lane: &mut dyn Lane, frame: &Frame) -> Result<Vec<Detection>> {
+        let pixels = self.preprocessor.run(lane, frame)?;
+        self.network.run(&[], &[pixels, &self.names], &mut [&mut self.embeddings, &mut self.fields])?;
+        let embeddings = lane.download::<f16>(&self.embeddings, self.boxes * self.width)?;
+        let fields = lane.download::<[f32; FIELDS]>(&self.fields, self.boxes)?;
+        let one = |([x, y, width, height, shift, scale, best_logit], embedding): ([f32; FIELDS], &[f16])| {
+            let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
+            Detection {
+                rect: Rect(corners.map(|at| at.clamp(0.0, 1.0))),
+                embedding: embedding.into(),
+                best_logit,
+                shift,
+                scale,
+            }
+        };
+        Ok(fields.into_iter().zip(embeddings.chunks(self.width)).map(one).collect())
+    }
+}

@@ -1,0 +1,205 @@
+//! Manifests, and the checked files that they name.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::weights::Weights;
+use crate::compute::Preprocess;
+use crate::{Error, Result, cache};
+
+/// The Video-LLM that is used unless another is named.
+pub const DEFAULT_VIDEO_LLM: &str = "smolvlm2-500m";
+/// The detector that is used unless another is named.
+pub const DEFAULT_DETECTOR: &str = "owlvit-base-patch32";
+const FORMAT_VERSION: u32 = 1;
+const WEIGHTS: &str = "model.safetensors";
+
+const MANIFESTS: [(&str, &str); 3] = [
+    ("smolvlm2-500m", include_str!("../../models/smolvlm2-500m.toml")),
+    ("smolvlm2-256m", include_str!("../../models/smolvlm2-256m.toml")),
+    ("owlvit-base-patch32", include_str!("../../models/owlvit-base-patch32.toml")),
+];
+const HEADS: [(&str, &[u8]); 2] = [
+    ("heads/motion-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-500m.safetensors")),
+    ("heads/motion-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-256m.safetensors")),
+];
+
+/// An architecture that graphs can be built for.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Family {
+    /// SigLIP, a pixel-shuffle projector and Llama.
+    Smolvlm,
+    /// CLIP with box and class heads.
+    Owlvit,
+}
+
+/// The motion projector and head that were trained for a Video-LLM.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MotionEntry {
+    head: String,
+    size: usize,
+}
+
+/// A model's description. docs/models.md gives the format.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Manifest {
+    version: u32,
+    /// Its architecture.
+    pub family: Family,
+    /// Where it is on the Hugging Face hub.
+    pub repository: String,
+    /// The weights' licence.
+    pub licence: String,
+    files: BTreeMap<String, String>,
+    /// How it wants its pictures.
+    pub preprocess: Preprocess,
+    motion: Option<MotionEntry>,
+    /// The folder of a manifest that the user wrote.
+    #[serde(skip)]
+    beside: Option<PathBuf>,
+}
+
+impl Manifest {
+    /// A built-in manifest by name, or a `.toml` file.
+    pub fn find(name: &str, family: Family) -> Result<Self> {
+        let refuse = |why: String| Error::Setting(format!("the model {name} cannot be used: {why}"));
+        let (text, beside) = match MANIFESTS.iter().find(|(known, _)| *known == name) {
+            Some((_, text)) => (text.to_string(), None),
+            None => {
+                let known = MANIFESTS.map(|(known, _)| known).join(", ");
+                let text = std::fs::read_to_string(name)
+                    .map_err(|error| refuse(format!("it is not one of {known}, nor a manifest file ({error})")))?;
+                (text, Path::new(name).parent().map(PathBuf::from))
+            }
+        };
+        let manifest: Self = toml::from_str(&text).map_err(|error| {
+            let line =
+                error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+            refuse(format!("line {}: {}", line + 1, error.message()))
+        })?;
+        let mut sizes = std::iter::once(manifest.preprocess.size)
+            .chain(manifest.preprocess.via_longest_side)
+            .chain(manifest.motion.as_ref().map(|motion| motion.size));
+        if manifest.version != FORMAT_VERSION {
+            Err(refuse(format!(
+                "its manifest is version {}, and this release reads {FORMAT_VERSION}",
+                manifest.version
+            )))
+        } else if manifest.family != family {
+            Err(refuse(format!("it is of the family {:?}, where {family:?} is needed", manifest.family)))
+        } else if let Some(size) = sizes.find(|size| !(64..=4096).contains(size)) {
+            Err(refuse(format!("a picture size of {size} is outside 64 to 4096")))
+        } else {
+            Ok(Self { beside, ..manifest })
+        }
+    }
+
+    /// Where `file` is: under `folder` if one is named, otherwise in the hub's cache.
+    fn locate(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
+        let repository = &self.repository;
+        match folder {
+            Some(folder) => Some(folder.join(repository).join(file))
+                .filter(|path| path.exists())
+                .ok_or_else(|| Error::Model(format!("{} is missing", folder.join(repository).join(file).display()))),
+            None => (hub_cache()?.model(repository.clone()).get(file)).ok_or_else(|| {
+                Error::Model(format!("{file} of {repository} has not been downloaded; run `egosense models`"))
+            }),
+        }
+    }
+
+    fn verified(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
+        let path = self.locate(file, folder)?;
+        if !cache::sha256(&path)?.eq_ignore_ascii_case(&self.files[file]) {
+            let remedy = if folder.is_some() { "copy it again" } else { "run `egosense models` to fetch it again" };
+            return Err(Error::Model(format!(
+                "the model file {} is damaged (its SHA-256 is not the manifest's); {remedy}",
+                path.display()
+            )));
+        }
+        Ok(path)
+    }
+
+    /// Downloads the files that are missing or damaged into the hub's cache.
+    pub fn download(&self) -> Result<()> {
+        for file in self.files.keys().filter(|file| self.verified(file, None).is_err()) {
+            tracing::info!("downloading {file} of {} ({})", self.repository, self.licence);
+            let mut builder = hf_hub::api::sync::ApiBuilder::from_cache(hub_cache()?).with_retries(3);
+            if let Ok(endpoint) = std::env::var("HF_ENDPOINT") {
+                builder = builder.with_endpoint(endpoint);
+            }
+            if let Ok(damaged) = self.locate(file, None) {
+                std::fs::remove_file(&damaged).map_err(Error::at(&damaged))?;
+            }
+            (builder.build().and_then(|api| api.model(self.repository.clone()).download(file)))
+                .map_err(|error| Error::Model(format!("cannot download {file} of {}: {error}", self.repository)))?;
+        }
+        Ok(())
+    }
+
+    /// Checks every file against its hash. It downloads nothing.
+    pub fn open(self, folder: Option<&Path>) -> Result<Model> {
+        let paths =
+            self.files.keys().map(|file| Ok((file.clone(), self.verified(file, folder)?))).collect::<Result<_>>()?;
+        Ok(Model { manifest: self, paths })
+    }
+}
+
+/// The same folder as Python's `huggingface_hub` uses.
+fn hub_cache() -> Result<hf_hub::Cache> {
+    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    (variable("HF_HUB_CACHE"))
+        .or_else(|| Some(variable("HF_HOME")?.join("hub")))
+        .or_else(|| Some(dirs::cache_dir()?.join("huggingface/hub")))
+        .and_then(|folder| std::path::absolute(folder).ok())
+        .map(hf_hub::Cache::new)
+        .ok_or_else(|| Error::Setting("there is no home folder; set HF_HOME".into()))
+}
+
+/// A model whose files are here and whole.
+#[derive(Clone, Debug)]
+pub struct Model {
+    /// Its description.
+    pub manifest: Manifest,
+    paths: BTreeMap<String, PathBuf>,
+}
+
+impl Model {
+    pub(super) fn fault(&self, what: impl std::fmt::Display) -> Error {
+        Error::Model(format!("the model {} cannot be used: {what}", self.manifest.repository))
+    }
+
+    pub(super) fn path(&self, file: &str) -> Result<&Path> {
+        self.paths
+            .get(file)
+            .map(PathBuf::as_path)
+            .ok_or_else(|| self.fault(format!("its manifest does not list {file}")))
+    }
+
+    pub(super) fn config<T: DeserializeOwned>(&self) -> Result<T> {
+        let path = self.path("config.json")?;
+        let text = std::fs::read(path).map_err(Error::at(path))?;
+        serde_json::from_slice(&text).map_err(|error| self.fault(format!("config.json: {error}")))
+    }
+
+    pub(super) fn weights(&self) -> Result<Weights> {
+        Weights::map(self.path(WEIGHTS)?, &self.manifest.files[WEIGHTS])
+    }
+
+    /// The motion projector with its head, and the side of the picture that it takes.
+    pub(super) fn motion(&self) -> Result<(Weights, usize)> {
+        let entry = self.manifest.motion.as_ref().ok_or_else(|| self.fault("its manifest has no [motion] table"))?;
+        let own = self.manifest.beside.as_ref().map(|folder| folder.join(&entry.head));
+        let weights = match (own.filter(|path| path.exists()), HEADS.iter().find(|(name, _)| *name == entry.head)) {
+            (Some(path), _) => Weights::map(&path, &cache::sha256(&path)?),
+            (None, Some((name, bytes))) => Weights::new(*bytes, name, &cache::key(&[bytes])),
+            (None, None) => Err(self.fault(format!("its motion head {} is missing", entry.head))),
+        };
+        Ok((weights?, entry.size))
+    }
+}

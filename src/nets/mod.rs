@@ -1,0 +1,38 @@
+//! The networks: each one's graph, its weights, and a typed way to run it.
+
+mod block;
+pub mod decoder;
+pub mod detector;
+pub mod encoder;
+mod manifest;
+pub mod motion;
+pub mod names;
+mod smolvlm;
+mod tree;
+mod weights;
+
+pub use manifest::{DEFAULT_DETECTOR, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
+
+use crate::Result;
+use crate::compute::graph::{Graph, Precision};
+
+/// Builds one network's graph.
+pub type GraphFn = fn(&Model, Precision) -> Result<Graph>;
+
+/// Every graph that is made from a model of this family.
+pub fn graphs(family: Family) -> &'static [GraphFn] {
+    match family {
+        Family::Smolvlm => &[motion::projector_graph, motion::head_graph, encoder::graph, decoder::graph],
+        Family::Owlvit => &[names::graph, detector::graph],
+    }
+}
+
+/// The picture that a new engine is checked on: waves and patches with a little noise. Noise alone
+/// is so unlike a photo that it magnifies rounding errors.
+fn probe_picture(size: usize) -> impl Fn(usize, f32) -> f32 {
+    move |index, noise| {
+        let (x, y, colour) = ((index % size) as f32, (index / size % size) as f32, (index / (size * size)) as f32);
+        let patch = ((x / 47.0).floor() * 1.7 + (y / 61.0).floor() * 2.9 + colour).sin();
+        0.5 * patch + 0.3 * (x / 9.0 + colour).sin() * (y / 13.0).cos() + 0.05 * noise
+    }
+}

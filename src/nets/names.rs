@@ -1,0 +1,155 @@
+//! OWL-ViT's text tower: names to the embeddings that boxes are scored against.
+
+use half::f16;
+use tokenizers::models::bpe::BPE;
+use tokenizers::normalizers::{Lowercase, NFC, Sequence};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::{SplitDelimiterBehavior, Tokenizer, pre_tokenizers};
+
+use super::Model;
+use super::block::{Style, linear};
+use super::detector::Config;
+use super::tree::{self, Tree};
+use super::weights::Table;
+use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision};
+use crate::compute::{Buffer, Lane, Network, Transfer};
+use crate::{Error, Result, cache};
+
+const NAMES: &str = include_str!("../../models/names.txt");
+/// Tokens in one run.
+const MAX_TOKENS: usize = 256;
+
+/// The built-in names of things.
+pub fn built_in() -> impl Iterator<Item = &'static str> {
+    let lines = NAMES.lines().filter(|line| !line.starts_with('#'));
+    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|name| !name.is_empty())
+}
+
+/// What the detector is asked, for a name.
+pub fn caption(name: &str) -> String {
+    format!("a photo of a {name}")
+}
+
+/// A tree of embedded tokens `[tokens, width]`, its mask and the numbers of its end tokens,
+/// to f16 unit embeddings `[ends, width]`.
+pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
+    let (tower, weights) = (model.config::<Config>()?.text_config, model.weights()?);
+    let text = weights.at("owlvit.text_model");
+    let mut g = Graph::new("names", &weights.hash, precision);
+
+    let (tokens, ends) = (g.variable(32, MAX_TOKENS), g.variable(8, MAX_TOKENS));
+    let x = g.input(Element::F32, &[tokens, Fixed(tower.width)], |_, noise| 0.02 * noise);
+    let mask = g.input(Element::F32, &[tokens, tokens], |_, noise| noise);
+    let wanted = g.input(Element::I32, &[ends], |index, _| 3.0 * index as f32);
+    let x = tower.blocks(&mut g, &text.at("encoder"), Style::Clip, x, Some(mask), |_, _, parts| parts)?;
+    let x = g.op("Gather", &[x, wanted]);
+    let x = tower.norm(&mut g, &text, "final_layer_norm", x)?;
+    let x = linear(&mut g, &weights, "owlvit.text_projection", x, [tower.width; 2])?;
+    let x = g.unit_length(x, 1e-12);
+    g.output(x, Element::F16, &[ends, Fixed(tower.width)]);
+    Ok(g)
+}
+
+/// CLIP's tokenizer, which OWL-ViT publishes only as its vocabulary and merges.
+fn tokenizer(vocabulary: &std::path::Path, merges: &std::path::Path) -> tokenizers::Result<Tokenizer> {
+    let model = BPE::from_file(&vocabulary.to_string_lossy(), &merges.to_string_lossy());
+    let mut tokenizer = Tokenizer::new(model.end_of_word_suffix("</w>".into()).build()?);
+    let words = SplitPattern::Regex(r"'(?:s|t|re|ve|m|ll|d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+".into());
+    let steps = vec![
+        Split::new(words, SplitDelimiterBehavior::Removed, true)?.into(),
+        ByteLevel::new(false, false, false).into(),
+    ];
+    tokenizer.with_normalizer(Some(Sequence::new(vec![NFC.into(), Lowercase.into()])));
+    tokenizer.with_pre_tokenizer(Some(pre_tokenizers::sequence::Sequence::new(steps)));
+    Ok(tokenizer)
+}
+
+/// The text tower, with its tokenizer.
+pub struct NameEncoder {
+    network: Network,
+    tokenizer: Tokenizer,
+    start_and_end: [u32; 2],
+    tokens: Table,
+    positions: Table,
+    inputs: [Buffer; 3],
+    out: Buffer,
+}
+
+impl NameEncoder {
+    /// Loads it on `lane`.
+    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+        let width = model.config::<Config>()?.text_config.width;
+        let embeddings = model.weights()?.at("owlvit.text_model.embeddings");
+        let tokenizer =
+            tokenizer(model.path("vocab.json")?, model.path("merges.txt")?).map_err(|error| model.fault(error))?;
+        let special =
+            |name| tokenizer.token_to_id(name).ok_or_else(|| model.fault(format!("its vocabulary lacks {name}")));
+        Ok(Self {
+            network: lane.load(&|precision| graph(model, precision))?,
+            start_and_end: [special("<|startoftext|>")?, special("<|endoftext|>")?],
+            tokenizer,
+            tokens: embeddings.table("token_embedding.weight", width)?,
+            positions: embeddings.table("position_embedding.weight", width)?,
+            inputs: [
+                lane.alloc(4 * MAX_TOKENS * width)?,
+                lane.alloc(4 * MAX_TOKENS * MAX_TOKENS)?,
+                lane.alloc(4 * MAX_TOKENS)?,
+            ],
+            out: lane.alloc(2 * MAX_TOKENS * width)?,
+        })
+    }
+
+    /// The width of an embedding.
+    pub fn width(&self) -> usize {
+        self.tokens.width
+    }
+
+    /// Words beyond the tower's few positions are left out.
+    fn tokenize(&self, text: &str) -> Result<Vec<u32>> {
+        let words = self
+            .tokenizer
+            .encode_fast(text, false)
+            .map_err(|error| Error::Model(format!("the tokenizer failed: {error}")))?;
+        let words = words.get_ids().iter().take(self.positions.rows.saturating_sub(2));
+        Ok([&self.start_and_end[0]].into_iter().chain(words).chain([&self.start_and_end[1]]).copied().collect())
+    }
+
+    /// The embedding of each text, one after another.
+    #[tracing::instrument(name = "embed", level = "debug", skip_all, fields(texts = texts.len()))]
+    pub fn embed(&mut self, lane: &dyn Lane, texts: &[String]) -> Result<Vec<f16>> {
+        let (mut out, mut rest) = (Vec::new(), texts.iter().peekable());
+        while rest.peek().is_some() {
+            let (mut tree, mut ends) = (Tree::default(), Vec::new());
+            while let Some(text) = rest
+                .next_if(|_| ends.is_empty() || tree.nodes.len().max(ends.len()) + self.positions.rows <= MAX_TOKENS)
+            {
+                ends.extend(tree.insert(&self.tokenize(text)?).last().map(|&end| end as i32));
+            }
+            let mut embedded = Vec::new();
+            for node in &tree.nodes {
+                let (token, position) = (self.tokens.row(node.token as usize)?, self.positions.row(node.depth)?);
+                embedded.extend(token.iter().zip(position).map(|(token, position)| token + position));
+            }
+            let [x, mask, wanted] = &mut self.inputs;
+            lane.write(&embedded, x)?;
+            lane.write(&tree::mask(tree.nodes.iter().map(|node| node.parent)), mask)?;
+            lane.write(&ends, wanted)?;
+            self.network.run(&[tree.nodes.len(), ends.len()], &[x, mask, wanted], &mut [&mut self.out])?;
+            out.extend(lane.download::<f16>(&self.out, ends.len() * self.width())?);
+        }
+        Ok(out)
+    }
+
+    /// The embeddings of the [`built_in`] names, by way of the cache.
+    pub fn embed_built_in(&mut self, lane: &dyn Lane) -> Result<Vec<f16>> {
+        let captions: Vec<String> = built_in().map(caption).collect();
+        let key = cache::key(&[self.network.key().as_bytes(), captions.concat().as_bytes()]);
+        let file = |folder: &std::path::Path| folder.join("embeddings.f16");
+        let folder = cache::entry(&format!("names/embeddings-{key}"), |folder| {
+            tracing::info!("embedding {} names, once", captions.len());
+            std::fs::write(file(folder), bytemuck::cast_slice(&self.embed(lane, &captions)?)).map_err(Error::at(folder))
+        })?;
+        Ok(bytemuck::pod_collect_to_vec(&std::fs::read(file(&folder)).map_err(Error::at(&folder))?))
+    }
+}

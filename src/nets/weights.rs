@@ -1,0 +1,109 @@
+//! A safetensors file, read lazily.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use half::{bf16, f16};
+use safetensors::tensor::Metadata;
+use safetensors::{Dtype, SafeTensors};
+
+use crate::compute::graph::Weight;
+use crate::{Error, Result};
+
+type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+/// A file's tensors, or those under one prefix.
+#[derive(Clone)]
+pub struct Weights {
+    bytes: Bytes,
+    header: Arc<(usize, Metadata)>,
+    file: Arc<str>,
+    /// Identifies the file's contents.
+    pub hash: Arc<str>,
+    prefix: String,
+}
+
+/// A matrix whose rows are looked up by token.
+#[derive(Clone)]
+pub struct Table {
+    bytes: Bytes,
+    start: usize,
+    dtype: Dtype,
+    pub rows: usize,
+    pub width: usize,
+}
+
+impl Table {
+    fn values(&self, first_row: usize, rows: usize) -> Vec<f32> {
+        let row_bytes = self.width * self.dtype.bitsize() / 8;
+        let bytes = &(*self.bytes).as_ref()[self.start + first_row * row_bytes..][..rows * row_bytes];
+        match self.dtype {
+            Dtype::F16 => bytes.as_chunks().0.iter().map(|&value| f16::from_le_bytes(value).into()).collect(),
+            Dtype::BF16 => bytes.as_chunks().0.iter().map(|&value| bf16::from_le_bytes(value).into()).collect(),
+            _ => bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value)).collect(),
+        }
+    }
+
+    pub fn row(&self, index: usize) -> Result<Vec<f32>> {
+        if index >= self.rows {
+            return Err(Error::Model(format!("token {index} is outside the model's {} embeddings", self.rows)));
+        }
+        Ok(self.values(index, 1))
+    }
+}
+
+impl Weights {
+    pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static, file: &str, hash: &str) -> Result<Self> {
+        let (length, metadata) = SafeTensors::read_metadata(bytes.as_ref())
+            .map_err(|error| Error::Model(format!("the model file {file} is damaged ({error})")))?;
+        let header = Arc::new((size_of::<u64>() + length, metadata));
+        Ok(Self { bytes: Arc::new(bytes), header, file: file.into(), hash: hash.into(), prefix: String::new() })
+    }
+
+    pub fn map(path: &Path, hash: &str) -> Result<Self> {
+        let file = std::fs::File::open(path).map_err(Error::at(path))?;
+        // SAFETY: the hub's cache replaces files and never rewrites one.
+        let bytes = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::at(path))?;
+        Self::new(bytes, &path.to_string_lossy(), hash)
+    }
+
+    /// The tensors whose names start with `name.`.
+    pub fn at(&self, name: impl std::fmt::Display) -> Self {
+        Self { prefix: format!("{}{name}.", self.prefix), ..self.clone() }
+    }
+
+    fn find(&self, name: &str, wanted: &[usize]) -> Result<(Vec<usize>, Table)> {
+        let name = format!("{}{name}", self.prefix);
+        let fault = |what| Error::Model(format!("{name} in {} {what}", self.file));
+        let info = self.header.1.info(&name).ok_or_else(|| fault("is missing".to_string()))?;
+        let fits = info.shape.len() == wanted.len()
+            && info.shape.iter().zip(wanted).all(|(&found, &wanted)| found > 0 && (wanted == ANY || found == wanted));
+        if !fits || !matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
+            return Err(fault(format!("is {:?} {:?}, where floats of {wanted:?} are needed", info.dtype, info.shape)));
+        }
+        let (start, rows, width) =
+            (self.header.0 + info.data_offsets.0, info.shape[0], info.shape[1..].iter().product());
+        Ok((info.shape.clone(), Table { bytes: self.bytes.clone(), start, dtype: info.dtype, rows, width }))
+    }
+
+    /// A tensor that must have this shape.
+    pub fn get(&self, name: &str, shape: &[usize]) -> Result<Weight> {
+        let (dims, table) = self.find(name, shape)?;
+        Ok(Weight::new(&dims, move || table.values(0, table.rows)))
+    }
+
+    /// A layer's `weight` of this shape, and its `bias` if it has one.
+    pub fn layer(&self, name: &str, shape: &[usize]) -> Result<(Weight, Option<Weight>)> {
+        let (weight, bias) = (self.get(&format!("{name}.weight"), shape)?, format!("{name}.bias"));
+        let has_bias = self.header.1.info(&format!("{}{bias}", self.prefix)).is_some();
+        let bias = has_bias.then(|| self.get(&bias, &weight.dims[..1])).transpose()?;
+        Ok((weight, bias))
+    }
+
+    pub fn table(&self, name: &str, width: usize) -> Result<Table> {
+        Ok(self.find(name, &[ANY, width])?.1)
+    }
+}
+
+/// In a wanted shape: whatever the file has.
+pub const ANY: usize = 0;
