@@ -1,0 +1,166 @@
+//! A stream in real time. It holds one frame, the newest, so a slow reader skips and never lags.
+
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{Read, Stream};
+use crate::message::SourceState;
+use crate::{Error, Frame, Result};
+
+const RETRY: Duration = Duration::from_millis(500);
+/// A file that decodes slower than it plays is this far behind before its clock is let slip.
+const MOST_LAG: Duration = Duration::from_millis(100);
+
+/// How a feed is doing.
+#[derive(Clone, Default)]
+pub struct Health {
+    /// What the source is doing.
+    pub state: SourceState,
+    /// Why it is reconnecting.
+    pub fault: Option<String>,
+    /// Frames that a newer one replaced.
+    pub dropped: u64,
+}
+
+/// What came of waiting on a feed.
+#[derive(PartialEq)]
+pub enum Next {
+    /// The frame has been swapped for the newest.
+    Frame,
+    /// The source has ended, or the feed was stopped.
+    End,
+}
+
+#[derive(Default)]
+struct Slot {
+    frame: Frame,
+    fresh: bool,
+    stopped: bool,
+    health: Health,
+    error: Option<Error>,
+}
+
+#[derive(Default)]
+struct Shared {
+    slot: Mutex<Slot>,
+    changed: Condvar,
+}
+
+/// The capture thread, and the frame that it last took.
+pub struct Feed {
+    shared: Arc<Shared>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Shared {
+    /// Waits until `deadline`, and says whether to go on.
+    fn wait_until(&self, deadline: Instant) -> bool {
+        let mut slot = self.slot.lock();
+        self.changed.wait_while_until(&mut slot, |slot| !slot.stopped, deadline);
+        !slot.stopped
+    }
+
+    fn offer(&self, frame: &mut Frame) {
+        let mut slot = self.slot.lock();
+        if slot.fresh {
+            slot.health.dropped += 1;
+            frame.discontinuous |= slot.frame.discontinuous;
+        }
+        if slot.health.fault.take().is_some() {
+            tracing::info!("the source is back");
+        }
+        std::mem::swap(&mut slot.frame, frame);
+        (slot.fresh, slot.health.state) = (true, SourceState::Running);
+        self.changed.notify_all();
+    }
+
+    fn reconnect(&self, stream: &mut Stream, fault: String) {
+        let mut slot = self.slot.lock();
+        if slot.health.fault.is_none() {
+            tracing::warn!("{fault}; reconnecting");
+            (slot.health.state, slot.health.fault) = (SourceState::Reconnecting, Some(fault));
+        }
+        drop(slot);
+        while self.wait_until(Instant::now() + RETRY) && stream.reopen().is_err() {}
+    }
+
+    fn capture(&self, mut stream: Stream, repeat: bool) -> Result<()> {
+        let (mut frame, mut origin, mut any) = (Frame::default(), None, false);
+        while !self.slot.lock().stopped {
+            let read = tracing::trace_span!("read").in_scope(|| stream.read(&mut frame));
+            match read {
+                Ok(Read::Waiting) => {}
+                Ok(Read::Frame) => {
+                    if !stream.is_live() {
+                        let (now, t) = (Instant::now(), Duration::try_from_secs_f64(frame.t).unwrap_or_default());
+                        let due = *origin.get_or_insert(now) + t;
+                        if now > due + MOST_LAG {
+                            origin = now.checked_sub(t);
+                        }
+                        self.wait_until(due);
+                        (frame.captured, frame.stamp_ns) = (Instant::now(), crate::frame::unix_ns());
+                    }
+                    self.offer(&mut frame);
+                    any = true;
+                }
+                Ok(Read::End) if stream.is_live() => self.reconnect(&mut stream, "the stream ended".into()),
+                Ok(Read::End) if repeat => stream.reopen()?,
+                Ok(Read::End) => break,
+                // A source that never gave a frame is more likely mistyped than down.
+                Err(error) if stream.is_live() && any => self.reconnect(&mut stream, error.to_string()),
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Feed {
+    /// Plays a file at its own speed, again and again with `repeat`. A live source is reopened when it is lost.
+    pub fn start(stream: Stream, repeat: bool) -> Result<Self> {
+        let shared = Arc::<Shared>::default();
+        let theirs = shared.clone();
+        let thread = std::thread::Builder::new().name("capture".into()).spawn(move || {
+            let error = theirs.capture(stream, repeat).err();
+            let mut slot = theirs.slot.lock();
+            (slot.health.state, slot.health.fault) = (SourceState::Ended, error.as_ref().map(Error::to_string));
+            slot.error = error;
+            theirs.changed.notify_all();
+        });
+        Ok(Self { shared, thread: Some(thread.map_err(Error::at("a new thread"))?) })
+    }
+
+    /// Waits for a frame newer than the last one taken. A source's failure comes after its last frame.
+    pub fn next(&self, frame: &mut Frame) -> Result<Next> {
+        let mut slot = self.shared.slot.lock();
+        self.shared
+            .changed
+            .wait_while(&mut slot, |slot| !slot.fresh && !slot.stopped && slot.health.state != SourceState::Ended);
+        if std::mem::take(&mut slot.fresh) && !slot.stopped {
+            std::mem::swap(&mut slot.frame, frame);
+            return Ok(Next::Frame);
+        }
+        slot.error.take().map_or(Ok(Next::End), Err)
+    }
+
+    /// How it is doing.
+    pub fn health(&self) -> Health {
+        self.shared.slot.lock().health.clone()
+    }
+
+    /// Ends capture, and wakes whoever waits.
+    pub fn stop(&self) {
+        self.shared.slot.lock().stopped = true;
+        self.shared.changed.notify_all();
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.stop();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,219 @@
+//! Sources that GStreamer decodes: video files, RTSP, a Jetson's CSI port and custom pipelines.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gst::prelude::*;
+use gstreamer as gst;
+use gstreamer_app::AppSink;
+use gstreamer_video::{VideoColorRange, VideoFormat, VideoInfo, VideoMeta};
+
+use super::{Read, Reader};
+use crate::frame::{Colour, Format, Layout, Plane};
+use crate::{Error, Frame, Result};
+
+/// Turns the picture upright, and converts it only if the kernels cannot read it as it is.
+const TAIL: &str = "videoconvert name=tail ! videoflip video-direction=auto ! videoconvert \
+    ! appsink name=frames sync=false max-buffers=2 caps=\"video/x-raw,format={I420,NV12,YUY2,RGB}\"";
+const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
+/// `rtspsrc` buffers 2 s unless told otherwise.
+const RTSP_LATENCY_MS: u32 = 50;
+/// A whole file's streams may end this much before the length that it states, plus two frames.
+const SHORTFALL_S: f64 = 0.25;
+
+pub struct Pipeline {
+    pipeline: gst::Pipeline,
+    sink: AppSink,
+    live: bool,
+    /// For a file: the furthest that any of its streams has been read, in nanoseconds.
+    reached: Option<Arc<AtomicU64>>,
+    frames: u64,
+    t: f64,
+    step: f64,
+}
+
+fn parse(description: &str) -> Result<gst::Pipeline> {
+    gst::init().map_err(|error| Error::Backend(format!("GStreamer did not start: {error}")))?;
+    let element = gst::parse::launch_full(description, None, gst::ParseFlags::FATAL_ERRORS)
+        .map_err(|error| Error::Source(format!("cannot be opened: {error}")))?;
+    element.downcast().map_err(|_| Error::Source("is not a pipeline".into()))
+}
+
+impl Pipeline {
+    pub fn file(path: &Path) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(super::unreadable)?;
+        let uri = gst::glib::filename_to_uri(path, None)
+            .map_err(|error| Error::Source(format!("cannot be opened: {error}")))?;
+        let (pipeline, reached) = (Self::decoding(&uri)?, Arc::<AtomicU64>::default());
+        watch_demuxers(&pipeline, reached.clone());
+        Self::start(pipeline, false, Some(reached))
+    }
+
+    pub fn uri(uri: &str) -> Result<Self> {
+        Self::start(Self::decoding(uri)?, true, None)
+    }
+
+    /// Written from NVIDIA's documentation; it has not run on a Jetson.
+    pub fn csi(sensor: u32) -> Result<Self> {
+        Self::custom(&format!(
+            "nvarguscamerasrc sensor-id={sensor} ! video/x-raw(memory:NVMM),width=1280,height=720,framerate=30/1 \
+             ! nvvidconv ! video/x-raw,format=NV12"
+        ))
+    }
+
+    pub fn custom(description: &str) -> Result<Self> {
+        Self::start(parse(&format!("{description} ! decodebin force-sw-decoders=true ! {TAIL}"))?, false, None)
+    }
+
+    /// The address is set as a property, so no character in it can be read as pipeline syntax.
+    fn decoding(uri: &str) -> Result<gst::Pipeline> {
+        // Hardware decoders give frames in memory that the tail cannot read.
+        let pipeline = parse(&format!("uridecodebin name=decoder force-sw-decoders=true ! {TAIL}"))?;
+        if let Some(decoder) = pipeline.by_name("decoder") {
+            decoder.set_property("uri", uri);
+            // Sound is left undecoded.
+            decoder.connect("autoplug-continue", false, |values| {
+                let caps = values[2].get::<gst::Caps>().ok();
+                let sound = caps
+                    .as_ref()
+                    .and_then(|caps| caps.structure(0))
+                    .is_some_and(|kind| kind.name().starts_with("audio/"));
+                Some((!sound).to_value())
+            });
+            decoder.connect("source-setup", false, |values| {
+                let source = values[1].get::<gst::Element>().ok()?;
+                if source.factory()?.name() == "rtspsrc" {
+                    source.set_property("latency", RTSP_LATENCY_MS);
+                }
+                None
+            });
+        }
+        Ok(pipeline)
+    }
+
+    fn start(pipeline: gst::Pipeline, live: bool, reached: Option<Arc<AtomicU64>>) -> Result<Self> {
+        let sink = pipeline.by_name("frames").and_downcast::<AppSink>();
+        let sink = sink.ok_or_else(|| Error::Source("has an element of its own named `frames`".into()))?;
+        let mut this = Self { pipeline, sink, live, reached, frames: 0, t: 0.0, step: 1.0 / 30.0 };
+        let paused = this.pipeline.set_state(gst::State::Paused);
+        this.live |= paused == Ok(gst::StateChangeSuccess::NoPreroll);
+        if paused.and_then(|_| this.pipeline.set_state(gst::State::Playing)).is_err() {
+            this.failure()?;
+            return Err(Error::Source("cannot be played".into()));
+        }
+        Ok(this)
+    }
+
+    /// Fails if the pipeline has. Other messages are thrown away, so they never pile up.
+    fn failure(&self) -> Result<()> {
+        let message = self.pipeline.bus().and_then(|bus| bus.pop_filtered(&[gst::MessageType::Error]));
+        let Some(gst::MessageView::Error(error)) = message.as_ref().map(|message| message.view()) else {
+            return Ok(());
+        };
+        let cause = error.error().message().trim_end_matches('.').to_owned();
+        Err(Error::Source(match (self.reached.is_some(), self.frames) {
+            (true, 0) => format!("is not a video or photo that can be decoded ({cause})"),
+            (true, frames) => format!("is damaged or cut short after {frames} frames ({cause})"),
+            (false, _) => format!("failed ({cause})"),
+        }))
+    }
+
+    /// Most demuxers take a missing end for the end, so compare how far they got with the stated length.
+    fn check_whole(&self) -> Result<()> {
+        let reached = self.reached.as_ref().map_or(0, |reached| reached.load(Ordering::Relaxed)) as f64 / 1e9;
+        let stated = self.pipeline.query_duration::<gst::ClockTime>().map_or(0.0, gst::ClockTime::seconds_f64);
+        if reached > 0.0 && stated > reached + SHORTFALL_S + 2.0 * self.step {
+            return Err(Error::Source(format!(
+                "is cut short: it ends after {reached:.1} s of the {stated:.1} s that it states"
+            )));
+        }
+        Ok(())
+    }
+
+    fn copy(&mut self, sample: &gst::Sample, frame: &mut Frame) -> Option<()> {
+        let (info, buffer) = (VideoInfo::from_caps(sample.caps()?).ok()?, sample.buffer()?);
+        let format = match info.format() {
+            VideoFormat::I420 => Format::I420,
+            VideoFormat::Nv12 => Format::Nv12,
+            VideoFormat::Yuy2 => Format::Yuyv,
+            VideoFormat::Rgb => Format::Rgb,
+            _ => return None,
+        };
+        let mut layout = Layout::packed(format, info.width() as usize, info.height() as usize);
+        let meta = buffer.meta::<VideoMeta>();
+        let (offsets, strides) =
+            meta.as_ref().map_or((info.offset(), info.stride()), |meta| (meta.offset(), meta.stride()));
+        for (plane, (&offset, &stride)) in layout.planes.iter_mut().zip(offsets.iter().zip(strides)) {
+            *plane = Plane { offset, stride: stride.try_into().ok()? };
+        }
+        if let Ok((kr, kb)) = info.colorimetry().matrix().kr_kb() {
+            layout.colour = Colour { kr: kr as f32, kb: kb as f32, ..layout.colour };
+        }
+        layout.colour.full_range = info.colorimetry().range() == VideoColorRange::Range0_255;
+        if info.par().numer() > 0 && info.par().denom() > 0 {
+            layout.pixel_aspect = info.par().numer() as f32 / info.par().denom() as f32;
+        }
+        self.step = buffer.duration().map(gst::ClockTime::seconds_f64).filter(|step| *step > 0.0).unwrap_or(self.step);
+        self.t = buffer.pts().map_or(self.t + self.step, gst::ClockTime::seconds_f64);
+        self.frames += 1;
+        frame.fill(layout, &buffer.map_readable().ok()?, self.t);
+        Some(())
+    }
+}
+
+/// Follows every stream of a container, since its sound may rightly outlast its picture.
+fn watch_demuxers(pipeline: &gst::Pipeline, reached: Arc<AtomicU64>) {
+    pipeline.connect_deep_element_added(move |_, _, element| {
+        if !element.factory().is_some_and(|factory| factory.has_type(gst::ElementFactoryType::DEMUXER)) {
+            return;
+        }
+        let reached = reached.clone();
+        element.connect_pad_added(move |_, pad| {
+            let reached = reached.clone();
+            pad.add_probe(gst::PadProbeType::BUFFER, move |pad, info| {
+                let end = || {
+                    let (buffer, event) = (info.buffer()?, pad.sticky_event::<gst::event::Segment>(0)?);
+                    let start = event
+                        .segment()
+                        .downcast_ref::<gst::ClockTime>()?
+                        .to_stream_time(buffer.pts().or(buffer.dts())?)?;
+                    Some(start.saturating_add(buffer.duration().unwrap_or_default()).nseconds())
+                };
+                reached.fetch_max(end().unwrap_or(0), Ordering::Relaxed);
+                gst::PadProbeReturn::Ok
+            });
+        });
+    });
+}
+
+impl Reader for Pipeline {
+    fn read(&mut self, frame: &mut Frame) -> Result<Read> {
+        if let Some(sample) = self.sink.try_pull_sample(POLL) {
+            // A live pipeline may fail in one branch and play on; a file first gives the frames that it has.
+            if self.live {
+                self.failure()?;
+            }
+            return self
+                .copy(&sample, frame)
+                .map(|()| Read::Frame)
+                .ok_or_else(|| Error::Source("gave a frame that cannot be read".into()));
+        }
+        self.failure()?;
+        // A sink that has not started also says that it is at its end.
+        if self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused {
+            return self.check_whole().map(|()| Read::End);
+        }
+        Ok(Read::Waiting)
+    }
+
+    fn is_live(&self) -> bool {
+        self.live
+    }
+}
+
+impl Drop for Pipeline {
+    fn drop(&mut self) {
+        let _ = self.pipeline.set_state(gst::State::Null);
+    }
+}

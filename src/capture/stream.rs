@@ -1,0 +1,103 @@
+//! Every frame of a source, numbered and on one clock.
+
+use std::time::{Duration, Instant};
+
+use super::{Read, Reader, Source};
+use crate::{Error, Frame, Result};
+
+/// A live source that gives nothing for this long is lost.
+const STALL: Duration = Duration::from_secs(5);
+/// An RTSP stream that is joined between keyframes has to wait for the next.
+const FIRST_FRAME: Duration = Duration::from_secs(15);
+
+/// A source, read in order. `t` starts at 0 and only rises.
+pub struct Stream {
+    source: Source,
+    fps: f64,
+    reader: Option<Box<dyn Reader>>,
+    live: bool,
+    frames: u64,
+    /// Takes the reader's time to the stream's. It is unset until the reader's first frame.
+    offset: Option<f64>,
+    t: f64,
+    step: f64,
+    last_arrival: Instant,
+    opened: Instant,
+}
+
+impl Stream {
+    /// `fps` is the rate of a folder of frames.
+    pub fn open(source: &Source, fps: f64) -> Result<Self> {
+        let (reader, now) = (source.open(fps)?, Instant::now());
+        let (source, live, reader) = (source.clone(), reader.is_live(), Some(reader));
+        Ok(Self {
+            source,
+            fps,
+            reader,
+            live,
+            frames: 0,
+            offset: None,
+            t: 0.0,
+            step: 1.0 / fps,
+            last_arrival: now,
+            opened: now,
+        })
+    }
+
+    /// Whether frames come at their own pace.
+    pub fn is_live(&self) -> bool {
+        self.live
+    }
+
+    /// Starts the source again: a file from its beginning, a camera after a fault.
+    pub(super) fn reopen(&mut self) -> Result<()> {
+        // A camera can be open only once.
+        self.reader = None;
+        self.reader = Some(self.source.open(self.fps)?);
+        (self.offset, self.opened) = (None, Instant::now());
+        Ok(())
+    }
+
+    pub(super) fn read(&mut self, frame: &mut Frame) -> Result<Read> {
+        self.read_unnamed(frame).map_err(|error| self.source.blame(error))
+    }
+
+    fn read_unnamed(&mut self, frame: &mut Frame) -> Result<Read> {
+        let read = self.reader.as_mut().map_or(Ok(Read::End), |reader| reader.read(frame))?;
+        let (since, patience) =
+            if self.offset.is_some() { (self.last_arrival, STALL) } else { (self.opened, FIRST_FRAME) };
+        match read {
+            Read::End if self.offset.is_none() => {
+                return Err(Error::Source("holds no picture that can be decoded".into()));
+            }
+            Read::Waiting if self.live && since.elapsed() > patience => {
+                return Err(Error::Source(format!("sent no frame for {} s", patience.as_secs())));
+            }
+            Read::End | Read::Waiting => return Ok(read),
+            Read::Frame => frame.check().map_err(|error| Error::Source(format!("cannot be used: {error}")))?,
+        }
+        match self.offset.map(|offset| frame.t + offset) {
+            Some(t) if t > self.t => (self.step, self.t) = (t - self.t, t),
+            // A first frame, a restart, or a clock that went back: carry on from the time so far.
+            restarted => {
+                frame.discontinuous = restarted.is_none();
+                let gap = if self.live { self.last_arrival.elapsed().as_secs_f64() } else { self.step };
+                self.t = if self.frames == 0 { 0.0 } else { self.t + gap };
+                self.offset = Some(self.t - frame.t);
+            }
+        }
+        (frame.t, frame.index) = (self.t, self.frames);
+        (self.frames, self.last_arrival) = (self.frames + 1, Instant::now());
+        Ok(Read::Frame)
+    }
+
+    /// Waits for the next frame. It gives `false` at the end.
+    pub fn next(&mut self, frame: &mut Frame) -> Result<bool> {
+        loop {
+            match self.read(frame)? {
+                Read::Waiting => {}
+                read => return Ok(read == Read::Frame),
+            }
+        }
+    }
+}
