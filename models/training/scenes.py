@@ -1,0 +1,168 @@
+"""Generated scenes with known motion: cut-outs that move over a photo, seen by a poor camera."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+# Scenes are drawn this many times larger than they are shown, so that the blur of
+# interpolation does not give the sub-pixel position away.
+OVERSAMPLE = 2
+SMALLEST_CUTOUT_PX = 48
+
+
+@dataclass
+class Library:
+    """RGB photos, and the outlined objects in them as RGBA."""
+
+    photos: list[Array]
+    cutouts: list[Array]
+
+    @classmethod
+    def load(cls, folder: Path, held_out: bool) -> "Library":
+        """Reads images/ and outlines/. Every eighth photo is held out for validation."""
+        library = cls([], [])
+        for index, path in enumerate(sorted((folder / "images").glob("*.jpg"))):
+            if (index % 8 == 0) != held_out:
+                continue
+            bgr = cv2.imread(str(path))
+            if bgr is None:
+                raise SystemExit(f"{path} is not a picture")
+            photo = cv2.cvtColor(bgr, cv2.COLOR_BGR2RGB)
+            library.photos.append(photo)
+            outlines = folder / "outlines" / f"{path.stem}.txt"
+            for line in outlines.read_text().splitlines() if outlines.exists() else []:
+                points = np.array(line.split()[1:], float).reshape(-1, 2) * photo.shape[1::-1]
+                polygon = points.astype(np.int32)
+                x, y, width, height = cv2.boundingRect(polygon)
+                if min(width, height) >= SMALLEST_CUTOUT_PX:
+                    alpha = np.zeros(photo.shape[:2], np.uint8)
+                    cv2.fillPoly(alpha, [polygon], (255,))
+                    library.cutouts.append(np.dstack([photo, alpha])[y : y + height, x : x + width].copy())
+        if not library.cutouts:
+            raise SystemExit(f"{folder} needs images/*.jpg with outlines/*.txt")
+        return library
+
+
+def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
+    return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+
+@dataclass
+class Layer:
+    """A picture, where it stands at step 0, and its flow in shown pixels per step."""
+
+    picture: Array
+    centre: Array
+    zoom: Array
+    flow: Array
+
+
+class Scene:
+    """A background with layers over it. Positions are in shown pixels from the centre."""
+
+    def __init__(self, library: Library, rng: np.random.Generator, size: int) -> None:
+        self.library, self.rng, self.size = library, rng, size
+        axis = (np.arange(size * OVERSAMPLE, dtype=np.float32) + 0.5) / OVERSAMPLE - size / 2
+        self.grid = np.dstack(np.meshgrid(axis, axis))
+        self.layers: list[Layer] = []
+        # Frames are squeezed to a square, so most of what the projector sees is squeezed.
+        self.squeeze = np.array([rng.choice([0.56, 0.75, 1.0, 1.4], p=[0.45, 0.35, 0.1, 0.1]), 1.0])
+        self.gain = log_uniform(rng, 0.25, 1.2) if rng.random() < 0.4 else 1.0
+        self.haze = rng.uniform(0, 0.7) if rng.random() < 0.3 else 0.0
+        self.flicker = 0.1 if rng.random() < 0.25 else 0.005
+        self.noise = log_uniform(rng, 0.3, 5.0)
+        self.blur = log_uniform(rng, 0.5, 2.0) if rng.random() < 0.35 else 0.0
+        self.exposure = rng.uniform(0.2, 0.9) if rng.random() < 0.3 else 0.0
+        self.quality = int(rng.integers(45, 95)) if rng.random() < 0.6 else 0
+
+    def similarity(self, shift: Array, zoom: float, turn: float, centre: Array) -> Array:
+        """The flow of a shift, with a zoom and a turn about `centre`."""
+        matrix = np.array([[zoom, -turn], [turn, zoom]])
+        return np.asarray(cv2.transform(self.grid, np.column_stack([matrix, shift - matrix @ centre])))
+
+    def nearness(self) -> Array:
+        """A smooth inverse depth about 1, which gives a travelling camera its parallax."""
+        coarse = self.rng.uniform(0.6, 1.4, (3, 3)).astype(np.float32)
+        return np.asarray(cv2.resize(coarse, self.grid.shape[:2], interpolation=cv2.INTER_CUBIC))[..., None]
+
+    def add_background(self, flow: Array) -> None:
+        photo = self.library.photos[self.rng.integers(len(self.library.photos))]
+        if self.rng.random() < 0.5:
+            photo = np.ascontiguousarray(photo[:, ::-1])
+        zoom = self.squeeze * log_uniform(self.rng, 0.55, 1.5)
+        slack = np.maximum(np.array(photo.shape[1::-1]) * zoom - self.size, 0) / 2
+        self.layers.append(Layer(photo, self.rng.uniform(-slack, slack), zoom, flow))
+
+    def add_cutout(self, centre: Array, extent: float, flow: Array) -> None:
+        cutout = self.library.cutouts[self.rng.integers(len(self.library.cutouts))]
+        self.layers.append(Layer(cutout, centre, self.squeeze * extent / max(cutout.shape[:2]), flow))
+
+    def _draw(self, layer: Layer, step: float) -> Array:
+        origin = np.array(layer.picture.shape[1::-1]) / 2 - layer.centre / layer.zoom
+        place = cv2.transform(
+            cv2.scaleAdd(layer.flow, -step, self.grid), np.column_stack([np.diag(1 / layer.zoom), origin])
+        )
+        xs, ys = cv2.split(place)
+        border = cv2.BORDER_REFLECT if layer is self.layers[0] else cv2.BORDER_CONSTANT
+        return np.asarray(cv2.remap(layer.picture, xs, ys, cv2.INTER_LINEAR, borderMode=border))
+
+    def _shrink(self, picture: Array) -> Array:
+        return np.asarray(cv2.resize(picture, (self.size, self.size), interpolation=cv2.INTER_AREA))
+
+    def _compose(self, step: float) -> Array:
+        canvas = self._draw(self.layers[0], step)
+        for layer in self.layers[1:]:
+            drawn = self._draw(layer, step)
+            cv2.copyTo(cv2.cvtColor(drawn, cv2.COLOR_RGBA2RGB), (drawn[..., 3] > 127).view(np.uint8), canvas)
+        return self._shrink(canvas).astype(np.float32)
+
+    def frame(self, step: float) -> Array:
+        """What the camera records at `step`, as RGB bytes."""
+        moments = [-0.33, 0.0, 0.33] if self.exposure else [0.0]
+        light = np.mean([self._compose(step + self.exposure * moment) for moment in moments], axis=0)
+        if self.blur:
+            light = cv2.GaussianBlur(light, (0, 0), self.blur)
+        light = (light * (1 - self.haze) + 150 * self.haze) * self.gain * (1 + self.flicker * self.rng.normal())
+        light += self.noise * self.rng.standard_normal(light.shape, dtype=np.float32)
+        picture = np.clip(light + 0.5, 0, 255).astype(np.uint8)
+        if self.quality:
+            packed = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, self.quality])[1]
+            return np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR))
+        return np.asarray(picture)
+
+    def flow(self) -> Array:
+        """Where each pixel of step -1 has gone by step 0."""
+        flow = self.layers[0].flow.copy()
+        for layer in self.layers[1:]:
+            cv2.copyTo(layer.flow, (self._draw(layer, -1)[..., 3] > 127).view(np.uint8), flow)
+        return self._shrink(flow)
+
+
+def random_shift(rng: np.random.Generator, low: float, high: float) -> Array:
+    angle = rng.uniform(0, 2 * np.pi)
+    return log_uniform(rng, low, high) * np.array([np.cos(angle), np.sin(angle)])
+
+
+def training_pair(library: Library, rng: np.random.Generator, size: int) -> tuple[Array, Array, Array]:
+    """Two consecutive frames, and the flow between them in pixels."""
+    scene = Scene(library, rng, size)
+    camera = np.zeros_like(scene.grid)
+    if rng.random() < 0.75:
+        shift = random_shift(rng, 0.2, 22)
+        spread = log_uniform(rng, 0.001, 0.04)
+        camera = scene.similarity(shift, spread * rng.normal(), spread * rng.normal(), np.zeros(2))
+        if rng.random() < 0.4:
+            camera = camera * scene.nearness()
+    scene.add_background(camera)
+    for _ in range(rng.integers(0, 4)):
+        centre = rng.uniform(-0.4, 0.4, 2) * size
+        spread = log_uniform(rng, 0.002, 0.05)
+        own = scene.similarity(random_shift(rng, 0.3, 20), spread * rng.normal(), spread * rng.normal(), centre)
+        scene.add_cutout(centre, log_uniform(rng, 35, 190), own + camera if rng.random() < 0.6 else own)
+    return scene.frame(-1), scene.frame(0), scene.flow()

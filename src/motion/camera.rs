@@ -1,0 +1,121 @@
+//! The camera's share of a flow field: the smooth flow that most of the picture agrees on.
+//!
+//! The constants here and in `movers` were chosen on clips from models/training/make_clips.py.
+
+use super::Cell;
+
+/// Pairs of cells tried as the background.
+const GUESSES: usize = 48;
+const REFITS: usize = 5;
+/// A fixed camera is the commonest case, and a mover may fill most of its view.
+const STILL_BONUS: f32 = 1.5;
+/// How much more the picture's rim counts than its middle, where movers tend to be.
+const RIM_WEIGHT: f32 = 1.5;
+/// Parallax and the lens bend a moving camera's flow by about this share of it.
+const BEND: f32 = 0.1;
+/// In tokens: below this, two flows are the same.
+const PRECISION: f32 = 0.015;
+
+/// The flow of a plane: `u = a + bx + cy + gx² + hxy`, `v = d + ex + fy + gxy + hy²`.
+#[derive(Clone, Copy, Default)]
+pub struct Background([f32; 8]);
+
+fn terms([x, y]: [f32; 2]) -> [[f32; 8]; 2] {
+    [[1.0, x, y, 0.0, 0.0, 0.0, x * x, x * y], [0.0, 0.0, 0.0, 1.0, x, y, x * y, y * y]]
+}
+
+impl Background {
+    pub fn at(&self, [x, y]: [f32; 2]) -> [f32; 2] {
+        let [a, b, c, d, e, f, g, h] = self.0;
+        let bend = g * x + h * y;
+        [a + b * x + c * y + bend * x, d + e * x + f * y + bend * y]
+    }
+
+    /// The mean shift, the expansion and the clockwise turn of the scene, in tokens across the whole picture.
+    /// `aspect` undoes the squeeze of the picture to a square.
+    pub fn parts(&self, aspect: f32) -> [f32; 4] {
+        let [a, b, c, d, e, f, g, h] = self.0;
+        // A least-squares fit over the picture as shown, so that its longer side counts for more.
+        let tall = aspect * aspect;
+        [a + g / 12.0, (d + h / 12.0) * aspect, (b + f * tall) / (1.0 + tall), (e - c) * aspect / (1.0 + tall)]
+    }
+
+    /// The shift, zoom and turn that carry two cells along their flows.
+    fn through(p: &Cell, q: &Cell, aspect: f32) -> Self {
+        let [dx, dy] = [q.place[0] - p.place[0], (q.place[1] - p.place[1]) * aspect];
+        let [du, dv] = [q.flow[0] - p.flow[0], (q.flow[1] - p.flow[1]) * aspect];
+        // The floor keeps two cells that lie close together from guessing a wild zoom.
+        let length = dx * dx + dy * dy + 0.01;
+        let (zoom, turn) = ((dx * du + dy * dv) / length, (dx * dv - dy * du) / length);
+        let mut guess = Self([0.0, zoom, -turn * aspect, 0.0, turn / aspect, zoom, 0.0, 0.0]);
+        let there = guess.at(p.place);
+        (guess.0[0], guess.0[3]) = (p.flow[0] - there[0], p.flow[1] - there[1]);
+        guess
+    }
+
+    /// From 1 for a cell that moves with this background, down to 0.
+    fn agreement(&self, cell: &Cell) -> f32 {
+        let [u, v] = self.at(cell.place);
+        let miss = (cell.flow[0] - u).powi(2) + (cell.flow[1] - v).powi(2);
+        let allowed = PRECISION + cell.error + BEND * cell.speed;
+        (1.0 + miss / (4.0 * allowed * allowed)).powi(-2)
+    }
+
+    /// The share of the picture's vote that it gets.
+    pub fn support(&self, cells: &[Cell]) -> f32 {
+        cells.iter().map(|cell| vote(cell) * self.agreement(cell)).sum::<f32>()
+            / cells.iter().map(vote).sum::<f32>().max(1e-6)
+    }
+
+    /// One step of reweighted least squares.
+    fn refit(&self, cells: &[Cell]) -> Self {
+        let mut system = [[0.0_f32; 9]; 8];
+        for cell in cells {
+            let weight = vote(cell) * self.agreement(cell).powi(2);
+            for (terms, flow) in terms(cell.place).iter().zip(cell.flow) {
+                for (row, term) in system.iter_mut().zip(terms) {
+                    for (sum, other) in row.iter_mut().zip(terms) {
+                        *sum += weight * term * other;
+                    }
+                    row[8] += weight * term * flow;
+                }
+            }
+        }
+        // A light pull to zero on all but the shift, for when the background is a small part of the view.
+        let total = system[0][0];
+        for (index, pull) in [0.0, 2e-4, 2e-4, 0.0, 2e-4, 2e-4, 5e-4, 5e-4].into_iter().enumerate() {
+            system[index][index] += pull * total + 1e-9;
+        }
+        // The matrix is positive definite, so elimination needs no pivoting.
+        for pivot in 0..8 {
+            let lead = system[pivot].map(|value| value / system[pivot][pivot]);
+            for row in &mut system {
+                let factor = row[pivot];
+                row.iter_mut().zip(lead).for_each(|(value, lead)| *value -= factor * lead);
+            }
+            system[pivot] = lead;
+        }
+        Self(system.map(|row| row[8]))
+    }
+
+    /// The best of many guesses, refined. `last` is the frame before's, which is usually near.
+    pub fn fit(cells: &[Cell], aspect: f32, last: Self) -> Self {
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut pick = || {
+            let few = [(); 3].map(|()| &cells[random.usize(..cells.len())]);
+            few.into_iter().reduce(|a, b| if vote(a) >= vote(b) { a } else { b }).unwrap_or(&cells[0])
+        };
+        let mut best = (Self::default(), STILL_BONUS * Self::default().support(cells));
+        for guess in (0..GUESSES).map(|_| Self::through(pick(), pick(), aspect)).chain([last]) {
+            let support = guess.support(cells);
+            if support > best.1 {
+                best = (guess, support);
+            }
+        }
+        (0..REFITS).fold(best.0, |background, _| background.refit(cells))
+    }
+}
+
+fn vote(cell: &Cell) -> f32 {
+    cell.trust * (1.0 + RIM_WEIGHT * 4.0 * cell.place[0].powi(2).max(cell.place[1].powi(2)))
+}
