@@ -1,0 +1,56 @@
+//! Keyframes that wait for the query lane.
+
+use std::collections::VecDeque;
+
+use super::View;
+
+const CAPACITY: usize = 16;
+
+/// A bounded queue. When keyframes come faster than they are digested it thins itself evenly.
+#[derive(Default)]
+pub struct Pending(VecDeque<View>);
+
+impl Pending {
+    /// Adds the newest. If the queue is full, the view that leaves the smallest gap in time goes.
+    pub fn push(&mut self, view: View) {
+        self.0.push_back(view);
+        if self.0.len() > CAPACITY {
+            let gap = |index: usize| self.0[index + 1].frame.t - self.0[index - 1].frame.t;
+            let crowded = (1..CAPACITY).min_by(|&a, &b| gap(a).total_cmp(&gap(b)));
+            let crowded = crowded.unwrap_or(0);
+            if let Some(gone) = self.0.remove(crowded) {
+                self.0[crowded].unchanged_until = gone.unchanged_until;
+            }
+        }
+    }
+
+    /// Takes the oldest.
+    pub fn pop(&mut self) -> Option<View> {
+        self.0.pop_front()
+    }
+
+    /// How many wait.
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_keeps_both_ends_and_an_even_spread() {
+        let mut pending = Pending::default();
+        for t in 0..200 {
+            pending.push(View {
+                frame: crate::Frame { t: f64::from(t), ..Default::default() },
+                heading: [0.0; 2],
+                unchanged_until: 0.0,
+            });
+        }
+        let times: Vec<f64> = std::iter::from_fn(|| pending.pop()).map(|view| view.frame.t).collect();
+        assert_eq!((times.len(), times[0], times[CAPACITY - 1]), (CAPACITY, 0.0, 199.0));
+        assert!(times.windows(2).all(|pair| pair[1] - pair[0] <= 2.0 * 200.0 / CAPACITY as f64), "{times:?}");
+    }
+}

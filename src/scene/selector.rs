@@ -1,0 +1,74 @@
+//! Chooses keyframes from the motion lane's deltas.
+
+use super::View;
+use crate::message::{Direction, Motion};
+use crate::motion::{Estimator, components};
+use crate::{Frame, Result};
+
+/// Camera travel, in picture widths, after which the view is new. Any point then shows in about three keyframes.
+const NEW_VIEW: f32 = 0.3;
+/// A new view waits for the camera to slow, for a sharper picture, but not beyond this travel.
+const OVERDUE: f32 = 0.5;
+/// The share of tokens that changes when something small is put down.
+const SOME_CHANGE: f32 = 0.01;
+/// How often that may cause a keyframe.
+const CHANGE_INTERVAL_S: f64 = 1.5;
+/// The share that changes at a cut.
+const CUT: f32 = 0.5;
+
+/// Follows the camera's travel and the tokens' change since the last keyframe.
+#[derive(Default)]
+pub struct Selector {
+    heading: [f32; 2],
+    travel: [f32; 4],
+    usual_speed: f32,
+    t: f64,
+    unchanged_until: f64,
+    last_keyframe: Option<f64>,
+}
+
+fn size(parts: [f32; 4]) -> f32 {
+    parts.iter().map(|part| part * part).sum::<f32>().sqrt()
+}
+
+impl Selector {
+    /// Gives the frame that `estimator` last stepped as a view, if it is a keyframe.
+    pub fn consider(&mut self, estimator: &mut Estimator, frame: &Frame, motion: &Motion) -> Result<Option<View>> {
+        let aspect = frame.layout.aspect();
+        let (speeds, dt) =
+            (components(&motion.camera, aspect), (frame.t - std::mem::replace(&mut self.t, frame.t)) as f32);
+        self.travel.iter_mut().zip(speeds).for_each(|(travel, speed)| *travel += speed * dt);
+        self.heading = [self.heading[0] + speeds[0] * dt, self.heading[1] + speeds[1] * dt / aspect];
+        let slowing = size(speeds) <= self.usual_speed;
+        self.usual_speed += 0.2 * (size(speeds) - self.usual_speed);
+
+        let changed = estimator.changed_share()?;
+        if changed <= SOME_CHANGE {
+            self.unchanged_until = frame.t;
+        }
+        let wanted = self.last_keyframe.is_none_or(|last| {
+            size(self.travel) > if slowing { NEW_VIEW } else { OVERDUE }
+                || (changed > SOME_CHANGE && frame.t - last >= CHANGE_INTERVAL_S)
+                || (changed > CUT && motion.camera.direction == Direction::Unknown)
+        });
+        wanted.then(|| self.take(estimator, frame)).transpose()
+    }
+
+    /// The last moment at which the view was still that of the last keyframe.
+    pub fn unchanged_until(&self) -> f64 {
+        self.unchanged_until
+    }
+
+    /// Gives a stream's last frame, if it shows anything that the last keyframe does not.
+    pub fn finish(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<Option<View>> {
+        let wanted = self.last_keyframe.is_some() && self.unchanged_until < frame.t;
+        wanted.then(|| self.take(estimator, frame)).transpose()
+    }
+
+    fn take(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<View> {
+        estimator.mark()?;
+        (self.travel, self.last_keyframe) = ([0.0; 4], Some(frame.t));
+        let unchanged_until = std::mem::replace(&mut self.unchanged_until, frame.t);
+        Ok(View { frame: frame.clone(), heading: self.heading, unchanged_until })
+    }
+}
