@@ -1,0 +1,180 @@
+//! The commands. They join the other parts, and own stdout and the exit code.
+
+mod ask;
+mod output;
+mod run;
+mod setup;
+
+use std::ffi::OsString;
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use clap::Parser;
+use output::{Output, progress};
+use tracing_subscriber::prelude::*;
+
+use crate::bench::Timings;
+use crate::eval::Judged;
+use crate::{Error, Result, Settings, Source, Summary, Tracker, bench, eval};
+
+/// Motion and task answers from an egocentric camera.
+#[derive(Parser)]
+#[command(version, about = "Motion and task answers from an egocentric camera")]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print JSON Lines on stdout, and nothing else.
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Set {
+    /// Clips with labels.jsonl.
+    Motion,
+    /// Photos with queries.jsonl, or videos with tasks.jsonl.
+    Tasks,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Publish motion and serve queries on zenoh, until stopped.
+    Run(run::Args),
+    /// Ask a running runtime, or ask about a file.
+    Ask(ask::Args),
+    /// Read the motion of files, as fast as possible.
+    Motion {
+        /// Videos, photos or folders of frames.
+        #[arg(required = true)]
+        files: Vec<OsString>,
+    },
+    /// Measure latency on this device.
+    Bench {
+        /// What to play [default: the built-in 720p scene]
+        source: Option<OsString>,
+        /// How long to measure for, after warming up.
+        #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = seconds)]
+        duration: Duration,
+    },
+    /// Say what is missing, and how to get it.
+    Doctor,
+    /// Download ONNX Runtime and the models, and compile them for this device.
+    Models,
+    /// Score a labelled folder.
+    Eval {
+        /// What the folder holds.
+        set: Set,
+        /// The folder.
+        folder: PathBuf,
+    },
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let number = text.parse::<f64>().ok().filter(|number| *number > 0.0 && *number <= 1e7);
+    number.map(Duration::from_secs_f64).ok_or("give a number of seconds from above 0 to 10000000")
+}
+
+/// Reads a file's first frame, so that a bad one is refused before any model loads or any port is taken.
+fn check_source(source: &Source, settings: &Settings) -> Result<()> {
+    settings.check()?;
+    if let Source::Path(_) = source {
+        crate::capture::Stream::open(source, settings.fps)?.next(&mut crate::Frame::default())?;
+    }
+    Ok(())
+}
+
+fn report(error: &Error) {
+    let _ = writeln!(std::io::stderr(), "egosense: {error}");
+}
+
+/// One bad file does not keep the others from being read.
+fn motion(files: &[OsString], settings: &Settings, output: Output) -> Result<()> {
+    let (mut tracker, mut failure) = (None, None);
+    for file in files {
+        let mut summary = Summary::default();
+        let read = Source::parse(file).and_then(|source| {
+            let tracker = match &mut tracker {
+                Some(tracker) => tracker,
+                None => check_source(&source, settings)
+                    .and_then(|()| Tracker::new(settings))
+                    .map(|new| tracker.insert(new))?,
+            };
+            let bar = progress("{spinner} read {pos} frames");
+            tracker.summarise_into(&source, &mut summary, |motion| {
+                bar.inc(u64::from(!output.json));
+                output.print_json(motion)
+            })
+        });
+        if summary.frames > 0 {
+            output.print(&summary)?;
+        }
+        match read {
+            Err(error @ Error::Source(_)) => failure.replace(error).iter().for_each(report),
+            other => other?,
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}
+
+fn evaluate(set: Set, folder: &std::path::Path, settings: &Settings, output: Output) -> Result<()> {
+    fn show<T: serde::Serialize>(output: Output) -> impl FnMut(&Judged<T>, usize) -> Result<()> {
+        let bar = progress("{wide_bar} {pos} of {len}");
+        move |judged, count| {
+            bar.set_length(count as u64);
+            bar.inc(1);
+            output.print_json(judged)
+        }
+    }
+    output.print(&match set {
+        Set::Motion => eval::motion::score(folder, settings, show(output)),
+        Set::Tasks => eval::tasks::score(folder, settings, show(output)),
+    }?)
+}
+
+/// Logs go to stderr. `EGOSENSE_LOG=egosense=debug` adds each stage's time.
+fn install_logging(timings: Option<Timings>) {
+    use tracing_subscriber::filter::{EnvFilter, Targets};
+    let filter = EnvFilter::try_from_env("EGOSENSE_LOG").unwrap_or_else(|_| EnvFilter::new("egosense=info"));
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(std::io::stderr().is_terminal());
+    let log = log
+        .with_span_events(tracing_subscriber::fmt::format::FmtSpan::CLOSE)
+        .log_internal_errors(false)
+        .with_target(false);
+    let timings =
+        timings.map(|timings| timings.with_filter(Targets::new().with_target("egosense", tracing::Level::DEBUG)));
+    tracing_subscriber::registry().with(log.with_filter(filter)).with(timings).init();
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let Cli { command, json, settings } = Cli::parse();
+    let (output, timings, leaves_threads) = (Output { json }, Timings::default(), matches!(command, Command::Run(_)));
+    install_logging(matches!(command, Command::Bench { .. }).then(|| timings.clone()));
+    let result = settings.check().and_then(|()| match command {
+        Command::Run(args) => run::run(args, &settings, output),
+        Command::Ask(args) => ask::run(args, &settings, output),
+        Command::Motion { files } => motion(&files, &settings, output),
+        Command::Bench { source, duration } => {
+            let source = source.map_or(Ok(Source::Demo), Source::parse)?;
+            check_source(&source, &settings)?;
+            output.print(&bench::run(&source, duration, &settings, &timings)?)
+        }
+        Command::Doctor => setup::doctor(&settings, output),
+        Command::Models => setup::models(&settings),
+        Command::Eval { set, folder } => evaluate(set, &folder, &settings, output),
+    });
+    let code = match result {
+        Ok(()) => 0,
+        // The reader has all that it wanted.
+        Err(Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::BrokenPipe => 0,
+        Err(error) => {
+            report(&error);
+            error.exit_code()
+        }
+    };
+    if leaves_threads { run::leave(code) } else { code.into() }
+}

@@ -1,0 +1,123 @@
+//! What goes to stdout: JSON Lines, or the same in words.
+
+use std::io::Write;
+
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::bench::Report;
+use crate::eval::Scores;
+use crate::message::{Message, Status};
+use crate::{Answer, Error, Motion, Result, Summary};
+
+/// A record, as a person reads it.
+pub trait Words {
+    fn words(&self) -> String;
+}
+
+#[derive(Clone, Copy)]
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Unlike `println!`, this does not panic when the reader has gone.
+    pub fn line(self, line: &str) -> Result<()> {
+        writeln!(std::io::stdout().lock(), "{line}").map_err(Error::at("standard output"))
+    }
+
+    pub fn print(self, record: &(impl Message + Words)) -> Result<()> {
+        self.line(&if self.json { record.to_json() } else { record.words() })
+    }
+
+    /// For a record that is too frequent to be put into words.
+    pub fn print_json(self, record: &impl Message) -> Result<()> {
+        if self.json { self.line(&record.to_json()) } else { Ok(()) }
+    }
+}
+
+/// Shown on stderr, if that is a terminal.
+pub fn progress(template: &str) -> ProgressBar {
+    let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::no_length().with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+impl Words for Motion {
+    fn words(&self) -> String {
+        let Self { t, camera, object, latency_ms, .. } = self;
+        let (camera, object) = ((camera.direction, camera.confidence), (object.direction, object.confidence));
+        format!(
+            "{t:8.2} s  camera {:<13} {:.2}  object {:<7} {:.2}  {latency_ms:5.1} ms",
+            camera.0, camera.1, object.0, object.1
+        )
+    }
+}
+
+impl Words for Summary {
+    fn words(&self) -> String {
+        let Self { source, frames, width, height, camera, object } = self;
+        format!(
+            "{source}: camera {} ({:.2}), object {} ({:.2}); {frames} frames of {width}x{height}",
+            camera.direction, camera.confidence, object.direction, object.confidence
+        )
+    }
+}
+
+impl Words for Answer {
+    fn words(&self) -> String {
+        let objects = self.objects.iter().map(|object| {
+            let (label, score, start, end, best) = (&object.label, object.score, object.start, object.end, object.best);
+            format!(
+                "\n  {label}: score {score:.2}, in view {start:.1} to {end:.1} s, best at {:.1} s in {:.2?}",
+                best.t, best.rect.0
+            )
+        });
+        std::iter::once(self.text.clone()).chain(objects).collect()
+    }
+}
+
+impl Words for Status {
+    fn words(&self) -> String {
+        format!("{} has ended after {} frames; queries are served until Ctrl-C", self.source, self.frames)
+    }
+}
+
+impl Words for Scores {
+    fn words(&self) -> String {
+        let row = |(kind, count): (&String, &crate::eval::Count)| {
+            format!(
+                "{kind:<26} {:>4} of {:<4} {:5.1}%",
+                count.right,
+                count.of,
+                100.0 * count.right as f32 / count.of as f32
+            )
+        };
+        self.scores.iter().map(row).collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl Words for Report {
+    fn words(&self) -> String {
+        let mut lines = vec![
+            format!("egosense {}, workload {}, {} with {}", self.version, self.workload, self.source, self.model),
+            format!("device:   {}", self.device),
+            format!("back end: {}", self.backend),
+            format!("\n{:<36}{:>9}{:>10}{:>10}{:>10}", "milliseconds", "samples", "p50", "p95", "p99"),
+        ];
+        lines.extend(self.stages.iter().map(|row| {
+            let times = &row.times;
+            format!(
+                "{:<36}{:>9}{:>10.2}{:>10.2}{:>10.2}",
+                row.stage, times.samples, times.p50_ms, times.p95_ms, times.p99_ms
+            )
+        }));
+        lines.extend([
+            format!(
+                "\nmotion:      {:.1} messages a second, {} frames dropped in {:.0} s",
+                self.messages_per_second, self.dropped, self.seconds
+            ),
+            format!("from start:  {:.2} s to motion, {:.1} s to an answer", self.first_motion_s, self.first_answer_s),
+            format!("peak memory: {} MB", self.peak_memory_mb),
+        ]);
+        lines.join("\n")
+    }
+}

@@ -1,0 +1,103 @@
+//! `egosense doctor` and `egosense models`: what is missing, and getting it.
+
+use serde::Serialize;
+
+use super::output::{Output, Words};
+use crate::compute::cpu::onnxruntime;
+use crate::compute::{Backend, Compute};
+use crate::message::Message;
+use crate::nets::Family;
+use crate::{Error, Observer, Result, Settings};
+
+const FAMILIES: [Family; 2] = [Family::Smolvlm, Family::Owlvit];
+/// GStreamer elements, what each is for, and Debian's package that has it.
+const ELEMENTS: [(&str, &str, &str); 6] = [
+    ("uridecodebin", "all video", "gstreamer1.0-plugins-base"),
+    ("videoflip", "all video", "gstreamer1.0-plugins-good"),
+    ("qtdemux", "MP4", "gstreamer1.0-plugins-good"),
+    ("rtspsrc", "RTSP", "gstreamer1.0-plugins-good"),
+    ("h264parse", "H.264 and H.265", "gstreamer1.0-plugins-bad"),
+    ("avdec_h264", "H.264 and H.265", "gstreamer1.0-libav"),
+];
+
+#[derive(Serialize)]
+struct Check {
+    name: String,
+    ok: bool,
+    /// Whether egosense runs without it.
+    optional: bool,
+    detail: String,
+}
+
+impl Message for Check {
+    const TYPE: &str = "check";
+}
+
+impl Words for Check {
+    fn words(&self) -> String {
+        let mark = if self.ok {
+            "ok"
+        } else if self.optional {
+            "absent"
+        } else {
+            "MISSING"
+        };
+        format!("{mark:<8} {}: {}", self.name, self.detail)
+    }
+}
+
+fn gstreamer() -> Result<String> {
+    gstreamer::init().map_err(|error| Error::Backend(error.to_string()))?;
+    let missing = ELEMENTS.iter().filter(|(element, ..)| gstreamer::ElementFactory::find(element).is_none());
+    let missing: Vec<String> =
+        missing.map(|(element, needed, package)| format!("{needed} needs {element}: apt install {package}")).collect();
+    if missing.is_empty() { Ok(gstreamer::version_string().into()) } else { Err(Error::Backend(missing.join("; "))) }
+}
+
+fn cache() -> Result<String> {
+    let root = crate::cache::root()?;
+    std::fs::create_dir_all(&root).and_then(|()| tempfile::tempfile_in(&root)).map_err(Error::at(&root))?;
+    Ok(root.display().to_string())
+}
+
+pub fn doctor(settings: &Settings, output: Output) -> Result<()> {
+    let mut missing = Vec::new();
+    let mut check = |name: &str, optional: bool, found: Result<String>| {
+        let (name, ok) = (name.to_owned(), found.is_ok());
+        if !ok && !optional {
+            missing.push(name.clone());
+        }
+        output.print(&Check { name, ok, optional, detail: found.unwrap_or_else(|error| error.to_string()) })
+    };
+    check("device", false, Ok(crate::bench::device()))?;
+    check("cache", false, cache())?;
+    check("GStreamer", false, gstreamer())?;
+    check("ONNX Runtime", false, onnxruntime::load().and_then(|()| Ok(onnxruntime::library()?.display().to_string())))?;
+    for (name, family) in ["Video-LLM", "detector"].into_iter().zip(FAMILIES) {
+        check(
+            name,
+            false,
+            settings.open(family).map(|model| format!("{} ({})", model.manifest.repository, model.manifest.licence)),
+        )?;
+    }
+    let gpu = Compute::select(Backend::Tensorrt, false).map(|compute| compute.reason().into());
+    check("GPU", settings.backend != Backend::Tensorrt, gpu)?;
+    if missing.is_empty() {
+        Ok(())
+    } else {
+        Err(Error::Backend(format!("egosense cannot run without: {}", missing.join(", "))))
+    }
+}
+
+/// The only command that downloads.
+pub fn models(settings: &Settings) -> Result<()> {
+    let manifests = FAMILIES.map(|family| settings.manifest(family)).into_iter().collect::<Result<Vec<_>>>()?;
+    onnxruntime::install()?;
+    if settings.model_dir.is_none() {
+        manifests.iter().try_for_each(|manifest| manifest.download())?;
+    }
+    // Loading compiles whatever the cache lacks.
+    Observer::new(settings)?;
+    tracing::info!("the models are ready");
+    Ok(())
+}

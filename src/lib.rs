@@ -1,0 +1,56 @@
+//! Motion and task answers from an egocentric camera.
+//!
+//! | to | use |
+//! |---|---|
+//! | read motion from frames | [`Tracker`] |
+//! | look through a video, then ask about it | [`Observer`] |
+//! | do both on a live source | [`Runtime`], with [`Bus`] to put it on zenoh |
+//! | ask a runtime in another process | [`Client`] |
+//!
+//! Run `egosense models` once first: the library downloads nothing.
+//!
+//! ```no_run
+//! use egosense::{Observer, Query, Settings, Source, Tracker};
+//!
+//! let (settings, source) = (Settings::default(), Source::parse("kitchen.mp4")?);
+//! let summary = Tracker::new(&settings)?.summarise(&source, |motion| {
+//!     println!("{:.2} s: the camera goes {}", motion.t, motion.camera.direction);
+//! })?;
+//! println!("on balance it went {}", summary.camera.direction);
+//!
+//! let mut observer = Observer::new(&settings)?;
+//! observer.watch(&source, |_| {})?;
+//! for object in observer.ask(&Query::new("Get what I need to cut the bread")?)?.objects {
+//!     println!("{} at {:.1} s, in {:?}", object.label, object.best.t, object.best.rect);
+//! }
+//! # Ok::<(), egosense::Error>(())
+//! ```
+
+mod bench;
+mod bus;
+mod cache;
+mod capture;
+mod error;
+mod eval;
+pub mod frame;
+pub mod message;
+mod motion;
+mod query;
+mod runtime;
+mod scene;
+
+// Public for the binary, the GPU check and the tests. They are not part of the library's interface.
+#[doc(hidden)]
+pub mod cli;
+#[doc(hidden)]
+pub mod compute;
+#[doc(hidden)]
+pub mod nets;
+
+pub use bus::{Bus, Client, Endpoints};
+pub use capture::Source;
+pub use compute::Backend;
+pub use error::{Error, Result};
+pub use frame::{Frame, Rect};
+pub use message::{Answer, Direction, Motion, Query, Summary};
+pub use runtime::{Handle, Observer, Runtime, Settings, Sink, Tracker};

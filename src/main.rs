@@ -1,0 +1,5 @@
+//! The `egosense` command.
+
+fn main() -> std::process::ExitCode {
+    egosense::cli::main()
+}

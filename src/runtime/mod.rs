@@ -1,0 +1,130 @@
+//! The two lanes, and their life cycle.
+//!
+//! ```text
+//! capture ─► motion lane: preprocess ─► project ─► deltas ─► head ─► motion ─► sink
+//!                                                     │ keyframes
+//!            query lane:  detector, encoder ─► memory ◄┘
+//!                         query ─► decoder, with memory ─► answer ─► sink
+//! ```
+
+mod handle;
+mod lanes;
+mod observer;
+mod recall;
+mod settings;
+mod tracker;
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+pub use handle::Handle;
+use handle::{Shared, State};
+pub use observer::Observer;
+use recall::Models;
+pub use settings::Settings;
+pub use tracker::Tracker;
+
+use crate::capture::{Feed, Source, Stream};
+use crate::message::Status;
+use crate::{Answer, Error, Motion, Result};
+
+/// Takes what a runtime has to say. Its methods are called on the lanes, so they must not block.
+#[allow(unused_variables)]
+pub trait Sink: Send + Sync + 'static {
+    /// Once a frame.
+    fn motion(&self, motion: &Motion) {}
+    /// Once for each query.
+    fn answer(&self, answer: &Answer) {}
+    /// Once a second.
+    fn status(&self, status: &Status) {}
+}
+
+/// Takes nothing, for a runtime that is only asked.
+impl Sink for () {}
+
+/// Gives everything to both.
+impl<A: Sink, B: Sink> Sink for (A, B) {
+    fn motion(&self, motion: &Motion) {
+        self.0.motion(motion);
+        self.1.motion(motion);
+    }
+
+    fn answer(&self, answer: &Answer) {
+        self.0.answer(answer);
+        self.1.answer(answer);
+    }
+
+    fn status(&self, status: &Status) {
+        self.0.status(status);
+        self.1.status(status);
+    }
+}
+
+/// Capture, motion, memory and queries, each on its own thread.
+///
+/// Dropping it stops it, and waits for the network that is loading or running to finish.
+pub struct Runtime {
+    handle: Handle,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl Runtime {
+    /// Starts on `source`. A file plays in real time, again and again with `repeat`; after it,
+    /// queries are still served. It returns once motion is flowing, while the query models load.
+    pub fn start(source: &Source, repeat: bool, settings: &Settings, sink: impl Sink) -> Result<Self> {
+        settings.check()?;
+        // A bad source is reported before any model is touched. It is opened afresh afterwards, or
+        // a camera's first frames would have gone stale meanwhile.
+        drop(Stream::open(source, settings.fps)?);
+        let (compute, models) = (settings.compute()?, Models::open(settings)?);
+        let tracker = Tracker::on(&compute, settings)?;
+        let status = Status { source: source.to_string(), backend: compute.name().into(), ..Status::default() };
+        let shared = Shared {
+            state: State { status, ..State::default() }.into(),
+            changed: Default::default(),
+            feed: Feed::start(Stream::open(source, settings.fps)?, repeat)?,
+            sink: Box::new(sink),
+        };
+        let mut runtime = Self { handle: Handle(Arc::new(shared)), threads: Vec::new() };
+        runtime.spawn("motion", move |handle| lanes::motion(&handle.0, tracker.estimator))?;
+        runtime.spawn("query", move |handle| lanes::query(&handle.0, &compute, &models))?;
+        runtime.spawn("status", |handle| {
+            lanes::status(handle);
+            Ok(())
+        })?;
+        Ok(runtime)
+    }
+
+    /// A thread that fails stops the whole runtime, so that it never goes quiet and looks alive.
+    fn spawn(&mut self, name: &'static str, work: impl FnOnce(&Handle) -> Result<()> + Send + 'static) -> Result<()> {
+        let handle = self.handle();
+        let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
+            let panicked = |_| Err(Error::Backend(format!("the {name} thread panicked")));
+            if let Err(error) = catch_unwind(AssertUnwindSafe(|| work(&handle))).unwrap_or_else(panicked) {
+                handle.0.stop(Some(error));
+            }
+        });
+        self.threads.push(thread.map_err(Error::at("a new thread"))?);
+        Ok(())
+    }
+
+    /// For asking, watching and stopping it.
+    pub fn handle(&self) -> Handle {
+        self.handle.clone()
+    }
+
+    /// Blocks until it is stopped, or fails.
+    pub fn wait(&self) -> Result<()> {
+        let mut state = self.handle.0.state.lock();
+        self.handle.0.changed.wait_while(&mut state, |state| !state.stopped);
+        state.failure.take().map_or(Ok(()), Err)
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        self.handle.stop();
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

@@ -1,0 +1,66 @@
+//! Both lanes in turn on one thread, for a file: nothing is dropped, and every run gives the same result.
+
+use std::time::Instant;
+
+use super::recall::{Models, Recall};
+use super::{Settings, Tracker};
+use crate::capture::{Source, Stream};
+use crate::scene::{Memory, Selector};
+use crate::{Answer, Error, Frame, Motion, Query, Result};
+
+/// Looks through a video, a photo or a folder of frames, and answers queries about it.
+pub struct Observer {
+    tracker: Tracker,
+    recall: Recall,
+}
+
+impl Observer {
+    /// Loads every model.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let (compute, models) = (settings.compute()?, Models::open(settings)?);
+        Ok(Self { tracker: Tracker::on(&compute, settings)?, recall: Recall::load(&compute, &models)? })
+    }
+
+    /// Forgets what it saw before, and reads `source` to its end. `each` gets every frame's motion.
+    ///
+    /// A file that is cut short is an error, but the part that it holds can be asked about.
+    pub fn watch(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<()> {
+        self.recall.memory = Memory::default();
+        let mut stream = Stream::open(source, self.tracker.settings.fps)?;
+        if stream.is_live() {
+            return Err(Error::Source(format!(
+                "{source} is live and has no end; start `egosense run` on it, and ask that"
+            )));
+        }
+        let (estimator, mut selector) = (&mut self.tracker.estimator, Selector::default());
+        let (mut frame, mut next) = (Frame::default(), Frame::default());
+        let ended = loop {
+            match stream.next(&mut next) {
+                Ok(true) => std::mem::swap(&mut frame, &mut next),
+                ended => break ended,
+            }
+            let motion = estimator.step(&frame)?;
+            if let Some(view) = selector.consider(estimator, &frame, &motion)? {
+                self.recall.digest(view)?;
+            }
+            each(&motion);
+        };
+        if let Some(view) = selector.finish(estimator, &frame)? {
+            self.recall.digest(view)?;
+        }
+        self.recall.memory.extend(selector.unchanged_until());
+        ended.map(drop)
+    }
+
+    /// How many keyframes it holds.
+    pub fn keyframes(&self) -> usize {
+        self.recall.memory.keyframes().len()
+    }
+
+    /// Answers from what it last watched.
+    pub fn ask(&mut self, query: &Query) -> Result<Answer> {
+        let start = Instant::now();
+        let answer = self.recall.answer(query)?;
+        Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })
+    }
+}
