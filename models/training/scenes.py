@@ -136,6 +136,11 @@ class Scene:
             return np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR))
         return np.asarray(picture)
 
+    def box(self, layer: Layer, step: float) -> list[float]:
+        """Where a cut-out is at `step`, as fractions of the picture."""
+        x, y, width, height = cv2.boundingRect((self._draw(layer, step)[..., 3] > 127).view(np.uint8))
+        return [edge / len(self.grid) for edge in (x, y, x + width, y + height)]
+
     def flow(self) -> Array:
         """Where each pixel of step -1 has gone by step 0."""
         flow = self.layers[0].flow.copy()

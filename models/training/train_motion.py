@@ -37,14 +37,19 @@ def batch(library: Library, rng: np.random.Generator, size: int, count: int) -> 
     )
 
 
+def patch_embedding(repository: str) -> tuple[Tensor, Tensor]:
+    """The encoder's first layer, as a matrix and a bias."""
+    with safe_open(hf_hub_download(repository, "model.safetensors"), "pt") as weights:
+        name = "model.vision_model.embeddings.patch_embedding"
+        return weights.get_tensor(f"{name}.weight").flatten(1), weights.get_tensor(f"{name}.bias")
+
+
 class Projector(nn.Module):
     """Linear(768, 32) on the encoder's patch embedding, learned in a whitened basis."""
 
     def __init__(self, repository: str, frames: Tensor) -> None:
         super().__init__()
-        with safe_open(hf_hub_download(repository, "model.safetensors"), "pt") as weights:
-            self.embed = weights.get_tensor("model.vision_model.embeddings.patch_embedding.weight").flatten(1)
-            self.embed_bias = weights.get_tensor("model.vision_model.embeddings.patch_embedding.bias")
+        self.embed, self.embed_bias = patch_embedding(repository)
         features = functional.unfold(frames, net.PATCH, stride=12).transpose(1, 2).flatten(0, 1) @ self.embed.T
         self.mean = features.mean(0) + self.embed_bias
         variance, vectors = torch.linalg.eigh(torch.cov(features.T))

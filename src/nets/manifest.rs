@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use super::hub;
 use super::weights::Weights;
 use crate::compute::Preprocess;
 use crate::{Error, Result, cache};
@@ -107,7 +108,7 @@ impl Manifest {
             Some(folder) => Some(folder.join(repository).join(file))
                 .filter(|path| path.exists())
                 .ok_or_else(|| Error::Model(format!("{} is missing", folder.join(repository).join(file).display()))),
-            None => (hub_cache()?.model(repository.clone()).get(file)).ok_or_else(|| {
+            None => hub::find(repository, file)?.ok_or_else(|| {
                 Error::Model(format!("{file} of {repository} has not been downloaded; run `egosense models`"))
             }),
         }
@@ -127,17 +128,11 @@ impl Manifest {
 
     /// Downloads the files that are missing or damaged into the hub's cache.
     pub fn download(&self) -> Result<()> {
-        for file in self.files.keys().filter(|file| self.verified(file, None).is_err()) {
-            tracing::info!("downloading {file} of {} ({})", self.repository, self.licence);
-            let mut builder = hf_hub::api::sync::ApiBuilder::from_cache(hub_cache()?).with_retries(3);
-            if let Ok(endpoint) = std::env::var("HF_ENDPOINT") {
-                builder = builder.with_endpoint(endpoint);
+        for file in self.files.keys() {
+            if self.verified(file, None).is_err() {
+                tracing::info!("downloading {file} of {} ({})", self.repository, self.licence);
+                hub::download(&self.repository, file)?;
             }
-            if let Ok(damaged) = self.locate(file, None) {
-                std::fs::remove_file(&damaged).map_err(Error::at(&damaged))?;
-            }
-            (builder.build().and_then(|api| api.model(self.repository.clone()).download(file)))
-                .map_err(|error| Error::Model(format!("cannot download {file} of {}: {error}", self.repository)))?;
         }
         Ok(())
     }
@@ -148,17 +143,6 @@ impl Manifest {
             self.files.keys().map(|file| Ok((file.clone(), self.verified(file, folder)?))).collect::<Result<_>>()?;
         Ok(Model { manifest: self, paths })
     }
-}
-
-/// The same folder as Python's `huggingface_hub` uses.
-fn hub_cache() -> Result<hf_hub::Cache> {
-    let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    (variable("HF_HUB_CACHE"))
-        .or_else(|| Some(variable("HF_HOME")?.join("hub")))
-        .or_else(|| Some(dirs::cache_dir()?.join("huggingface/hub")))
-        .and_then(|folder| std::path::absolute(folder).ok())
-        .map(hf_hub::Cache::new)
-        .ok_or_else(|| Error::Setting("there is no home folder; set HF_HOME".into()))
 }
 
 /// A model whose files are here and whole.

@@ -4,6 +4,7 @@ mod block;
 pub mod decoder;
 pub mod detector;
 pub mod encoder;
+mod hub;
 mod manifest;
 pub mod motion;
 pub mod names;

@@ -1,0 +1,122 @@
+//! Lets the Python tests see inside: it prints each network's outputs as JSON, and builds engines.
+
+use std::path::PathBuf;
+
+use clap::Parser;
+use egosense::compute::graph::Precision;
+use egosense::compute::tensorrt::{Library, Shim};
+use egosense::compute::{Compute, Preprocessor, Priority, Transfer};
+use egosense::frame::{Format, Layout};
+use egosense::nets::decoder::{Decoder, Piece};
+use egosense::nets::{self, Family, Manifest, Model};
+use egosense::{Frame, Settings};
+use half::f16;
+use serde_json::{Value, json};
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+#[derive(Parser)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// The encoder's tokens, the greedy reply, and the scores of some continuations.
+    VideoLlm { picture: PathBuf, prompt: String, continuations: Vec<String> },
+    /// Every box, and its logit for each text.
+    Detector { picture: PathBuf, texts: Vec<String> },
+    /// The motion network's input and flow.
+    Motion { before: PathBuf, after: PathBuf },
+    /// Builds every graph with TensorRT, and gives each engine's size.
+    Engines { folder: PathBuf },
+}
+
+fn frame(path: &PathBuf) -> Result<Frame> {
+    let picture = image::open(path)?.into_rgb8();
+    let layout = Layout::packed(Format::Rgb, picture.width() as usize, picture.height() as usize);
+    Ok(Frame::new(layout, picture.into_raw(), 0.0))
+}
+
+fn floats(halves: Vec<f16>) -> Vec<f32> {
+    halves.into_iter().map(f32::from).collect()
+}
+
+fn run(Cli { command, settings }: Cli) -> Result<Value> {
+    let open = |family| -> Result<Model> {
+        let name = if family == Family::Smolvlm { &settings.model } else { &settings.detector };
+        Ok(Manifest::find(name, family)?.open(None)?)
+    };
+    let lane = &mut *Compute::select(settings.backend, settings.exact)?.lane(Priority::Query)?;
+    Ok(match command {
+        Command::VideoLlm { picture, prompt, continuations } => {
+            let (model, frame) = (open(Family::Smolvlm)?, frame(&picture)?);
+            let mut preprocessor = Preprocessor::new(lane, model.manifest.preprocess)?;
+            let pixels = preprocessor.run(lane, &frame)?;
+            let pixels: Vec<f32> = lane.download(pixels, 3 * model.manifest.preprocess.size.pow(2))?;
+            let tokens = nets::encoder::Encoder::load(lane, &model)?.encode(lane, &frame)?;
+            let mut decoder = Decoder::load(lane, &model)?;
+            let (mut context, prompt) = (decoder.context(lane, 512)?, decoder.vocabulary.chat(&[&tokens], &prompt)?);
+            let next = decoder.feed(lane, &mut context, &prompt)?;
+            let continuations = continuations
+                .iter()
+                .map(|text| decoder.vocabulary.encode(text))
+                .collect::<egosense::Result<Vec<_>>>()?;
+            let scores =
+                decoder.score(lane, &context, &next, &continuations.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+            let text_tokens: Vec<_> =
+                prompt.iter().map(|piece| if let Piece::Token(token) = piece { Some(token) } else { None }).collect();
+            json!({
+                "pixels": pixels,
+                "tokens": floats(lane.download(&tokens.buffer, tokens.shape[0] * tokens.shape[1])?),
+                "prompt": text_tokens,
+                "next": next,
+                "scores": scores,
+                "reply": decoder.generate(lane, &mut context, next.clone(), 20)?,
+            })
+        }
+        Command::Detector { picture, texts } => {
+            let model = open(Family::Owlvit)?;
+            let mut names = nets::names::NameEncoder::load(lane, &model)?;
+            let (built_in, texts) = (names.embed_built_in(lane)?, names.embed(lane, &texts)?);
+            let found = nets::detector::Detector::load(lane, &model, &built_in)?.detect(lane, &frame(&picture)?)?;
+            let logits: Vec<Vec<f32>> =
+                found.iter().map(|one| texts.chunks(names.width()).map(|text| one.logit(text)).collect()).collect();
+            json!({
+                "texts": floats(texts),
+                "embeddings": found.iter().map(|one| floats(one.embedding.to_vec())).collect::<Vec<_>>(),
+                "boxes": found.iter().map(|one| one.rect).collect::<Vec<_>>(),
+                "logits": logits,
+            })
+        }
+        Command::Motion { before, after } => {
+            let mut net = nets::motion::MotionNet::load(lane, &open(Family::Smolvlm)?)?;
+            let (mut first, mut second) = (net.tokens(lane)?, net.tokens(lane)?);
+            net.project(lane, &frame(&before)?, &mut first)?;
+            net.project(lane, &frame(&after)?, &mut second)?;
+            let mut flow = vec![0.0; 3 * net.grid.cells().pow(2)];
+            net.flow(lane, &first, &second, &mut flow)?;
+            json!({"flow": flow})
+        }
+        Command::Engines { folder } => {
+            let (shim, engine, mut sizes) = (Shim::get()?, folder.join("model.engine"), serde_json::Map::new());
+            for family in [Family::Smolvlm, Family::Owlvit] {
+                for graph in nets::graphs(family) {
+                    let graph = graph(&open(family)?, Precision::F16)?;
+                    shim.build(&graph, &engine)?;
+                    sizes.insert(graph.name().into(), engine.metadata()?.len().into());
+                    std::fs::remove_file(&engine)?;
+                }
+            }
+            json!({"version": Library::load(&shim)?.version, "engines": sizes})
+        }
+    })
+}
+
+fn main() -> Result<()> {
+    println!("{}", run(Cli::parse())?);
+    Ok(())
+}
