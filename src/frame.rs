@@ -147,6 +147,20 @@ impl Frame {
         *self = Self::new(layout, reused, t);
     }
 
+    /// A copy that shows only `rect`, to the nearest two pixels.
+    pub(crate) fn cropped(&self, Rect(rect): Rect) -> Self {
+        let mut part = self.clone();
+        let Layout { format, width, height, planes, .. } = &mut part.layout;
+        let [x, y] = [(rect[0], *width), (rect[1], *height)]
+            .map(|(at, side)| ((at * side as f32) as usize).min(side - 1) / 2 * 2);
+        *width = ((rect[2] * *width as f32) as usize).clamp(x + 1, *width) - x;
+        *height = ((rect[3] * *height as f32) as usize).clamp(y + 1, *height) - y;
+        for (plane, (bytes, rows)) in planes.iter_mut().zip(Layout::packed(*format, x, y).plane_sizes()) {
+            plane.offset += rows * plane.stride + bytes;
+        }
+        part
+    }
+
     /// Refuses a frame whose layout does not fit its data, so that no kernel reads past it.
     pub(crate) fn check(&self) -> Result<()> {
         let Layout { width, height, pixel_aspect, .. } = self.layout;
@@ -180,10 +194,19 @@ impl Rect {
         (x1 - x0).max(0.0) * (y1 - y0).max(0.0)
     }
 
+    fn shared(self, Self(b): Self) -> f32 {
+        let a = self.0;
+        Self([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]).area()
+    }
+
+    /// The share of the smaller box that lies in the larger.
+    pub(crate) fn overlap(self, other: Self) -> f32 {
+        self.shared(other) / self.area().min(other.area()).max(f32::MIN_POSITIVE)
+    }
+
     /// Intersection over union.
     pub fn iou(self, other: Self) -> f32 {
-        let (a, b) = (self.0, other.0);
-        let shared = Self([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]).area();
+        let shared = self.shared(other);
         shared / (self.area() + other.area() - shared).max(f32::MIN_POSITIVE)
     }
 

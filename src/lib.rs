@@ -38,6 +38,7 @@ mod motion;
 mod query;
 mod runtime;
 mod scene;
+mod text;
 
 // Public for the binary, the GPU check and the tests. They are not part of the library's interface.
 #[doc(hidden)]
@@ -52,5 +53,6 @@ pub use capture::Source;
 pub use compute::Backend;
 pub use error::{Error, Result};
 pub use frame::{Frame, Rect};
-pub use message::{Answer, Direction, Motion, Query, Summary};
+pub use message::{Answer, Direction, Event, Motion, Query, Summary};
+pub use motion::Head;
 pub use runtime::{Handle, Observer, Runtime, Settings, Sink, Tracker};

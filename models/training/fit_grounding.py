@@ -3,28 +3,31 @@
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 # Where each weight is pulled to, for the features that few tasks exercise.
 START = {
     "serves": {
-        "bias": 3.0,
-        "likelihood": 0.8,
-        "prior": -0.3,
-        "named": 1.5,
-        "unlisted": -1.0,
-        "purpose": -1.5,
-        "landmark": -3.0,
+        "bias": 4.0,
+        "likelihood": 0.7,
+        "prior": -0.2,
+        "named": 1.0,
+        "unlisted": 0.0,
+        "purpose": -2.0,
+        "landmark": -4.0,
         "rival": -1.0,
+        "displaced": -1.0,
     },
-    "shows": {"bias": 2.5, "logit": 0.9, "margin": 0.6, "size": 0.0},
+    "shows": {"logit": 0.7, "faint": 1.0, "margin": 0.3, "size": 0.0},
 }
-PULL = 0.5
-# A wrong object is the worst fault, so it costs this much more than a needless `not_found`.
-WRONG_COST = 0.5
+PULL = 1.0
+# The outlines miss many things that would serve, so one task in fifty is taken to be mislabelled.
+MISLABELLED = 0.02
+# An object is given when it is more likely right than `not_found` is.
+THRESHOLD = 0.5
 
 
 def iou(a: list[float], b: list[float]) -> float:
@@ -32,41 +35,32 @@ def iou(a: list[float], b: list[float]) -> float:
     return shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
 
 
-def read_candidates(tasks: Path, results: Path) -> list[dict[str, Any]]:
-    """Each candidate, with its task's line and whether its box is one that the task needs."""
-    rows = [json.loads(line) for line in (tasks / "queries.jsonl").read_text().splitlines()]
-    candidates = []
+def read_tasks(tasks: Path, results: Path) -> list[tuple[Tensor, Tensor]]:
+    """For each task, its candidates' features; and which are right, with `not_found` as one more."""
+    rows, found = [json.loads(line) for line in (tasks / "queries.jsonl").read_text().splitlines()], []
     for record in map(json.loads, results.read_text().splitlines()):
-        for candidate in record.get("result", {}).get("plan", {}).get("candidates", []):
+        if candidates := record.get("result", {}).get("plan", {}).get("candidates"):
             boxes = [box for target in rows[record["line"] - 1]["targets"] for box in target["boxes"]]
-            right = any(iou(box, candidate["box"]) >= 0.5 for box in boxes)
-            candidates.append(candidate | {"line": record["line"], "right": right})
-    return candidates
+            right = [any(iou(box, one["box"]) >= 0.5 for box in boxes) for one in candidates] + [not boxes]
+            features = [[one[part][key] for part in START for key in START[part]] for one in candidates]
+            if any(right):
+                found.append((torch.tensor([*features, [0.0] * len(features[0])]), torch.tensor(right)))
+    return found
 
 
-def fit(candidates: list[dict[str, Any]]) -> tuple[dict[str, Tensor], list[float]]:
-    """The weights of the two logistic factors, and each candidate's score."""
-    features = {part: torch.tensor([[c[part][key] for key in START[part]] for c in candidates]) for part in START}
-    starts = {part: torch.tensor(list(START[part].values())) for part in START}
-    weights = {part: start.clone().requires_grad_() for part, start in starts.items()}
-    right = torch.tensor([float(candidate["right"]) for candidate in candidates])
-    optimiser = torch.optim.Adam(weights.values(), 0.03)
-    for _ in range(3000):
-        scores = torch.stack([(features[part] @ weights[part]).sigmoid() for part in START]).prod(0)
-        loss = torch.nn.functional.binary_cross_entropy(scores, right, reduction="sum")
+def fit(tasks: list[tuple[Tensor, Tensor]]) -> list[float]:
+    """The weights under which a softmax over each task's candidates gives the right ones the most."""
+    features, right = (pad_sequence(list(part), batch_first=True) for part in zip(*tasks, strict=True))
+    padding = pad_sequence([torch.zeros(len(one)) for _, one in tasks], batch_first=True, padding_value=-1e4)
+    start = torch.tensor([value for part in START.values() for value in part.values()])
+    weights = start.clone().requires_grad_()
+    optimiser = torch.optim.Adam([weights], 0.03)
+    for _ in range(2000):
+        shares = ((features @ weights + padding).softmax(1) * right).sum(1)
         optimiser.zero_grad()
-        (loss + PULL * sum((weights[part] - starts[part]).square().sum() for part in START)).backward()
+        torch.autograd.backward(PULL * (weights - start).square().sum() - (shares + MISLABELLED).log().sum())
         optimiser.step()
-    return weights, scores.tolist()
-
-
-def best_threshold(candidates: list[dict[str, Any]], scores: list[float]) -> float:
-    tops = {c["line"]: (score, c["right"]) for score, c in sorted(zip(scores, candidates, strict=True), key=lambda p: p[0])}
-
-    def gain(threshold: float) -> float:
-        return sum(1 if right else -WRONG_COST for score, right in tops.values() if score >= threshold)
-
-    return max((step / 100 for step in range(5, 80)), key=gain)
+    return weights.tolist()
 
 
 def main() -> None:
@@ -74,14 +68,13 @@ def main() -> None:
     parser.add_argument("tasks", type=Path, help="the folder that make_tasks.py wrote")
     parser.add_argument("results", type=Path, help="what `egosense eval tasks --json` printed for it")
     args = parser.parse_args()
-    candidates = read_candidates(args.tasks, args.results)
-    weights, scores = fit(candidates)
+    weights = iter(fit(read_tasks(args.tasks, args.results)))
     print("# Written by training/fit_grounding.py. src/query/score.rs explains each weight.")
-    print(f"threshold = {best_threshold(candidates, scores)}")
-    for part, values in weights.items():
+    print(f"threshold = {THRESHOLD}")
+    for part, keys in START.items():
         print(f"\n[{part}]")
-        for key, value in zip(START[part], values.tolist(), strict=True):
-            print(f"{key} = {value:.3f}")
+        for key in keys:
+            print(f"{key} = {next(weights):.3f}")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ use zenoh::qos::{CongestionControl, Priority};
 
 use super::{DEFAULT_ENDPOINT, Endpoints, ROOT, check_name, failed, open};
 use crate::message::{Message, Status};
-use crate::{Answer, Handle, Motion, Query, Result, Sink};
+use crate::{Answer, Event, Handle, Motion, Query, Result, Sink};
 
 /// Larger than any query within the length limit, with its id.
 const MOST_PAYLOAD: usize = 16 << 10;
@@ -19,6 +19,7 @@ struct Inner {
     prefix: String,
     places: String,
     motion: Publisher<'static>,
+    event: Publisher<'static>,
     answer: Publisher<'static>,
     status: Publisher<'static>,
     alive: parking_lot::Mutex<Option<zenoh::liveliness::LivelinessToken>>,
@@ -48,12 +49,13 @@ impl Bus {
             let builder = session.declare_publisher(format!("{prefix}/{topic}")).encoding(Encoding::APPLICATION_JSON);
             builder.congestion_control(CongestionControl::Drop).priority(priority).express(true).wait().map_err(failed)
         };
-        let (motion, answer, status) = (
+        let (motion, event, answer, status) = (
             publisher("motion", Priority::RealTime)?,
+            publisher("event", Priority::DataHigh)?,
             publisher("answer", Priority::Data)?,
             publisher("status", Priority::DataLow)?,
         );
-        Ok(Self(Arc::new(Inner { session, prefix, places, motion, answer, status, alive: None.into() })))
+        Ok(Self(Arc::new(Inner { session, prefix, places, motion, event, answer, status, alive: None.into() })))
     }
 
     /// Takes queries for `runtime`, and tells clients that it is alive. It does so until [`Bus::close`].
@@ -105,6 +107,10 @@ fn put(publisher: &Publisher, message: &impl Message) {
 impl Sink for Bus {
     fn motion(&self, motion: &Motion) {
         put(&self.0.motion, motion);
+    }
+
+    fn event(&self, event: &Event) {
+        put(&self.0.event, event);
     }
 
     fn answer(&self, answer: &Answer) {

@@ -17,6 +17,7 @@ use crate::{Error, Frame, Result};
 const TAIL: &str = "videoconvert name=tail ! videoflip video-direction=auto ! videoconvert \
     ! appsink name=frames sync=false max-buffers=2 caps=\"video/x-raw,format={I420,NV12,YUY2,RGB}\"";
 const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
+const CLOSING: std::time::Duration = std::time::Duration::from_secs(2);
 /// `rtspsrc` buffers 2 s unless told otherwise.
 const RTSP_LATENCY_MS: u32 = 50;
 /// A whole file's streams may end this much before the length that it states, plus two frames.
@@ -85,6 +86,8 @@ impl Pipeline {
                 let source = values[1].get::<gst::Element>().ok()?;
                 if source.factory()?.name() == "rtspsrc" {
                     source.set_property("latency", RTSP_LATENCY_MS);
+                    // Its own reconnecting can deadlock with our closing it.
+                    source.set_property("udp-reconnect", false);
                 }
                 None
             });
@@ -214,6 +217,9 @@ impl Reader for Pipeline {
 
 impl Drop for Pipeline {
     fn drop(&mut self) {
-        let _ = self.pipeline.set_state(gst::State::Null);
+        // A network source can hang as it closes, and that must not keep the next one from opening.
+        let (pipeline, (closed, wait)) = (self.pipeline.clone(), std::sync::mpsc::channel());
+        let _ = std::thread::Builder::new().spawn(move || closed.send(pipeline.set_state(gst::State::Null)));
+        let _ = wait.recv_timeout(CLOSING);
     }
 }

@@ -1,13 +1,13 @@
 //! The commands. They join the other parts, and own stdout and the exit code.
 
 mod ask;
+mod eval;
 mod output;
 mod run;
 mod setup;
 
 use std::ffi::OsString;
 use std::io::{IsTerminal, Write};
-use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -16,8 +16,7 @@ use output::{Output, progress};
 use tracing_subscriber::prelude::*;
 
 use crate::bench::Timings;
-use crate::eval::Judged;
-use crate::{Error, Result, Settings, Source, Summary, Tracker, bench, eval};
+use crate::{Error, Event, Result, Settings, Source, Summary, Tracker, bench};
 
 /// Motion and task answers from an egocentric camera.
 #[derive(Parser)]
@@ -32,14 +31,6 @@ struct Cli {
     settings: Settings,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Set {
-    /// Clips with labels.jsonl.
-    Motion,
-    /// Photos with queries.jsonl, or videos with tasks.jsonl.
-    Tasks,
-}
-
 #[derive(clap::Subcommand)]
 enum Command {
     /// Publish motion and serve queries on zenoh, until stopped.
@@ -51,6 +42,9 @@ enum Command {
         /// Videos, photos or folders of frames.
         #[arg(required = true)]
         files: Vec<OsString>,
+        /// Also print each movement.
+        #[arg(long)]
+        events: bool,
     },
     /// Measure latency on this device.
     Bench {
@@ -64,13 +58,9 @@ enum Command {
     Doctor,
     /// Download ONNX Runtime and the models, and compile them for this device.
     Models,
-    /// Score a labelled folder.
-    Eval {
-        /// What the folder holds.
-        set: Set,
-        /// The folder.
-        folder: PathBuf,
-    },
+    /// Score a labelled folder, or generate one.
+    #[command(subcommand)]
+    Eval(eval::Command),
 }
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
@@ -92,7 +82,7 @@ fn report(error: &Error) {
 }
 
 /// One bad file does not keep the others from being read.
-fn motion(files: &[OsString], settings: &Settings, output: Output) -> Result<()> {
+fn motion(files: &[OsString], events: bool, settings: &Settings, output: Output) -> Result<()> {
     let (mut tracker, mut failure) = (None, None);
     for file in files {
         let mut summary = Summary::default();
@@ -104,10 +94,14 @@ fn motion(files: &[OsString], settings: &Settings, output: Output) -> Result<()>
                     .map(|new| tracker.insert(new))?,
             };
             let bar = progress("{spinner} read {pos} frames");
-            tracker.summarise_into(&source, &mut summary, |motion| {
+            let print = |ended: &[Event]| {
+                ended.iter().filter(|_| events).try_for_each(|event| bar.suspend(|| output.print(event)))
+            };
+            let read = tracker.summarise_into(&source, &mut summary, |motion, ended| {
                 bar.inc(u64::from(!output.json));
-                output.print_json(motion)
-            })
+                output.print_json(motion).and_then(|()| print(ended))
+            });
+            print(tracker.finish()).and(read)
         });
         if summary.frames > 0 {
             output.print(&summary)?;
@@ -118,21 +112,6 @@ fn motion(files: &[OsString], settings: &Settings, output: Output) -> Result<()>
         }
     }
     failure.map_or(Ok(()), Err)
-}
-
-fn evaluate(set: Set, folder: &std::path::Path, settings: &Settings, output: Output) -> Result<()> {
-    fn show<T: serde::Serialize>(output: Output) -> impl FnMut(&Judged<T>, usize) -> Result<()> {
-        let bar = progress("{wide_bar} {pos} of {len}");
-        move |judged, count| {
-            bar.set_length(count as u64);
-            bar.inc(1);
-            output.print_json(judged)
-        }
-    }
-    output.print(&match set {
-        Set::Motion => eval::motion::score(folder, settings, show(output)),
-        Set::Tasks => eval::tasks::score(folder, settings, show(output)),
-    }?)
 }
 
 /// Logs go to stderr. `EGOSENSE_LOG=egosense=debug` adds each stage's time.
@@ -157,7 +136,7 @@ pub fn main() -> ExitCode {
     let result = settings.check().and_then(|()| match command {
         Command::Run(args) => run::run(args, &settings, output),
         Command::Ask(args) => ask::run(args, &settings, output),
-        Command::Motion { files } => motion(&files, &settings, output),
+        Command::Motion { files, events } => motion(&files, events, &settings, output),
         Command::Bench { source, duration } => {
             let source = source.map_or(Ok(Source::Demo), Source::parse)?;
             check_source(&source, &settings)?;
@@ -165,7 +144,7 @@ pub fn main() -> ExitCode {
         }
         Command::Doctor => setup::doctor(&settings, output),
         Command::Models => setup::models(&settings),
-        Command::Eval { set, folder } => evaluate(set, &folder, &settings, output),
+        Command::Eval(command) => eval::run(command, &settings, output),
     });
     let code = match result {
         Ok(()) => 0,

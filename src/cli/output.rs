@@ -7,7 +7,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use crate::bench::Report;
 use crate::eval::Scores;
 use crate::message::{Message, Status};
-use crate::{Answer, Error, Motion, Result, Summary};
+use crate::{Answer, Error, Event, Motion, Result, Summary};
 
 /// A record, as a person reads it.
 pub trait Words {
@@ -52,6 +52,16 @@ impl Words for Motion {
     }
 }
 
+impl Words for Event {
+    fn words(&self) -> String {
+        let Self { start, end, direction, distance, peak_speed, turn, .. } = self;
+        let subject = self.id.map_or("camera".into(), |id| format!("object {id}"));
+        format!(
+            "{start:7.2} to {end:.2} s: {subject} {direction}, {distance:.2} widths at up to {peak_speed:.2} a second, turning {turn:.2} rad"
+        )
+    }
+}
+
 impl Words for Summary {
     fn words(&self) -> String {
         let Self { source, frames, width, height, camera, object } = self;
@@ -85,7 +95,7 @@ impl Words for Scores {
     fn words(&self) -> String {
         let row = |(kind, count): (&String, &crate::eval::Count)| {
             format!(
-                "{kind:<26} {:>4} of {:<4} {:5.1}%",
+                "{kind:<44} {:>4} of {:<4} {:5.1}%",
                 count.right,
                 count.of,
                 100.0 * count.right as f32 / count.of as f32

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::output::Output;
 use crate::message::{SourceState, Status};
-use crate::{Answer, Bus, Endpoints, Error, Handle, Motion, Result, Runtime, Settings, Sink, Source};
+use crate::{Answer, Bus, Endpoints, Error, Event, Handle, Motion, Result, Runtime, Settings, Sink, Source};
 
 /// After Ctrl-C the process ends within this, even in the middle of loading a model.
 const GRACE: Duration = Duration::from_millis(600);
@@ -32,8 +32,11 @@ pub struct Args {
     connect: Vec<String>,
 }
 
+// A boxed motion would cost the motion lane an allocation.
+#[allow(clippy::large_enum_variant)]
 enum Record {
     Motion(Motion),
+    Event(Event),
     Answer(Answer),
     Status(Status),
 }
@@ -43,6 +46,10 @@ struct Printer(SyncSender<Record>);
 impl Sink for Printer {
     fn motion(&self, motion: &Motion) {
         let _ = self.0.try_send(Record::Motion(*motion));
+    }
+
+    fn event(&self, event: &Event) {
+        let _ = self.0.try_send(Record::Event(*event));
     }
 
     fn answer(&self, answer: &Answer) {
@@ -66,6 +73,7 @@ fn print(records: Receiver<Record>, output: Output) -> Result<()> {
             (directions, printed_at) = (now, motion.t);
             output.print(&motion)
         }
+        Record::Event(event) => output.print_json(&event),
         Record::Answer(answer) => output.print(&answer),
         Record::Status(status) => match (std::mem::replace(&mut state, status.state), status.state) {
             (SourceState::Running, SourceState::Ended) if status.fault.is_none() => output.print(&status),

@@ -1,6 +1,8 @@
 //! Scores egosense on a labelled folder. docs/evaluation.md gives the formats and the rules.
 
+pub mod generate;
 pub mod motion;
+pub mod questions;
 pub mod tasks;
 
 use std::collections::BTreeMap;
@@ -37,7 +39,8 @@ impl Scores {
 pub struct Judged<T> {
     /// The row's line in its file.
     pub line: usize,
-    pub right: bool,
+    /// Null for a row with no label.
+    pub right: Option<bool>,
     pub result: T,
 }
 

@@ -65,7 +65,7 @@ pub fn score(
             let result = observer.ask(&Query::new(&row.query)?)?;
             let right = is_right(&row.targets, &result);
             scores.add(&row.kind, right);
-            each(&Judged { line: *line, right, result }, rows.len())?;
+            each(&Judged { line: *line, right: Some(right), result }, rows.len())?;
         }
     }
     Ok(scores)

@@ -1,8 +1,6 @@
 //! The camera's share of a flow field: the smooth flow that most of the picture agrees on.
-//!
-//! The constants here and in `movers` were chosen on clips from models/training/make_clips.py.
 
-use super::Cell;
+use super::field::Cell;
 
 /// Pairs of cells tried as the background.
 const GUESSES: usize = 48;
@@ -54,7 +52,7 @@ impl Background {
     }
 
     /// From 1 for a cell that moves with this background, down to 0.
-    fn agreement(&self, cell: &Cell) -> f32 {
+    pub fn agreement(&self, cell: &Cell) -> f32 {
         let [u, v] = self.at(cell.place);
         let miss = (cell.flow[0] - u).powi(2) + (cell.flow[1] - v).powi(2);
         let allowed = PRECISION + cell.error + BEND * cell.speed;
@@ -117,5 +115,5 @@ impl Background {
 }
 
 fn vote(cell: &Cell) -> f32 {
-    cell.trust * (1.0 + RIM_WEIGHT * 4.0 * cell.place[0].powi(2).max(cell.place[1].powi(2)))
+    cell.weight() * (1.0 + RIM_WEIGHT * 4.0 * cell.place[0].powi(2).max(cell.place[1].powi(2)))
 }

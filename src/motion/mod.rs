@@ -1,98 +1,54 @@
-//! From the projector's deltas to the motion of the camera and of the dominant object.
+//! From the projector's deltas to the motion of the camera and of what it sees.
+//!
+//! ```text
+//! flow field ─► camera ─► candidates ─► judge ─► movers ─► motion ─► events
+//! ```
 
 mod camera;
+mod candidates;
+mod events;
+mod field;
+mod judge;
+mod lens;
 mod movers;
 mod naming;
 mod net;
+mod paper;
+mod reader;
+mod rig;
 
-use camera::Background;
-use movers::{Movers, length};
+pub use events::{SUBJECTS, Segmenter};
 pub use naming::components;
 pub use net::Net;
+use paper::Baseline;
+use reader::Reader;
+pub use rig::Rig;
 
 use crate::compute::{Buffer, CHANNELS, Lane, Transfer};
-use crate::frame::Layout;
-use crate::message::{CameraMotion, Direction, Motion, ObjectMotion};
 use crate::nets::Model;
-use crate::nets::motion::{Grid, MotionNet};
-use crate::{Frame, Result};
+use crate::nets::motion::{FIELDS, MotionNet};
+use crate::{Frame, Motion, Result};
 
-/// A cell's flow is half trusted when its expected error is this many tokens, plus a tenth of the flow.
-const HALF_TRUST: f32 = 0.08;
-/// With a smaller share of the picture trusted and agreeing, motion is `unknown`: a cut, a blur, a blank wall.
-const LEAST_EVIDENCE: f32 = 0.06;
-/// A mover with less confidence than this is not reported.
-const LEAST_CONFIDENCE: f32 = 0.4;
 /// A token has changed when its squared delta is this share of its energy. Unrelated tokens have about 1.
 const CHANGED: f32 = 0.4;
+/// Frames that are closer in time differ too little to be measured, so an earlier one is used.
+const LEAST_SPAN_S: f64 = 0.025;
 
-/// One cell of the flow field. Flows are in tokens, places in fractions of the picture from its centre.
-#[derive(Clone, Copy, Default)]
-struct Cell {
-    place: [f32; 2],
-    flow: [f32; 2],
-    speed: f32,
-    error: f32,
-    trust: f32,
+/// What reads the deltas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Head {
+    /// Per-token deltas of the motion projector, as a flow field.
+    #[default]
+    Flow,
+    /// DeltaDirect's: the token-mean delta of the Video-LLM's projector, and one linear layer. A baseline.
+    Paper,
 }
 
-/// Turns a flow field into messages.
-struct Reader {
-    grid: Grid,
-    still_speed: f32,
-    cells: Vec<Cell>,
-    background: Background,
-    movers: Movers,
-}
-
-impl Reader {
-    fn read(&mut self, flow: &[f32], aspect: f32, dt: f32) -> Option<(CameraMotion, ObjectMotion)> {
-        let (side, count) = (self.grid.cells(), self.cells.len());
-        for (index, cell) in self.cells.iter_mut().enumerate() {
-            let (flow, error) = ([flow[index], flow[count + index]], flow[2 * count + index].exp());
-            let (place, speed) = ([index % side, index / side].map(|at| self.grid.centre(at) - 0.5), length(flow));
-            if !(speed + error).is_finite() {
-                return None;
-            }
-            *cell =
-                Cell { place, flow, speed, error, trust: 1.0 / (1.0 + (error / (HALF_TRUST + 0.1 * speed)).powi(2)) };
-        }
-        self.background = Background::fit(&self.cells, aspect, self.background);
-        let trusted = self.cells.iter().map(|cell| cell.trust).sum::<f32>() / count as f32;
-        let evidence = trusted * self.background.support(&self.cells);
-        if evidence < LEAST_EVIDENCE {
-            return None;
-        }
-        let quality = 1.0 - LEAST_EVIDENCE.powi(2) / (LEAST_EVIDENCE.powi(2) + evidence.powi(2));
-        let to_speed = self.grid.step() / dt;
-
-        // The camera goes the other way from the scene, except that the scene grows as it advances.
-        let [x, y, zoom, turn] = self.background.parts(aspect).map(|part| part * to_speed);
-        let mut camera = CameraMotion { velocity: [-x, -y], zoom, roll: -turn, ..CameraMotion::default() };
-        let (direction, clarity) = naming::strongest(components(&camera, aspect), self.still_speed);
-        (camera.direction, camera.confidence) = (direction, clarity * quality);
-
-        let mut object = ObjectMotion { direction: Direction::Still, confidence: quality, ..ObjectMotion::default() };
-        if let Some(mover) = self.movers.dominant(&self.cells, &self.background, self.still_speed / to_speed) {
-            let velocity = [mover.flow[0] * to_speed, mover.flow[1] * to_speed * aspect];
-            let (direction, clarity) = naming::strongest([velocity[0], velocity[1], 0.0, 0.0], self.still_speed);
-            if direction == Direction::Still || mover.confidence < LEAST_CONFIDENCE {
-                object.confidence *= 1.0 - mover.confidence / 2.0;
-            } else {
-                // Flow is measured on the frame before, and the box is wanted on this one.
-                let [x0, y0, x1, y1] = mover.rect.0;
-                let carried = self.background.at([(x0 + x1 - 1.0) / 2.0, (y0 + y1 - 1.0) / 2.0]);
-                let rect = mover.rect.shifted([0, 1].map(|axis| (carried[axis] + mover.flow[axis]) * self.grid.step()));
-                object = ObjectMotion {
-                    direction,
-                    confidence: quality * clarity * mover.confidence,
-                    velocity,
-                    rect: Some(rect),
-                };
-            }
-        }
-        Some((camera, object))
-    }
+/// A frame's tokens, and its time.
+struct Seen {
+    tokens: Buffer,
+    t: f64,
 }
 
 /// Follows one stream, frame by frame. Once warm it allocates nothing.
@@ -100,29 +56,41 @@ pub struct Estimator {
     lane: Box<dyn Lane>,
     net: MotionNet,
     reader: Reader,
-    /// The tokens of the frame before, of this frame, and of the last marked frame.
-    before: Buffer,
-    now: Buffer,
+    baseline: Option<Baseline>,
+    /// The movements so far.
+    pub events: Segmenter,
+    now: Seen,
+    /// The frame that the present one is compared with, and the one that will take its place.
+    before: Seen,
+    next: Seen,
+    /// Whether the present frame is to become `next`.
+    next_is_spent: bool,
     marked: Buffer,
     change: Buffer,
-    scratch: Vec<f32>,
-    last: Option<(f64, Layout)>,
+    changes: Vec<f32>,
+    flow: Vec<f32>,
+    aspect: Option<f32>,
 }
 
 impl Estimator {
     /// Anything slower than `still_speed`, in picture widths per second, is `still`.
-    pub fn new(lane: Box<dyn Lane>, model: &Model, still_speed: f32) -> Result<Self> {
+    pub fn new(lane: Box<dyn Lane>, model: &Model, head: Head, rig: Rig, still_speed: f32) -> Result<Self> {
         let net = MotionNet::load(&*lane, model)?;
         let (grid, tokens) = (net.grid, net.grid.tokens().pow(2));
-        let cells = vec![Cell::default(); grid.cells().pow(2)];
+        let seen = || net.tokens(&*lane).map(|tokens| Seen { tokens, t: 0.0 });
         Ok(Self {
-            reader: Reader { grid, still_speed, cells, background: Background::default(), movers: Movers::default() },
-            before: net.tokens(&*lane)?,
-            now: net.tokens(&*lane)?,
+            reader: Reader::new(grid, rig, still_speed)?,
+            baseline: (head == Head::Paper).then(|| Baseline::load(&*lane, model)).transpose()?,
+            events: Segmenter::new(still_speed),
+            now: seen()?,
+            before: seen()?,
+            next: seen()?,
+            next_is_spent: true,
             marked: net.tokens(&*lane)?,
             change: lane.alloc(4 * tokens)?,
-            scratch: vec![0.0; tokens],
-            last: None,
+            changes: vec![0.0; tokens],
+            flow: vec![0.0; FIELDS * grid.cells().pow(2)],
+            aspect: None,
             lane,
             net,
         })
@@ -130,39 +98,50 @@ impl Estimator {
 
     /// The motion since the frame last given.
     pub fn step(&mut self, frame: &Frame) -> Result<Motion> {
-        let last = self.last.take();
-        std::mem::swap(&mut self.before, &mut self.now);
-        self.net.project(&mut *self.lane, frame, &mut self.now)?;
-        self.last = Some((frame.t, frame.layout));
+        let (aspect, last_aspect, last_t) = (frame.layout.aspect(), self.aspect.take(), self.now.t);
+        // A new size with the same shape is the same view; a new shape is not.
+        let same_shape = last_aspect.is_some_and(|last| (last / aspect - 1.0).abs() < 0.01);
+        let follows = same_shape && !frame.discontinuous && frame.t > last_t;
+        let first_pair = self.before.t > last_t;
+        if self.next_is_spent {
+            std::mem::swap(&mut self.next, &mut self.now);
+        }
+        self.next_is_spent = !follows || first_pair || frame.t - self.next.t >= LEAST_SPAN_S;
+        if self.next_is_spent {
+            std::mem::swap(&mut self.before, &mut self.next);
+        }
+        self.net.project(&mut *self.lane, frame, &mut self.now.tokens)?;
+        self.now.t = frame.t;
 
         let mut motion = Motion { t: frame.t, stamp_ns: frame.stamp_ns, frame: frame.index, ..Motion::default() };
-        let aspect = frame.layout.aspect();
-        // A new size with the same shape is the same view; a new shape is not.
-        let follows = |(t, layout): &(f64, Layout)| {
-            !frame.discontinuous && frame.t > *t && (layout.aspect() / aspect - 1.0).abs() < 0.01
-        };
-        if let Some((t, _)) = last.filter(follows) {
-            let flow = &mut self.scratch[..3 * self.reader.cells.len()];
-            self.net.flow(&mut *self.lane, &self.before, &self.now, flow)?;
-            let read =
-                tracing::debug_span!("readout").in_scope(|| self.reader.read(flow, aspect, (frame.t - t) as f32));
-            (motion.camera, motion.object) = read.unwrap_or_default();
-        } else {
-            self.reader.background = Background::default();
+        if !follows {
+            self.reader.rig().lens.as_ref().map_or(Ok(()), |lens| lens.check(&frame.layout))?;
+            self.before.t = f64::INFINITY;
+            self.reader.forget();
         }
+        if let Some(baseline) = &mut self.baseline {
+            baseline.step(&mut *self.lane, frame, follows.then_some(frame.t - last_t), &mut motion)?;
+        } else if follows {
+            self.net.flow(&mut *self.lane, &self.before.tokens, &self.now.tokens, &mut self.flow)?;
+            (self.reader.field.aspect, self.reader.field.span) = (aspect, (frame.t - self.before.t) as f32);
+            tracing::debug_span!("readout").in_scope(|| self.reader.read(&self.flow, &mut motion));
+            tracing::trace!("read frame {}", frame.index);
+        }
+        self.aspect = Some(aspect);
+        self.events.add(&motion, aspect, follows);
         motion.latency_ms = frame.captured.elapsed().as_secs_f32() * 1e3;
         Ok(motion)
     }
 
     /// Remembers the present frame, for [`Self::changed_share`].
     pub fn mark(&mut self) -> Result<()> {
-        self.lane.copy(&self.now, 0..self.now.len(), &mut self.marked, 0)
+        self.lane.copy(&self.now.tokens, 0..self.marked.len(), &mut self.marked, 0)
     }
 
     /// The share of tokens that differ between the marked frame and the present one.
     pub fn changed_share(&mut self) -> Result<f32> {
-        self.lane.token_change([self.scratch.len(), CHANNELS], &self.marked, &self.now, &mut self.change)?;
-        self.lane.read(&self.change, &mut self.scratch)?;
-        Ok(self.scratch.iter().filter(|&&change| change > CHANGED).count() as f32 / self.scratch.len() as f32)
+        self.lane.token_change([self.changes.len(), CHANNELS], &self.marked, &self.now.tokens, &mut self.change)?;
+        self.lane.read(&self.change, &mut self.changes)?;
+        Ok(self.changes.iter().filter(|&&change| change > CHANGED).count() as f32 / self.changes.len() as f32)
     }
 }

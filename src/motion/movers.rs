@@ -1,109 +1,117 @@
-//! What is left of a flow field when the camera's share is taken out.
+//! Follows movers from frame to frame.
 
-use super::Cell;
-use super::camera::Background;
+use super::candidates::Candidate;
+use super::field::{Field, length};
+use super::naming::strongest;
 use crate::Rect;
+use crate::message::{Direction, MAX_MOVERS, Movers, ObjectMotion};
 
-/// A cell moves if its own flow exceeds this many of its expected errors,
-const ERRORS: f32 = 2.0;
-/// and this share of the camera's flow there, up to which it may be parallax,
-const PARALLAX: f32 = 0.3;
-/// and this many times what is left over in a typical cell.
-const ROUGHNESS: f32 = 3.0;
-/// Fewer cells than this are noise.
-const LEAST_CELLS: usize = 6;
-/// A mover whose cells exceed their bar by this much in all gets a confidence of one half.
-const HALF_SURE: f32 = 6.0;
+/// A new mover must be more likely than not. One that is already followed may be less sure.
+const NEW: f32 = 0.5;
+const KNOWN: f32 = 0.3;
+/// A mover that is not seen for this long is forgotten.
+const LOST_S: f64 = 0.4;
+/// Spin and approach are noisier than shift, so they are averaged over this time.
+const SMOOTHING_S: f32 = 0.15;
+/// Either is named when it moves the mover's points by this share of all else that does.
+const NOTICEABLE: f32 = 0.35;
+/// Boxes that share this much of the smaller are one mover.
+const SAME: f32 = 0.4;
 
-/// Neighbouring cells that move the same way.
 #[derive(Clone, Copy)]
-pub struct Mover {
-    /// In tokens.
-    pub flow: [f32; 2],
-    pub rect: Rect,
-    pub confidence: f32,
-    /// Its size times its speed.
-    momentum: f32,
+struct Track {
+    id: u64,
+    seen: f64,
+    rect: Rect,
+    frames: u32,
+    approach: f32,
+    spin: f32,
 }
 
-/// Finds movers. It keeps its working space, so a frame allocates nothing.
-#[derive(Default)]
-pub struct Movers {
-    /// Each cell's own flow, and that over its bar. The ratio is zeroed once the cell is in a group.
-    own: Vec<([f32; 2], f32)>,
-    sizes: Vec<f32>,
-    group: Vec<(usize, f32)>,
+pub struct Follower {
+    tracks: Vec<Track>,
+    issued: u64,
+    still_speed: f32,
 }
 
-impl Movers {
-    /// The mover with the most momentum. `least` is the slowest flow that counts, in tokens.
-    pub fn dominant(&mut self, cells: &[Cell], background: &Background, least: f32) -> Option<Mover> {
-        let own = |cell: &Cell| {
-            let camera = background.at(cell.place);
-            ([cell.flow[0] - camera[0], cell.flow[1] - camera[1]], length(camera))
-        };
-        self.sizes.clear();
-        self.sizes.extend(cells.iter().map(|cell| length(own(cell).0)));
-        // A low rank, so that a mover which fills half the view does not raise its own bar.
-        let typical = *self.sizes.select_nth_unstable_by(cells.len() / 3, f32::total_cmp).1;
-        self.own.clear();
-        self.own.extend(cells.iter().map(|cell| {
-            let (flow, camera) = own(cell);
-            let bar = (ERRORS * cell.error).max(PARALLAX * camera + ROUGHNESS * typical).max(least);
-            (flow, length(flow) / bar)
-        }));
-        self.group.clear();
-        self.group.reserve(cells.len());
-        let movers = (0..cells.len()).filter_map(|seed| self.grow(cells, seed));
-        movers.max_by(|a, b| a.momentum.total_cmp(&b.momentum))
+impl Follower {
+    pub fn new(still_speed: f32) -> Self {
+        Self { tracks: Vec::with_capacity(2 * MAX_MOVERS), issued: 0, still_speed }
     }
 
-    fn grow(&mut self, cells: &[Cell], seed: usize) -> Option<Mover> {
-        if self.own[seed].1 < 1.0 {
-            return None;
-        }
-        let side = cells.len().isqrt();
-        self.group.clear();
-        self.group.push((seed, std::mem::take(&mut self.own[seed].1)));
-        let mut next = 0;
-        while let Some(&(cell, _)) = self.group.get(next) {
-            let (x, y, flow) = (cell % side, cell / side, self.own[cell].0);
-            for row in y.saturating_sub(1)..side.min(y + 2) {
-                for near in row * side + x.saturating_sub(1)..row * side + side.min(x + 2) {
-                    let (other, ratio) = &mut self.own[near];
-                    if *ratio >= 1.0 && flow[0] * other[0] + flow[1] * other[1] > 0.0 {
-                        self.group.push((near, std::mem::take(ratio)));
-                    }
-                }
-            }
-            next += 1;
-        }
-        if self.group.len() < LEAST_CELLS {
-            return None;
-        }
+    pub fn forget(&mut self) {
+        self.tracks.clear();
+    }
 
-        let (mut sum, mut travel, mut weights, mut excess) = ([0.0; 2], 0.0, 0.0, 0.0);
-        let mut rect = [1.0_f32, 1.0, 0.0, 0.0];
-        for &(index, ratio) in &self.group {
-            let (flow, weight) = (self.own[index].0, ratio.min(3.0));
-            for axis in 0..2 {
-                sum[axis] += weight * flow[axis];
-                let centre = cells[index].place[axis] + 0.5;
-                rect[axis] = rect[axis].min(centre - 0.5 / side as f32);
-                rect[axis + 2] = rect[axis + 2].max(centre + 0.5 / side as f32);
-            }
-            (travel, weights, excess) = (travel + weight * length(flow), weights + weight, excess + weight - 1.0);
+    /// The track that `candidate` continues or begins, if it is sure enough.
+    fn track(&mut self, candidate: &Candidate, t: f64) -> Option<&mut Track> {
+        let free = (0..self.tracks.len()).filter(|&index| {
+            let track = &self.tracks[index];
+            track.seen < t && track.rect.overlap(candidate.rect) > 0.1
+        });
+        let fit =
+            |index: &usize| self.tracks[*index].rect.iou(candidate.rect) * (self.tracks[*index].frames.min(5) as f32);
+        if let Some(index) = free.max_by(|a, b| fit(a).total_cmp(&fit(b))) {
+            return self.tracks.get_mut(index);
         }
-        let confidence = length(sum) / travel * excess / (excess + HALF_SURE);
-        Some(Mover {
-            flow: sum.map(|part| part / weights),
-            rect: Rect(rect),
-            confidence,
-            momentum: length(sum) * confidence,
-        })
+        if candidate.chance < NEW || self.tracks.len() == self.tracks.capacity() {
+            return None;
+        }
+        self.issued += 1;
+        self.tracks.push(Track { id: self.issued, seen: t, rect: candidate.rect, frames: 0, approach: 0.0, spin: 0.0 });
+        self.tracks.last_mut()
+    }
+
+    /// The movers among `candidates`, which come likeliest first. `zoom` is the camera's.
+    pub fn follow(&mut self, candidates: &[Candidate], field: &Field, t: f64, zoom: f32, quality: f32) -> Movers {
+        self.tracks.retain(|track| t - track.seen <= LOST_S.max(2.5 * f64::from(field.span)));
+        let (mut found, mut count, still) = ([(0.0, ObjectMotion::default()); MAX_MOVERS], 0, self.still_speed);
+        for candidate in candidates.iter().take_while(|candidate| candidate.chance >= KNOWN) {
+            let mut taken = found[..count].iter().filter_map(|(_, mover)| mover.rect);
+            if count == MAX_MOVERS || candidate.pace() < still || taken.any(|rect| rect.overlap(candidate.rect) > SAME)
+            {
+                continue;
+            }
+            let Some(track) = self.track(candidate, t) else { continue };
+            let share = ((t - track.seen) as f32 / SMOOTHING_S).max(1.0 / (track.frames + 1) as f32).min(1.0);
+            track.approach += share * (candidate.approach - track.approach);
+            track.spin += share * (candidate.spin - track.spin);
+            (track.seen, track.rect, track.frames) = (t, candidate.rect, track.frames + 1);
+
+            let mut mover = describe(candidate, track, still);
+            mover.confidence *= quality;
+            let closing = mover.approach + zoom;
+            mover.time_to_contact = (mover.range == Direction::Nearer && closing > 0.0).then(|| 1.0 / closing);
+            found[count] = (candidate.chance.powi(2) * candidate.cells as f32 * candidate.pace(), mover);
+            count += 1;
+        }
+        found[..count].sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+        found[..count].iter().map(|(_, mover)| *mover).collect()
     }
 }
 
-pub fn length([x, y]: [f32; 2]) -> f32 {
-    (x * x + y * y).sqrt()
+fn describe(candidate: &Candidate, track: &Track, still: f32) -> ObjectMotion {
+    let (velocity, speed) = (candidate.velocity, length(candidate.velocity));
+    let [approach, spin] = [track.approach, track.spin].map(|rate| rate * candidate.radius);
+    let name = |rate: f32, other: f32, [negative, positive]: [Direction; 2]| match rate {
+        _ if rate.abs() < still.max(NOTICEABLE * length([speed, other])).max(candidate.misfit) => Direction::Still,
+        0.0.. => positive,
+        _ => negative,
+    };
+    // A little drift is no direction, beside a fast spin.
+    let (direction, clarity) =
+        strongest([velocity[0], velocity[1], 0.0, 0.0], still.max(NOTICEABLE * length([approach, spin])));
+    ObjectMotion {
+        direction,
+        confidence: clarity * candidate.chance,
+        velocity,
+        rect: Some(candidate.rect),
+        id: Some(track.id),
+        speed,
+        spinning: name(spin, approach, [Direction::Anticlockwise, Direction::Clockwise]),
+        spin: track.spin,
+        range: name(approach, spin, [Direction::Farther, Direction::Nearer]),
+        approach: track.approach,
+        time_to_contact: None,
+    }
 }

@@ -26,3 +26,12 @@ pub fn strongest(components: Components, still: f32) -> (Direction, f32) {
         (NAMES[order[0]][usize::from(first > 0.0)], lead(first.abs(), second.max(still)))
     }
 }
+
+/// An object that grows comes nearer, where a camera whose view grows goes forward.
+pub fn of_object(direction: Direction) -> Direction {
+    match direction {
+        Forward => Nearer,
+        Backward => Farther,
+        other => other,
+    }
+}

@@ -5,6 +5,8 @@ use crate::message::{Direction, Motion, NetMotion};
 
 /// A longer file still counts as moving once it has gone as far as the still speed goes in this time.
 const STILL_SPAN_S: f32 = 2.0;
+/// A mover counts once it has been seen for this share of that time. A false one comes and goes.
+const PRESENCE: f32 = 0.2;
 
 #[derive(Default)]
 struct Total {
@@ -30,11 +32,14 @@ impl Total {
         }
     }
 
-    fn net(&self, still_speed: f32, all_seconds: f32) -> NetMotion {
+    fn net(&self, still_speed: f32, presence: f32, all_seconds: f32) -> NetMotion {
         if self.seconds == 0.0 {
             return NetMotion::default();
         }
-        let (direction, clarity) = strongest(self.displacement, still_speed * self.seconds.min(STILL_SPAN_S));
+        let span = self.seconds.min(STILL_SPAN_S);
+        let seen_enough = self.moving.1 >= presence * span;
+        let (direction, clarity) =
+            if seen_enough { strongest(self.displacement, still_speed * span) } else { (Direction::Still, 1.0) };
         let farthest = self.displacement.iter().fold(0.0, |most, part| part.abs().max(most));
         // There and back again is `still` on balance, but not with confidence.
         let steadiness = match direction {
@@ -60,12 +65,13 @@ impl Net {
         let dt = (motion.t - std::mem::replace(&mut self.t, motion.t)) as f32;
         self.camera.add(camera.direction, camera.confidence, components(camera, aspect), dt);
         // Weighted by confidence, so that a brief false mover cannot outweigh a steady one.
-        let [x, y] = object.velocity.map(|speed| speed * object.confidence);
+        let weight = if object.direction == Direction::Still { 0.0 } else { object.confidence.sqrt() };
+        let [x, y] = object.velocity.map(|speed| speed * weight);
         self.object.add(object.direction, object.confidence, [x, y, 0.0, 0.0], dt);
     }
 
     /// The camera's and the object's.
     pub fn directions(&self, still_speed: f32) -> [NetMotion; 2] {
-        [&self.camera, &self.object].map(|total| total.net(still_speed, self.t as f32))
+        [self.camera.net(still_speed, 0.0, self.t as f32), self.object.net(still_speed, PRESENCE, self.t as f32)]
     }
 }

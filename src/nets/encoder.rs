@@ -2,34 +2,45 @@
 
 use super::block::{Style, linear, patches};
 use super::{Model, smolvlm};
-use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision};
-use crate::compute::{Buffer, Lane, Network, Preprocessor};
+use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision, Weight};
+use crate::compute::{Buffer, Lane, Network, Preprocess, Preprocessor};
 use crate::{Frame, Result};
 
+/// The side at which the frames of a clip are encoded, as models/training/deltadirect tunes on them.
+const CLIP_SIZE: usize = 256;
+
 /// Tokens for each picture, and their width.
-fn token_shape(model: &Model, config: &smolvlm::Config) -> [usize; 2] {
-    let side = model.manifest.preprocess.size / config.vision_config.patch_size / config.scale_factor;
+fn token_shape(config: &smolvlm::Config, size: usize) -> [usize; 2] {
+    let side = size / config.vision_config.patch_size / config.scale_factor;
     [side * side, config.text_config.tower.width]
 }
 
 /// Pixels `[1, 3, size, size]` to f16 `[tokens, width]`.
 pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
+    graph_at(model, precision, model.manifest.preprocess.size)
+}
+
+fn graph_at(model: &Model, precision: Precision, size: usize) -> Result<Graph> {
     let (config, weights) = (model.config::<smolvlm::Config>()?, model.weights()?);
-    let (tower, patch, size) =
-        (config.vision_config.tower, config.vision_config.patch_size.get(), model.manifest.preprocess.size);
+    let (tower, patch) = (config.vision_config.tower, config.vision_config.patch_size.get());
     let vision = weights.at("model.vision_model");
     let mut g = Graph::new("encoder", &weights.hash, precision);
 
     let pixels = g.input(Element::F32, &[1, 3, size, size].map(Fixed), super::probe_picture(size));
     let x = patches(&mut g, &vision, pixels, tower.width, patch)?;
-    let positions =
-        g.weight(&vision.get("embeddings.position_embedding.weight", &[(size / patch).pow(2), tower.width])?);
+    // A smaller picture takes every so-manyth position, as `transformers` has it.
+    let (full, side, width) = (model.manifest.preprocess.size / patch, size / patch, tower.width);
+    let all = vision.get("embeddings.position_embedding.weight", &[full * full, width])?;
+    let positions = g.weight(&Weight::new(&[side * side, width], move || {
+        let (all, row) = (all.values(), |index: usize| index / side * full / side * full + index % side * full / side);
+        (0..side * side).flat_map(|index| &all[row(index) * width..][..width]).copied().collect()
+    }));
     let x = g.op("Add", &[x, positions]);
     let x = tower.blocks(&mut g, &vision.at("encoder"), Style::Clip, x, None, |_, _, parts| parts)?;
     let x = tower.norm(&mut g, &vision, "post_layernorm", x)?;
 
     // The pixel shuffle: each square of patches becomes one long token.
-    let (factor, [tokens, width]) = (config.scale_factor.get(), token_shape(model, &config));
+    let (factor, [tokens, width]) = (config.scale_factor.get(), token_shape(&config, size));
     let side = tokens.isqrt();
     let x = g.reshape(x, &[side, factor, side, factor * tower.width].map(|dim| dim as i64));
     let x = g.transpose(x, &[0, 2, 1, 3]);
@@ -53,20 +64,30 @@ pub struct Tokens {
     pub shape: [usize; 2],
 }
 
-/// The whole encoder, at the size that the model was trained for.
+/// The whole encoder.
 pub struct Encoder {
     preprocessor: Preprocessor,
     network: Network,
-    shape: [usize; 2],
+    /// Tokens for each picture, and their width.
+    pub shape: [usize; 2],
 }
 
 impl Encoder {
-    /// Loads it on `lane`.
+    /// Loads it on `lane`, at the size that the model was trained for.
     pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+        Self::with(lane, model, model.manifest.preprocess)
+    }
+
+    /// The same at a smaller size, for the many frames of a clip.
+    pub fn for_clips(lane: &dyn Lane, model: &Model) -> Result<Self> {
+        Self::with(lane, model, Preprocess { size: CLIP_SIZE, via_longest_side: None, ..model.manifest.preprocess })
+    }
+
+    fn with(lane: &dyn Lane, model: &Model, preprocess: Preprocess) -> Result<Self> {
         Ok(Self {
-            preprocessor: Preprocessor::new(lane, model.manifest.preprocess)?,
-            network: lane.load(&|precision| graph(model, precision))?,
-            shape: token_shape(model, &model.config()?),
+            preprocessor: Preprocessor::new(lane, preprocess)?,
+            network: lane.load(&|precision| graph_at(model, precision, preprocess.size))?,
+            shape: token_shape(&model.config()?, preprocess.size),
         })
     }
 

@@ -23,7 +23,9 @@ const MANIFESTS: [(&str, &str); 3] = [
     ("smolvlm2-256m", include_str!("../../models/smolvlm2-256m.toml")),
     ("owlvit-base-patch32", include_str!("../../models/owlvit-base-patch32.toml")),
 ];
-const HEADS: [(&str, &[u8]); 2] = [
+const HEADS: [(&str, &[u8]); 4] = [
+    ("heads/paper-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/paper-smolvlm2-500m.safetensors")),
+    ("heads/paper-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/paper-smolvlm2-256m.safetensors")),
     ("heads/motion-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-500m.safetensors")),
     ("heads/motion-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-256m.safetensors")),
 ];
@@ -43,6 +45,7 @@ pub enum Family {
 #[serde(deny_unknown_fields)]
 struct MotionEntry {
     head: String,
+    paper_head: Option<String>,
     size: usize,
 }
 
@@ -79,11 +82,7 @@ impl Manifest {
                 (text, Path::new(name).parent().map(PathBuf::from))
             }
         };
-        let manifest: Self = toml::from_str(&text).map_err(|error| {
-            let line =
-                error.span().map_or(0, |span| text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
-            refuse(format!("line {}: {}", line + 1, error.message()))
-        })?;
+        let manifest: Self = crate::text::toml(&text).map_err(refuse)?;
         let mut sizes = std::iter::once(manifest.preprocess.size)
             .chain(manifest.preprocess.via_longest_side)
             .chain(manifest.motion.as_ref().map(|motion| motion.size));
@@ -141,7 +140,7 @@ impl Manifest {
     pub fn open(self, folder: Option<&Path>) -> Result<Model> {
         let paths =
             self.files.keys().map(|file| Ok((file.clone(), self.verified(file, folder)?))).collect::<Result<_>>()?;
-        Ok(Model { manifest: self, paths })
+        Ok(Model { manifest: self, paths, adapter: None })
     }
 }
 
@@ -151,6 +150,8 @@ pub struct Model {
     /// Its description.
     pub manifest: Manifest,
     paths: BTreeMap<String, PathBuf>,
+    /// A file that models/training/deltadirect wrote, to be merged into the weights.
+    pub adapter: Option<PathBuf>,
 }
 
 impl Model {
@@ -172,18 +173,31 @@ impl Model {
     }
 
     pub(super) fn weights(&self) -> Result<Weights> {
-        Weights::map(self.path(WEIGHTS)?, &self.manifest.files[WEIGHTS])
+        let weights = Weights::map(self.path(WEIGHTS)?, &self.manifest.files[WEIGHTS])?;
+        match &self.adapter {
+            Some(path) => weights.adapted(Weights::map(path, &cache::sha256(path)?)?, &self.manifest.repository),
+            None => Ok(weights),
+        }
+    }
+
+    /// A head that lies beside the manifest, or a built-in one.
+    fn head(&self, file: &str) -> Result<Weights> {
+        let own = self.manifest.beside.as_ref().map(|folder| folder.join(file));
+        match (own.filter(|path| path.exists()), HEADS.iter().find(|(name, _)| *name == file)) {
+            (Some(path), _) => Weights::map(&path, &cache::sha256(&path)?),
+            (None, Some((name, bytes))) => Weights::new(*bytes, name, &cache::key(&[bytes])),
+            (None, None) => Err(self.fault(format!("its motion head {file} is missing"))),
+        }
     }
 
     /// The motion projector with its head, and the side of the picture that it takes.
     pub(super) fn motion(&self) -> Result<(Weights, usize)> {
         let entry = self.manifest.motion.as_ref().ok_or_else(|| self.fault("its manifest has no [motion] table"))?;
-        let own = self.manifest.beside.as_ref().map(|folder| folder.join(&entry.head));
-        let weights = match (own.filter(|path| path.exists()), HEADS.iter().find(|(name, _)| *name == entry.head)) {
-            (Some(path), _) => Weights::map(&path, &cache::sha256(&path)?),
-            (None, Some((name, bytes))) => Weights::new(*bytes, name, &cache::key(&[bytes])),
-            (None, None) => Err(self.fault(format!("its motion head {} is missing", entry.head))),
-        };
-        Ok((weights?, entry.size))
+        Ok((self.head(&entry.head)?, entry.size))
+    }
+
+    pub(crate) fn paper_head(&self) -> Result<Weights> {
+        let file = self.manifest.motion.as_ref().and_then(|entry| entry.paper_head.as_ref());
+        self.head(file.ok_or_else(|| self.fault("its manifest names no paper_head"))?)
     }
 }

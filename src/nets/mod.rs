@@ -13,6 +13,7 @@ mod tree;
 mod weights;
 
 pub use manifest::{DEFAULT_DETECTOR, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
+pub(crate) use weights::{ANY, Weights};
 
 use crate::Result;
 use crate::compute::graph::{Graph, Precision};

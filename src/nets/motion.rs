@@ -13,6 +13,8 @@ use crate::{Frame, Result};
 const STRIDE: usize = 4;
 /// The head blends the flow of this many cells each way.
 const NEIGHBOURS: usize = 5;
+/// Numbers that the head gives for each cell.
+pub const FIELDS: usize = 5;
 /// Added before a logarithm.
 const FLOOR: f32 = 1e-4;
 
@@ -90,7 +92,8 @@ fn products(g: &mut Graph, [a, b]: [Value; 2], op: &str, [c, d]: [Value; 2]) -> 
     g.op(op, &terms)
 }
 
-/// The kernels' evidence to `[1, 3, cells, cells]`: flow in tokens, and the log of its expected error.
+/// The kernels' evidence to `[1, FIELDS, cells, cells]`: flow in tokens, the log of its expected error,
+/// the cell's texture, and how far its best match stands out from the rest.
 ///
 /// The head only chooses which neighbours each cell believes, so it cannot make motion out of none.
 pub fn head_graph(model: &Model, precision: Precision) -> Result<Graph> {
@@ -103,6 +106,9 @@ pub fn head_graph(model: &Model, precision: Precision) -> Result<Graph> {
             _ => 0.2 + 0.15 * noise,
         });
     let [u, v, xx, xy, yy] = std::array::from_fn(|index| g.slice(cells, 1, index..index + 1));
+
+    let [best, mean] = [7, 8].map(|index| g.slice(cells, 1, index..index + 1));
+    let (texture, distinctness) = (g.op("Add", &[xx, yy]), g.op("Sub", &[mean, best]));
 
     let flow = g.slice(cells, 1, 0..2);
     let usual = g.op_with("AveragePool", &[flow], &[Ints("kernel_shape", &[3, 3]), Ints("pads", &[1; 4])]);
@@ -147,8 +153,8 @@ pub fn head_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let (flow, determinant) = (g.concat(&flow, 1), products(&mut g, [xx, yy], "Sub", [xy, xy]));
     let determinant = g.scalar("Add", determinant, 1e-12);
     let flow = g.op("Div", &[flow, determinant]);
-    let out = g.concat(&[flow, log_error], 1);
-    g.output(out, Element::F32, &[1, 3, side, side].map(Fixed));
+    let out = g.concat(&[flow, log_error, texture, distinctness], 1);
+    g.output(out, Element::F32, &[1, FIELDS, side, side].map(Fixed));
     Ok(g)
 }
 
@@ -180,7 +186,7 @@ impl MotionNet {
             projector: lane.load(&|precision| projector_graph(model, precision))?,
             head: lane.load(&|precision| head_graph(model, precision))?,
             evidence: lane.alloc(4 * EVIDENCE * grid.cells().pow(2))?,
-            flow: lane.alloc(4 * 3 * grid.cells().pow(2))?,
+            flow: lane.alloc(4 * FIELDS * grid.cells().pow(2))?,
         })
     }
 

@@ -10,6 +10,10 @@ use safetensors::{Dtype, SafeTensors};
 use crate::compute::graph::Weight;
 use crate::{Error, Result};
 
+const ADAPTER_VERSION: &str = "1";
+/// In an adapter, `NAME.lora_b · NAME.lora_a` is added to the tensor `NAME`.
+const LORA: [&str; 2] = [".lora_a", ".lora_b"];
+
 type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
 /// A file's tensors, or those under one prefix.
@@ -21,6 +25,7 @@ pub struct Weights {
     /// Identifies the file's contents.
     pub hash: Arc<str>,
     prefix: String,
+    adapter: Option<Arc<Self>>,
 }
 
 /// A matrix whose rows are looked up by token.
@@ -57,7 +62,14 @@ impl Weights {
         let (length, metadata) = SafeTensors::read_metadata(bytes.as_ref())
             .map_err(|error| Error::Model(format!("the model file {file} is damaged ({error})")))?;
         let header = Arc::new((size_of::<u64>() + length, metadata));
-        Ok(Self { bytes: Arc::new(bytes), header, file: file.into(), hash: hash.into(), prefix: String::new() })
+        Ok(Self {
+            bytes: Arc::new(bytes),
+            header,
+            file: file.into(),
+            hash: hash.into(),
+            prefix: String::new(),
+            adapter: None,
+        })
     }
 
     pub fn map(path: &Path, hash: &str) -> Result<Self> {
@@ -65,6 +77,29 @@ impl Weights {
         // SAFETY: the hub's cache replaces files and never rewrites one.
         let bytes = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::at(path))?;
         Self::new(bytes, &path.to_string_lossy(), hash)
+    }
+
+    /// These weights with `adapter`'s in their place, or its low-rank updates added to them.
+    pub fn adapted(self, adapter: Self, repository: &str) -> Result<Self> {
+        let refuse = |why: String| Err(Error::Model(format!("the adapter {} cannot be used: {why}", adapter.file)));
+        let about =
+            |key| adapter.header.1.metadata().as_ref().and_then(|all| all.get(key)).map_or("none", String::as_str);
+        if about("version") != ADAPTER_VERSION {
+            return refuse(format!("its version is {}, and this release reads {ADAPTER_VERSION}", about("version")));
+        }
+        if about("repository") != repository {
+            return refuse(format!("it was tuned for {}, not {repository}", about("repository")));
+        }
+        for name in adapter.header.1.tensors().keys() {
+            if !self.has(LORA.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)) {
+                return refuse(format!("the model has nothing that {name} belongs to"));
+            }
+        }
+        Ok(Self { hash: format!("{}{}", self.hash, adapter.hash).into(), adapter: Some(Arc::new(adapter)), ..self })
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.header.1.info(&format!("{}{name}", self.prefix)).is_some()
     }
 
     /// The tensors whose names start with `name.`.
@@ -89,14 +124,31 @@ impl Weights {
     /// A tensor that must have this shape.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Weight> {
         let (dims, table) = self.find(name, shape)?;
-        Ok(Weight::new(&dims, move || table.values(0, table.rows)))
+        let (name, (rows, width)) = (format!("{}{name}", self.prefix), (table.rows, table.width));
+        let [down, up] = LORA.map(|end| format!("{name}{end}"));
+        match &self.adapter {
+            Some(adapter) if adapter.has(&name) => adapter.get(&name, &dims),
+            Some(adapter) if adapter.has(&down) || adapter.has(&up) => {
+                let down = adapter.get(&down, &[ANY, width])?;
+                let (rank, up) = (down.dims[0], adapter.get(&up, &[rows, down.dims[0]])?);
+                Ok(Weight::new(&dims, move || {
+                    let (mut values, down, up) = (table.values(0, rows), down.values(), up.values());
+                    for (row, factors) in values.chunks_mut(width).zip(up.chunks(rank)) {
+                        for (factor, down) in factors.iter().zip(down.chunks(width)) {
+                            row.iter_mut().zip(down).for_each(|(value, down)| *value += factor * down);
+                        }
+                    }
+                    values
+                }))
+            }
+            _ => Ok(Weight::new(&dims, move || table.values(0, rows))),
+        }
     }
 
     /// A layer's `weight` of this shape, and its `bias` if it has one.
     pub fn layer(&self, name: &str, shape: &[usize]) -> Result<(Weight, Option<Weight>)> {
         let (weight, bias) = (self.get(&format!("{name}.weight"), shape)?, format!("{name}.bias"));
-        let has_bias = self.header.1.info(&format!("{}{bias}", self.prefix)).is_some();
-        let bias = has_bias.then(|| self.get(&bias, &weight.dims[..1])).transpose()?;
+        let bias = self.has(&bias).then(|| self.get(&bias, &weight.dims[..1])).transpose()?;
         Ok((weight, bias))
     }
 

@@ -26,7 +26,7 @@ impl Name {
     /// The box in memory that most likely shows it.
     pub fn best_box(&self, memory: &Memory) -> Option<(Place, Shows)> {
         let all = memory.places().map(|place| (place, Shows::of(memory.detection(place), &self.embedding)));
-        all.map(|(place, shows)| (shows.chance(), place, shows))
+        all.map(|(place, shows)| (shows.log_odds(), place, shows))
             .max_by(|a, b| a.0.total_cmp(&b.0))
             .map(|(_, place, shows)| (place, shows))
     }

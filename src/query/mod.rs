@@ -1,6 +1,7 @@
 //! From a task or a question, and the memory, to an answer.
 
 mod lexicon;
+mod motion;
 mod needs;
 mod question;
 mod score;
@@ -54,17 +55,19 @@ impl Answerer {
         encoder: &mut Encoder,
         query: &Query,
     ) -> Result<Answer> {
+        if memory.keyframes().is_empty() {
+            return Ok(Answer::new(query, AnswerStatus::NotFound, "I have not seen anything yet."));
+        }
+        if motion::is_about_motion(query.text()) {
+            return match memory.reel.as_deref() {
+                Some(reel) => self.watch_reel(lane, reel, query),
+                None => self.measure(lane, (memory, encoder), query),
+            };
+        }
         let wording = Wording::new(query.text());
         let mentions = self.lexicon.mentions(lane, &self.decoder.vocabulary, &wording)?;
         match wording.kind() {
-            _ if memory.keyframes().is_empty() => {
-                Ok(Answer::new(query, AnswerStatus::NotFound, "I have not seen anything yet."))
-            }
             Kind::Task => self.ground(lane, memory, query, &mentions),
-            Kind::Motion => {
-                let text = "I cannot tell that from keyframes; the motion messages say what moves.";
-                Ok(Answer::new(query, AnswerStatus::Answered, text))
-            }
             Kind::YesOrNo | Kind::Open => self.reply(lane, (memory, encoder), query, &wording, &mentions),
         }
     }

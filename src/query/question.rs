@@ -4,16 +4,17 @@ use serde_json::json;
 
 use super::Answerer;
 use super::lexicon::Mention;
-use super::score::Shows;
 use super::wording::{Kind, Wording};
-use crate::Result;
 use crate::compute::{Lane, Transfer};
 use crate::message::{Answer, AnswerStatus, Query};
 use crate::nets::encoder::{Encoder, Tokens};
-use crate::scene::Memory;
+use crate::scene::{Memory, Place};
+use crate::{Rect, Result};
 
 /// Keyframes shown to the decoder when the question names nothing to look for.
 const OVERVIEW: usize = 3;
+/// A closer look takes in this share of a box's size on each side of it.
+const SURROUNDINGS: f32 = 0.2;
 const MOST_TOKENS: usize = 40;
 /// "Yes" and "No" must be split at least this unevenly to be said.
 const SURE: f32 = 0.65;
@@ -38,7 +39,7 @@ fn relevant(memory: &Memory, wording: &Wording, mentions: &[Mention]) -> Vec<usi
         keyframes[keyframe]
             .boxes
             .iter()
-            .map(|seen| Shows::of(seen, &mention.name.embedding).chance())
+            .map(|seen| seen.logit(&mention.name.embedding).exp().min(1.0))
             .fold(0.0, f32::max)
     };
     let relevance = |keyframe: usize| mentions.iter().map(|mention| shows(keyframe, mention)).sum::<f32>();
@@ -75,7 +76,7 @@ impl Answerer {
         wanted.iter().try_for_each(|&keyframe| memory.encode(keyframe, encoder, lane))?;
         let (mut pictures, mut times) = (Vec::<&Tokens>::new(), Vec::new());
         for keyframe in wanted.iter().map(|&index| &memory.keyframes()[index]) {
-            let Some(tokens) = keyframe.tokens() else { continue };
+            let Some(tokens) = &keyframe.tokens else { continue };
             if !pictures.last().map_or(Ok(false), |last| repeats(lane, last, tokens))? {
                 pictures.push(tokens);
                 times.push(keyframe.t);
@@ -83,27 +84,10 @@ impl Answerer {
         }
 
         let yes_or_no = wording.kind() == Kind::YesOrNo;
-        let form = if yes_or_no { "Answer yes or no." } else { "Answer in one short sentence." };
-        let prompt = self.decoder.vocabulary.chat(&pictures, &format!("{}\n{form}", query.text()))?;
-        self.chat.rewind(0);
-        let next = self.decoder.feed(lane, &mut self.chat, &prompt)?;
         let mut plan: serde_json::Map<_, _> =
             [("kind".into(), json!("question")), ("keyframes".into(), json!(times))].into_iter().collect();
         let text = if yes_or_no {
-            let chance = |words: [&str; 2]| -> Result<f32> {
-                words
-                    .iter()
-                    .map(|word| {
-                        Ok(self
-                            .decoder
-                            .vocabulary
-                            .encode(word)?
-                            .first()
-                            .map_or(0.0, |&token| next[token as usize].exp()))
-                    })
-                    .sum()
-            };
-            let (yes, no) = (chance([" Yes", " yes"])?, chance([" No", " no"])?);
+            let [yes, no] = self.yes_or_no(lane, &pictures, query.text())?;
             plan.extend([("yes".into(), json!(yes)), ("no".into(), json!(no))]);
             match () {
                 () if yes >= SURE => "Yes.".into(),
@@ -111,10 +95,63 @@ impl Answerer {
                 () => "I cannot tell.".into(),
             }
         } else {
-            let tokens = self.decoder.generate(lane, &mut self.chat, next, MOST_TOKENS)?;
-            let cut = if tokens.len() == MOST_TOKENS { "…" } else { "" };
-            format!("{}{cut}", self.decoder.vocabulary.decode(&tokens)?.trim())
+            self.say(lane, &pictures, &format!("{}\nAnswer in one short sentence.", query.text()))?
         };
         Ok(Answer { plan, ..Answer::new(query, AnswerStatus::Answered, text) })
+    }
+
+    /// The Video-LLM's own answer from a file's frames, with no hedging: it is the baseline for measured answers.
+    pub(super) fn watch_reel(&mut self, lane: &dyn Lane, reel: &[Tokens], query: &Query) -> Result<Answer> {
+        let pictures: Vec<&Tokens> = reel.iter().collect();
+        let text = match Wording::new(query.text()).kind() {
+            Kind::YesOrNo => {
+                let [yes, no] = self.yes_or_no(lane, &pictures, query.text())?;
+                if yes > no { "Yes." } else { "No." }.into()
+            }
+            _ => self.say(lane, &pictures, query.text())?,
+        };
+        let plan =
+            [("kind".into(), json!("unmeasured")), ("frames".into(), json!(pictures.len()))].into_iter().collect();
+        Ok(Answer { plan, ..Answer::new(query, AnswerStatus::Answered, text) })
+    }
+
+    /// The Video-LLM's probability that the box at `place` shows the thing with this name.
+    #[tracing::instrument(name = "check", level = "debug", skip_all)]
+    pub(super) fn check(
+        &mut self,
+        lane: &mut dyn Lane,
+        (memory, encoder): (&Memory, &mut Encoder),
+        place: Place,
+        name: &str,
+    ) -> Result<f32> {
+        let (keyframe, [x0, y0, x1, y1]) = (&memory.keyframes()[place.keyframe], memory.detection(place).rect.0);
+        let [x, y] = [x1 - x0, y1 - y0].map(|side| SURROUNDINGS * side);
+        let around = Rect([x0 - x, y0 - y, x1 + x, y1 + y]);
+        let close = keyframe.picture.as_ref().map(|frame| encoder.encode(lane, &frame.cropped(around))).transpose()?;
+        let pictures: Vec<&Tokens> = close.as_ref().or(keyframe.tokens.as_ref()).into_iter().collect();
+        let [yes, no] = self.yes_or_no(lane, &pictures, &format!("Is there a {name} in the picture?"))?;
+        Ok(yes / (yes + no).max(f32::MIN_POSITIVE))
+    }
+
+    fn read(&mut self, lane: &dyn Lane, pictures: &[&Tokens], text: &str) -> Result<Vec<f32>> {
+        let prompt = self.decoder.vocabulary.chat(pictures, text)?;
+        self.chat.rewind(0);
+        self.decoder.feed(lane, &mut self.chat, &prompt)
+    }
+
+    /// The probability of each.
+    fn yes_or_no(&mut self, lane: &dyn Lane, pictures: &[&Tokens], question: &str) -> Result<[f32; 2]> {
+        let next = self.read(lane, pictures, &format!("{question}\nAnswer yes or no."))?;
+        let chance = |word| -> Result<f32> {
+            Ok(self.decoder.vocabulary.encode(word)?.first().map_or(0.0, |&token| next[token as usize].exp()))
+        };
+        Ok([chance(" Yes")? + chance(" yes")?, chance(" No")? + chance(" no")?])
+    }
+
+    fn say(&mut self, lane: &dyn Lane, pictures: &[&Tokens], text: &str) -> Result<String> {
+        let next = self.read(lane, pictures, text)?;
+        let tokens = self.decoder.generate(lane, &mut self.chat, next, MOST_TOKENS)?;
+        let cut = if tokens.len() == MOST_TOKENS { "…" } else { "" };
+        Ok(format!("{}{cut}", self.decoder.vocabulary.decode(&tokens)?.trim()))
     }
 }

@@ -1,8 +1,11 @@
-//! A candidate's score: the chance that its name serves the task, times the chance that its box shows it.
+//! A candidate's score: the log-odds that its name serves the task, plus those that its box shows it.
 
 use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
+
+/// Below this logit most of the detector's boxes on the training photos are wrong.
+const FAINT: f32 = -2.0;
 
 /// What speaks for a name. As weights, the same fields hold each one's factor.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -23,16 +26,18 @@ pub struct Serves {
     pub landmark: f32,
     /// For a name that the task does not hold: the decoder's probability for the names that it does.
     pub rival: f32,
+    /// For such a name: 1 if the task's object is a built-in name.
+    pub displaced: f32,
 }
 
 /// What speaks for a box.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Shows {
-    /// Always 1.
-    pub bias: f32,
     /// The detector's logit for the name.
     pub logit: f32,
-    /// How far that falls short of the box's best name.
+    /// How far that is below the level at which the detector is mostly right, or about 0.
+    pub faint: f32,
+    /// How far the logit falls short of the box's best name.
     pub margin: f32,
     /// The log of the box's share of the picture.
     pub size: f32,
@@ -55,25 +60,28 @@ pub fn threshold() -> f32 {
     WEIGHTS.threshold
 }
 
-fn logistic<const N: usize>(features: [f32; N], weights: [f32; N]) -> f32 {
-    1.0 / (1.0 + (-features.iter().zip(weights).map(|(feature, weight)| feature * weight).sum::<f32>()).exp())
+fn weigh<const N: usize>(features: [f32; N], weights: [f32; N]) -> f32 {
+    features.iter().zip(weights).map(|(feature, weight)| feature * weight).sum()
 }
 
 impl Serves {
-    pub fn chance(&self) -> f32 {
-        let list = |s: &Self| [s.bias, s.likelihood, s.prior, s.named, s.unlisted, s.purpose, s.landmark, s.rival];
-        logistic(list(self), list(&WEIGHTS.serves))
+    pub fn log_odds(&self) -> f32 {
+        let list = |s: &Self| {
+            [s.bias, s.likelihood, s.prior, s.named, s.unlisted, s.purpose, s.landmark, s.rival, s.displaced]
+        };
+        weigh(list(self), list(&WEIGHTS.serves))
     }
 }
 
 impl Shows {
     pub fn of(detection: &crate::nets::detector::Detection, name: &[half::f16]) -> Self {
         let logit = detection.logit(name);
-        Self { bias: 1.0, logit, margin: (logit - detection.best_logit).min(0.0), size: detection.rect.area().ln() }
+        let (faint, margin) = (-(FAINT - logit).exp().ln_1p(), (logit - detection.best_logit).min(0.0));
+        Self { logit, faint, margin, size: detection.rect.area().ln() }
     }
 
-    pub fn chance(&self) -> f32 {
-        let list = |s: &Self| [s.bias, s.logit, s.margin, s.size];
-        logistic(list(self), list(&WEIGHTS.shows))
+    pub fn log_odds(&self) -> f32 {
+        let list = |s: &Self| [s.logit, s.faint, s.margin, s.size];
+        weigh(list(self), list(&WEIGHTS.shows))
     }
 }

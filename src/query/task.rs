@@ -19,7 +19,7 @@ const LOOKED_FOR: usize = 64;
 const SEEN_SCORED: usize = 8;
 const UNSEEN_SCORED: usize = 3;
 /// Candidates shown in the plan.
-const SHOWN: usize = 8;
+const SHOWN: usize = 12;
 /// A second object is sought when the decoder puts "and" after the first with this probability.
 const MORE: f32 = 0.5;
 /// Two names whose boxes overlap this much are one object.
@@ -35,8 +35,12 @@ struct Candidate {
 }
 
 impl Candidate {
+    fn log_odds(&self) -> f32 {
+        self.serves.log_odds() + self.shows.log_odds()
+    }
+
     fn score(&self) -> f32 {
-        self.serves.chance() * self.shows.chance()
+        1.0 / (1.0 + (-self.log_odds()).exp())
     }
 
     /// Whether it is a thing of its own, and not `other` by another name.
@@ -81,7 +85,7 @@ impl Answerer {
             let plays = |role| f32::from(mention.is_some_and(|mention| mention.role == role));
             let (named, purpose, landmark) = (plays(Role::Object), plays(Role::Purpose), plays(Role::Landmark));
             let unlisted = f32::from(mention.is_some_and(|mention| !mention.listed));
-            Serves { bias: 1.0, likelihood, prior, named, unlisted, purpose, landmark, rival: 0.0 }
+            Serves { bias: 1.0, likelihood, prior, named, unlisted, purpose, landmark, ..Serves::default() }
         };
         let look_for = |name: &Arc<Name>, mention: Option<&Mention>| {
             let (place, shows) = name.best_box(memory)?;
@@ -96,12 +100,12 @@ impl Answerer {
         };
         let unnamed =
             self.lexicon.names.iter().filter(|name| mentions.iter().all(|mention| mention.name.text != name.text));
-        let mut unnamed: Vec<(f32, &Arc<Name>)> = unnamed.map(|name| (serves(name, None).chance(), name)).collect();
+        let mut unnamed: Vec<(f32, &Arc<Name>)> = unnamed.map(|name| (serves(name, None).log_odds(), name)).collect();
         unnamed.sort_by(|a, b| b.0.total_cmp(&a.0));
         let mut candidates: Vec<Candidate> =
             unnamed.iter().take(LOOKED_FOR).filter_map(|(_, name)| look_for(name, None)).collect();
         if let Some(rest) = candidates.get_mut(UNSEEN_SCORED..) {
-            rest.sort_by(|a, b| b.score().total_cmp(&a.score()));
+            rest.sort_by(|a, b| b.log_odds().total_cmp(&a.log_odds()));
         }
         candidates.truncate(UNSEEN_SCORED + SEEN_SCORED);
         candidates.extend(mentions.iter().filter_map(|mention| look_for(&mention.name, Some(mention))));
@@ -113,11 +117,13 @@ impl Answerer {
             .zip(&likelihoods)
             .map(|(candidate, found)| candidate.serves.named * found.log.exp())
             .sum();
+        let names_object = mentions.iter().any(|mention| mention.listed && mention.role == Role::Object);
         for (candidate, found) in candidates.iter_mut().zip(likelihoods) {
             (candidate.serves.likelihood, candidate.more) = (found.log, found.more);
             candidate.serves.rival = if candidate.mention.is_none() { named } else { 0.0 };
+            candidate.serves.displaced = f32::from(candidate.mention.is_none() && names_object);
         }
-        candidates.sort_by(|a, b| b.score().total_cmp(&a.score()));
+        candidates.sort_by(|a, b| b.log_odds().total_cmp(&a.log_odds()));
         Ok(candidates)
     }
 
@@ -137,7 +143,7 @@ impl Answerer {
         let plan = [("kind".into(), json!("task")), ("candidates".into(), shown.collect())].into_iter().collect();
         let wanted = candidates
             .iter()
-            .max_by(|a, b| a.serves.chance().total_cmp(&b.serves.chance()))
+            .max_by(|a, b| a.serves.log_odds().total_cmp(&b.serves.log_odds()))
             .map(|c| c.name.text.clone());
 
         // The best, then whatever else the task names as its objects.

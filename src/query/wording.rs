@@ -21,14 +21,13 @@ const LANDMARKS: &str = "near beside by behind next under underneath below above
 const OTHER_FUNCTION_WORDS: &str = "i i'm i'd i've i'll me we us you he she it it's they them there here to for of in on at \
     with from into onto off out up down over about around through before after while without and or but if as than then \
     not no don't be been being very too just all back away let's whether because";
-const MOTION_WORDS: &str = "move moves moved moving direction way faster slower speed clockwise anticlockwise \
-    counterclockwise spinning rotating rotate panning farther further approaching";
 
-fn among(word: &str, list: &str) -> bool {
+/// Whether `word` is in a list that is separated by spaces.
+pub fn among(word: &str, list: &str) -> bool {
     list.split(' ').any(|known| known == word)
 }
 
-fn is_function_word(word: &str) -> bool {
+pub fn is_function_word(word: &str) -> bool {
     [PADDING, DETERMINERS, AUXILIARIES, MODALS, ASKING, UNNAMED, LANDMARKS, OTHER_FUNCTION_WORDS]
         .iter()
         .any(|list| among(word, list))
@@ -43,8 +42,6 @@ pub enum Kind {
     YesOrNo,
     /// Words.
     Open,
-    /// Something about motion, on which the Video-LLM is at chance.
-    Motion,
 }
 
 /// The part that a phrase plays in a task.
@@ -92,6 +89,18 @@ impl Wording {
         self.words.get(index).map_or("", String::as_str)
     }
 
+    pub fn words(&self) -> &[String] {
+        &self.words
+    }
+
+    /// The same with a break in place of some words, which are given by number.
+    pub fn without(&self, goes: impl Fn(usize) -> bool) -> Self {
+        let kept = |(index, word): (usize, &String)| {
+            if goes(index) && !is_function_word(word) { String::new() } else { word.clone() }
+        };
+        Self { words: self.words.iter().enumerate().map(kept).collect(), question_mark: self.question_mark }
+    }
+
     pub fn has(&self, list: &str) -> bool {
         self.words.iter().any(|word| among(word, list))
     }
@@ -113,11 +122,11 @@ impl Wording {
                 || (among(a, "what which who") && among(b, MODALS) && !self.has("you"))
                 || (among(a, "something anything somewhere anywhere place") && among(b, "to for that"))
                 || (among(a, "which what") && among(b, "thing object item tool"))
+                || (a == "which" && !is_function_word(b) && !among(b, "colour color side way room number"))
         });
         let asks = among(first, ASKING) || (yes_or_no && (first != "see" || (start > 0 && self.question_mark)));
         match () {
             () if !asks || wants_a_thing => Kind::Task,
-            () if self.has(MOTION_WORDS) => Kind::Motion,
             () if yes_or_no && !self.has("or") => Kind::YesOrNo,
             () => Kind::Open,
         }
@@ -192,7 +201,6 @@ mod tests {
             ("Is the door red or blue?", Kind::Open),
             ("Is the door open?", Kind::YesOrNo),
             ("Can you see a pan?", Kind::YesOrNo),
-            ("Which way is the ball going?", Kind::Motion),
         ] {
             assert_eq!(Wording::new(text).kind(), kind, "{text}");
         }

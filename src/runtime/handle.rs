@@ -9,7 +9,7 @@ use parking_lot::{Condvar, Mutex};
 use super::Sink;
 use crate::capture::Feed;
 use crate::message::{AnswerStatus, Status};
-use crate::scene::Pending;
+use crate::scene::{Movements, Pending};
 use crate::{Answer, Error, Query, Result};
 
 /// Queries that may wait. One more is told `busy` at once.
@@ -26,6 +26,7 @@ pub(super) struct Request {
 pub(super) struct State {
     pub requests: VecDeque<Request>,
     pub pending: Pending,
+    pub movements: Movements,
     /// See [`crate::scene::Selector::unchanged_until`].
     pub unchanged_until: f64,
     /// The motion lane has handed over its last keyframe.

@@ -31,9 +31,13 @@ pub(super) fn motion(shared: &Shared, mut estimator: Estimator) -> Result<()> {
     while shared.feed.next(&mut frame)? == Next::Frame {
         let motion = estimator.step(&frame)?;
         tracing::debug_span!("publish").in_scope(|| shared.sink.motion(&motion));
+        estimator.events.ended().iter().for_each(|event| shared.sink.event(event));
+        shared.state.lock().movements.record(&motion, &estimator.events);
         let view = tracing::debug_span!("select").in_scope(|| selector.consider(&mut estimator, &frame, &motion))?;
         hand_over(view, &selector, 1);
     }
+    estimator.events.finish();
+    estimator.events.ended().iter().for_each(|event| shared.sink.event(event));
     hand_over(selector.finish(&mut estimator, &frame)?, &selector, 0);
     shared.update(|state| state.source_ended = true);
     Ok(())
@@ -41,7 +45,7 @@ pub(super) fn motion(shared: &Shared, mut estimator: Estimator) -> Result<()> {
 
 enum Job {
     Answer(Request),
-    Digest(View),
+    Digest(Box<View>),
     Encode,
 }
 
@@ -63,11 +67,13 @@ fn next_job(shared: &Shared, recall: &mut Recall, quiet_at: Instant, answered_la
         if (look_first || state.requests.is_empty())
             && let Some(view) = state.pending.pop()
         {
-            return Some(Job::Digest(view));
+            return Some(Job::Digest(view.into()));
         }
         if state.status.keyframes > 0
             && let Some(request) = state.requests.pop_front()
         {
+            recall.memory.movements.clone_from(&state.movements);
+            recall.memory.movements.live = !state.source_ended;
             return Some(Job::Answer(request));
         }
         match recall.memory.unencoded() {
@@ -90,7 +96,7 @@ pub(super) fn query(shared: &Shared, compute: &Compute, models: &Models) -> Resu
     while let Some(job) = next_job(shared, &mut recall, quiet_at, answered_last) {
         answered_last = matches!(job, Job::Answer(_));
         match job {
-            Job::Digest(view) => recall.digest(view)?,
+            Job::Digest(view) => recall.digest(*view)?,
             Job::Encode => recall.encode_one()?,
             Job::Answer(request) => {
                 let answered = recall.answer(&request.query);

@@ -27,13 +27,15 @@ pub use tracker::Tracker;
 
 use crate::capture::{Feed, Source, Stream};
 use crate::message::Status;
-use crate::{Answer, Error, Motion, Result};
+use crate::{Answer, Error, Event, Motion, Result};
 
 /// Takes what a runtime has to say. Its methods are called on the lanes, so they must not block.
 #[allow(unused_variables)]
 pub trait Sink: Send + Sync + 'static {
     /// Once a frame.
     fn motion(&self, motion: &Motion) {}
+    /// Whenever a movement ends.
+    fn event(&self, event: &Event) {}
     /// Once for each query.
     fn answer(&self, answer: &Answer) {}
     /// Once a second.
@@ -48,6 +50,11 @@ impl<A: Sink, B: Sink> Sink for (A, B) {
     fn motion(&self, motion: &Motion) {
         self.0.motion(motion);
         self.1.motion(motion);
+    }
+
+    fn event(&self, event: &Event) {
+        self.0.event(event);
+        self.1.event(event);
     }
 
     fn answer(&self, answer: &Answer) {
@@ -74,6 +81,11 @@ impl Runtime {
     /// queries are still served. It returns once motion is flowing, while the query models load.
     pub fn start(source: &Source, repeat: bool, settings: &Settings, sink: impl Sink) -> Result<Self> {
         settings.check()?;
+        if settings.unmeasured {
+            return Err(Error::Setting(
+                "--unmeasured is for `ask --source` and `eval`, which read a whole file".into(),
+            ));
+        }
         // A bad source is reported before any model is touched. It is opened afresh afterwards, or
         // a camera's first frames would have gone stale meanwhile.
         drop(Stream::open(source, settings.fps)?);

@@ -5,20 +5,25 @@ use std::time::Instant;
 use super::recall::{Models, Recall};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
-use crate::scene::{Memory, Selector};
+use crate::nets::encoder::Encoder;
+use crate::scene::{Memory, Reel, Selector};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
 
 /// Looks through a video, a photo or a folder of frames, and answers queries about it.
 pub struct Observer {
     tracker: Tracker,
     recall: Recall,
+    /// For [`Settings::unmeasured`].
+    clip_encoder: Option<Encoder>,
 }
 
 impl Observer {
     /// Loads every model.
     pub fn new(settings: &Settings) -> Result<Self> {
         let (compute, models) = (settings.compute()?, Models::open(settings)?);
-        Ok(Self { tracker: Tracker::on(&compute, settings)?, recall: Recall::load(&compute, &models)? })
+        let (tracker, recall) = (Tracker::on(&compute, settings)?, Recall::load(&compute, &models)?);
+        let clip_encoder = settings.unmeasured.then(|| Encoder::for_clips(&*recall.lane, &models.0[0])).transpose()?;
+        Ok(Self { tracker, recall, clip_encoder })
     }
 
     /// Forgets what it saw before, and reads `source` to its end. `each` gets every frame's motion.
@@ -32,7 +37,8 @@ impl Observer {
                 "{source} is live and has no end; start `egosense run` on it, and ask that"
             )));
         }
-        let (estimator, mut selector) = (&mut self.tracker.estimator, Selector::default());
+        self.tracker.finish();
+        let (estimator, mut selector, mut reel) = (&mut self.tracker.estimator, Selector::default(), Reel::default());
         let (mut frame, mut next) = (Frame::default(), Frame::default());
         let ended = loop {
             match stream.next(&mut next) {
@@ -40,6 +46,10 @@ impl Observer {
                 ended => break ended,
             }
             let motion = estimator.step(&frame)?;
+            self.recall.memory.movements.record(&motion, &estimator.events);
+            if self.clip_encoder.is_some() {
+                reel.offer(&frame);
+            }
             if let Some(view) = selector.consider(estimator, &frame, &motion)? {
                 self.recall.digest(view)?;
             }
@@ -49,6 +59,10 @@ impl Observer {
             self.recall.digest(view)?;
         }
         self.recall.memory.extend(selector.unchanged_until());
+        if let Some(encoder) = &mut self.clip_encoder {
+            let tokens = reel.spread().map(|frame| encoder.encode(&mut *self.recall.lane, frame));
+            self.recall.memory.reel = Some(tokens.collect::<Result<_>>()?);
+        }
         ended.map(drop)
     }
 

@@ -11,7 +11,7 @@ use crate::scene::{Memory, View};
 use crate::{Answer, Query, Result};
 
 /// The Video-LLM and the detector, their files checked.
-pub struct Models([Model; 2]);
+pub struct Models(pub [Model; 2]);
 
 impl Models {
     pub fn open(settings: &Settings) -> Result<Self> {
@@ -25,7 +25,7 @@ pub struct Recall {
     encoder: Encoder,
     answerer: Answerer,
     pub memory: Memory,
-    lane: Box<dyn Lane>,
+    pub lane: Box<dyn Lane>,
 }
 
 impl Recall {
@@ -46,10 +46,7 @@ impl Recall {
     pub fn digest(&mut self, view: View) -> Result<()> {
         let detections = self.detector.detect(&mut *self.lane, &view.frame)?;
         self.memory.add(view, detections);
-        while self.memory.is_over_budget() {
-            self.encode_one()?;
-        }
-        Ok(())
+        self.memory.make_room(&mut self.encoder, &mut *self.lane)
     }
 
     /// Encodes the newest keyframe that still waits for it.

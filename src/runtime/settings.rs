@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use crate::compute::{Backend, Compute};
+use crate::motion::{Head, Rig};
 use crate::nets::{DEFAULT_DETECTOR, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
 use crate::{Error, Result};
 
@@ -36,6 +37,21 @@ pub struct Settings {
     /// The frame rate of a folder of pictures.
     #[arg(long, global = true, default_value_t = FPS)]
     pub fps: f64,
+    /// What reads motion from the projector's deltas.
+    #[arg(long, global = true, default_value = "flow")]
+    pub head: Head,
+    /// A pinhole or fisheye calibration of the camera, which adds its turn in radians per second.
+    #[arg(long, global = true, env = "EGOSENSE_CALIBRATION", value_name = "FILE")]
+    pub calibration: Option<PathBuf>,
+    /// A picture that is white where the robot's own body shows, and black elsewhere.
+    #[arg(long, global = true, env = "EGOSENSE_MASK", value_name = "FILE")]
+    pub mask: Option<PathBuf>,
+    /// A DeltaDirect adapter for the Video-LLM.
+    #[arg(long, global = true, env = "EGOSENSE_ADAPTER", value_name = "FILE")]
+    pub adapter: Option<PathBuf>,
+    /// Let the Video-LLM answer motion questions about a file from eight of its frames. A baseline.
+    #[arg(long, global = true)]
+    pub unmeasured: bool,
 }
 
 impl Default for Settings {
@@ -48,6 +64,11 @@ impl Default for Settings {
             exact: false,
             still_speed: STILL_SPEED,
             fps: FPS,
+            head: Head::Flow,
+            calibration: None,
+            mask: None,
+            adapter: None,
+            unmeasured: false,
         }
     }
 }
@@ -59,6 +80,9 @@ impl Settings {
         }
         if !(0.001..=10_000.0).contains(&self.fps) {
             return Err(Error::Setting(format!("the frame rate must be from 0.001 to 10000, not {}", self.fps)));
+        }
+        if let Some(adapter) = self.adapter.as_ref().filter(|adapter| !adapter.is_file()) {
+            return Err(Error::Setting(format!("the adapter {} is not a file", adapter.display())));
         }
         Ok(())
     }
@@ -76,6 +100,12 @@ impl Settings {
     }
 
     pub(crate) fn open(&self, family: Family) -> Result<Model> {
-        self.manifest(family)?.open(self.model_dir.as_deref())
+        let mut model = self.manifest(family)?.open(self.model_dir.as_deref())?;
+        model.adapter = self.adapter.clone().filter(|_| family == Family::Smolvlm);
+        Ok(model)
+    }
+
+    pub(crate) fn rig(&self) -> Result<Rig> {
+        Rig::load(self.calibration.as_deref(), self.mask.as_deref())
     }
 }

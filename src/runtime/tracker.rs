@@ -5,7 +5,7 @@ use crate::capture::{Source, Stream};
 use crate::compute::{Compute, Priority};
 use crate::motion::{Estimator, Net};
 use crate::nets::Family;
-use crate::{Frame, Motion, Result, Summary};
+use crate::{Event, Frame, Motion, Result, Summary};
 
 /// Reads motion from frames.
 pub struct Tracker {
@@ -21,7 +21,8 @@ impl Tracker {
 
     pub(crate) fn on(compute: &Compute, settings: &Settings) -> Result<Self> {
         let (model, lane) = (settings.open(Family::Smolvlm)?, compute.lane(Priority::Motion)?);
-        Ok(Self { estimator: Estimator::new(lane, &model, settings.still_speed)?, settings: settings.clone() })
+        let estimator = Estimator::new(lane, &model, settings.head, settings.rig()?, settings.still_speed)?;
+        Ok(Self { estimator, settings: settings.clone() })
     }
 
     /// The motion since the frame last given. It is `unknown` for the first.
@@ -29,12 +30,23 @@ impl Tracker {
         self.estimator.step(frame)
     }
 
+    /// The movements that ended with the frame last given.
+    pub fn events(&self) -> &[Event] {
+        self.estimator.events.ended()
+    }
+
+    /// Ends the movements that are under way, as at the end of a stream, and gives them.
+    pub fn finish(&mut self) -> &[Event] {
+        self.estimator.events.finish();
+        self.events()
+    }
+
     /// Reads every frame of `source` as fast as it can, and gives the net motion.
     ///
     /// A file that is cut short is an error, after `each` has had the frames that it holds.
     pub fn summarise(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<Summary> {
         let mut summary = Summary::default();
-        self.summarise_into(source, &mut summary, |motion| {
+        self.summarise_into(source, &mut summary, |motion, _| {
             each(motion);
             Ok(())
         })?;
@@ -46,18 +58,20 @@ impl Tracker {
         &mut self,
         source: &Source,
         summary: &mut Summary,
-        mut each: impl FnMut(&Motion) -> Result<()>,
+        mut each: impl FnMut(&Motion, &[Event]) -> Result<()>,
     ) -> Result<()> {
         let (mut stream, mut frame, mut net) =
             (Stream::open(source, self.settings.fps)?, Frame::default(), Net::default());
         summary.source = source.to_string();
+        // What an earlier file left under way is not this one's.
+        self.finish();
         while stream.next(&mut frame)? {
             let motion = self.step(&frame)?;
             net.add(&motion, frame.layout.aspect());
             (summary.frames, summary.width, summary.height) =
                 (frame.index + 1, frame.layout.width, frame.layout.height);
             [summary.camera, summary.object] = net.directions(self.settings.still_speed);
-            each(&motion)?;
+            each(&motion, self.events())?;
         }
         Ok(())
     }

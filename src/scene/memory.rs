@@ -1,7 +1,8 @@
 //! The keyframes that have been looked at. They live in memory only.
 
-use super::View;
+use super::{Movements, View};
 use crate::compute::Lane;
+use crate::message::Movers;
 use crate::nets::detector::Detection;
 use crate::nets::encoder::{Encoder, Tokens};
 use crate::{Frame, Result};
@@ -12,13 +13,8 @@ const MOST_KEYFRAMES: usize = 1024;
 const MOST_BOXES: usize = 64;
 /// Of two boxes that overlap this much, the weaker goes.
 const SAME_BOX: f32 = 0.7;
-/// Pictures wait for the encoder until they take this many bytes.
+/// Pictures are kept, for a closer look, until they take this many bytes. Then the oldest leave only their tokens.
 const PICTURE_BUDGET: usize = 256 << 20;
-
-enum Picture {
-    Waiting(Frame),
-    Encoded(Tokens),
-}
 
 /// What is kept of one view.
 pub struct Keyframe {
@@ -30,27 +26,17 @@ pub struct Keyframe {
     pub stamp_ns: u64,
     /// See [`View::heading`].
     pub heading: [f32; 2],
+    /// The picture's height over its width.
+    pub aspect: f32,
+    /// What was moving in it.
+    pub movers: Movers,
     /// The boxes that look most like things.
     pub boxes: Vec<Detection>,
     until: f64,
-    picture: Picture,
-}
-
-impl Keyframe {
+    /// The picture, while there is room for it.
+    pub picture: Option<Frame>,
     /// The Video-LLM's tokens, once it has been encoded.
-    pub fn tokens(&self) -> Option<&Tokens> {
-        match &self.picture {
-            Picture::Encoded(tokens) => Some(tokens),
-            Picture::Waiting(_) => None,
-        }
-    }
-
-    fn waiting_bytes(&self) -> usize {
-        match &self.picture {
-            Picture::Waiting(frame) => frame.data.len(),
-            Picture::Encoded(_) => 0,
-        }
-    }
+    pub tokens: Option<Tokens>,
 }
 
 /// One box of one keyframe.
@@ -67,6 +53,10 @@ pub struct Place {
 pub struct Memory {
     keyframes: Vec<Keyframe>,
     added: u64,
+    /// What moved, and when.
+    pub movements: Movements,
+    /// Frames of a file, if the Video-LLM is to answer questions about motion from them.
+    pub reel: Option<Vec<Tokens>>,
 }
 
 impl Memory {
@@ -104,7 +94,7 @@ impl Memory {
     }
 
     /// Keeps a view with the best of its boxes. When memory is full, the past thins out, the distant past most.
-    pub fn add(&mut self, View { frame, heading, unchanged_until }: View, mut detections: Vec<Detection>) {
+    pub fn add(&mut self, View { frame, heading, movers, unchanged_until }: View, mut detections: Vec<Detection>) {
         self.extend(unchanged_until);
         detections.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
         let mut boxes: Vec<Detection> = Vec::with_capacity(MOST_BOXES);
@@ -120,9 +110,12 @@ impl Memory {
             t,
             stamp_ns,
             heading,
+            aspect: frame.layout.aspect(),
+            movers,
             boxes,
             until: t,
-            picture: Picture::Waiting(frame),
+            picture: Some(frame),
+            tokens: None,
         });
         self.added += 1;
         if self.keyframes.len() > MOST_KEYFRAMES {
@@ -135,19 +128,26 @@ impl Memory {
 
     /// The newest keyframe that has not been encoded.
     pub fn unencoded(&self) -> Option<usize> {
-        self.keyframes.iter().rposition(|keyframe| keyframe.tokens().is_none())
+        self.keyframes.iter().rposition(|keyframe| keyframe.tokens.is_none())
     }
 
-    /// Whether so many pictures wait for the encoder that one must be encoded now.
-    pub fn is_over_budget(&self) -> bool {
-        self.keyframes.iter().map(Keyframe::waiting_bytes).sum::<usize>() > PICTURE_BUDGET
+    /// Drops the oldest pictures that exceed the budget, once they are encoded.
+    pub fn make_room(&mut self, encoder: &mut Encoder, lane: &mut dyn Lane) -> Result<()> {
+        let mut bytes = 0;
+        for index in (0..self.keyframes.len()).rev() {
+            bytes += self.keyframes[index].picture.as_ref().map_or(0, |frame| frame.data.len());
+            if bytes > PICTURE_BUDGET {
+                self.encode(index, encoder, lane)?;
+                self.keyframes[index].picture = None;
+            }
+        }
+        Ok(())
     }
 
-    /// Swaps a keyframe's picture for its tokens, unless that is done already.
+    /// Gives a keyframe its tokens, unless it has them.
     pub fn encode(&mut self, index: usize, encoder: &mut Encoder, lane: &mut dyn Lane) -> Result<()> {
-        let picture = &mut self.keyframes[index].picture;
-        if let Picture::Waiting(frame) = picture {
-            *picture = Picture::Encoded(encoder.encode(lane, frame)?);
+        if let Keyframe { picture: Some(frame), tokens: tokens @ None, .. } = &mut self.keyframes[index] {
+            *tokens = Some(encoder.encode(lane, frame)?);
         }
         Ok(())
     }

@@ -46,6 +46,7 @@ mod tests {
             pending.push(View {
                 frame: crate::Frame { t: f64::from(t), ..Default::default() },
                 heading: [0.0; 2],
+                movers: Default::default(),
                 unchanged_until: 0.0,
             });
         }

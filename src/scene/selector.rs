@@ -1,7 +1,7 @@
 //! Chooses keyframes from the motion lane's deltas.
 
 use super::View;
-use crate::message::{Direction, Motion};
+use crate::message::{Direction, Motion, Movers};
 use crate::motion::{Estimator, components};
 use crate::{Frame, Result};
 
@@ -15,6 +15,10 @@ const SOME_CHANGE: f32 = 0.01;
 const CHANGE_INTERVAL_S: f64 = 1.5;
 /// The share that changes at a cut.
 const CUT: f32 = 0.5;
+/// A mover that no keyframe shows gets one after it has lasted this long, so that it can be named,
+const MOVER_S: f64 = 0.3;
+/// but no more often than this.
+const MOVER_INTERVAL_S: f64 = 4.0;
 
 /// Follows the camera's travel and the tokens' change since the last keyframe.
 #[derive(Default)]
@@ -25,6 +29,10 @@ pub struct Selector {
     t: f64,
     unchanged_until: f64,
     last_keyframe: Option<f64>,
+    movers: Movers,
+    /// The dominant mover and since when it has been that; and when a mover last caused a keyframe.
+    dominant: (Option<u64>, f64),
+    mover_keyframe: Option<f64>,
 }
 
 fn size(parts: [f32; 4]) -> f32 {
@@ -51,7 +59,21 @@ impl Selector {
                 || (changed > SOME_CHANGE && frame.t - last >= CHANGE_INTERVAL_S)
                 || (changed > CUT && motion.camera.direction == Direction::Unknown)
         });
-        wanted.then(|| self.take(estimator, frame)).transpose()
+        self.movers = motion.movers;
+        (self.is_new_mover(motion) || wanted).then(|| self.take(estimator, frame)).transpose()
+    }
+
+    fn is_new_mover(&mut self, motion: &Motion) -> bool {
+        if self.dominant.0 != motion.object.id {
+            self.dominant = (motion.object.id, motion.t);
+        }
+        let (id, since) = self.dominant;
+        let unseen = id.is_some() && motion.t - since >= MOVER_S && self.last_keyframe.is_some_and(|last| last < since);
+        let wanted = unseen && self.mover_keyframe.is_none_or(|last| motion.t - last >= MOVER_INTERVAL_S);
+        if wanted {
+            self.mover_keyframe = Some(motion.t);
+        }
+        wanted
     }
 
     /// The last moment at which the view was still that of the last keyframe.
@@ -69,6 +91,6 @@ impl Selector {
         estimator.mark()?;
         (self.travel, self.last_keyframe) = ([0.0; 4], Some(frame.t));
         let unchanged_until = std::mem::replace(&mut self.unchanged_until, frame.t);
-        Ok(View { frame: frame.clone(), heading: self.heading, unchanged_until })
+        Ok(View { frame: frame.clone(), heading: self.heading, movers: self.movers, unchanged_until })
     }
 }

@@ -37,13 +37,13 @@ struct Block {
 
 inline thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
 inline thread_local Block* this_block;
+// Two sets of slots take turns, so that one barrier is enough for a shuffle.
+inline thread_local int turn;
 
 inline void __syncthreads() { this_block->barrier.arrive_and_wait(); }
 
 template <typename T>
 T __shfl_xor_sync(unsigned, T value, int mask) {
-    // Two sets of slots take turns, so that one barrier is enough.
-    thread_local int turn = 0;
     turn ^= 1;
     const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
     Warp& warp = this_block->warps[thread / 32];

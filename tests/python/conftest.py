@@ -41,3 +41,17 @@ def pan(media, coffee):
     window = "crop=360:300:3*n:50,format=yuv420p"
     ffmpeg("-loop", "1", "-framerate", "30", "-i", coffee, "-vf", window, "-t", "2", "-movflags", "+faststart", path)
     return path
+
+
+@pytest.fixture(scope="session")
+def photos(media, cat, coffee):
+    """Outlined photos to train on. The first and the ninth are the ones held out, and only the first has the cat."""
+    folder = media / "photos"
+    for part in ("images", "outlines"):
+        (folder / part).mkdir(parents=True)
+    (folder / "classes.json").write_text('{"1": "cat", "2": "cup", "3": "bus"}')
+    for index in range(9):
+        Image.open(coffee if index % 3 else cat).save(folder / f"images/{index}.jpg")
+        outline = "1 0.1 0.05 0.85 0.05 0.85 0.6 0.6 0.97 0.3 0.9 0.1 0.6"
+        (folder / f"outlines/{index}.txt").write_text("2 0.3 0.1 0.4 0.1 0.4 0.2" if index % 3 else outline)
+    return folder

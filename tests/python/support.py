@@ -9,6 +9,10 @@ import threading
 import time
 from pathlib import Path
 
+import cv2
+import numpy as np
+from PIL import Image
+
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / "target"
 BINARY = TARGET / "release/egosense"
@@ -38,7 +42,7 @@ def probe(*args, **options):
 
 def refusal(*args, code, **options):
     """The one sentence with which a command fails."""
-    options["env"] = {"EGOSENSE_LOG": "warn", **options.get("env", {})}
+    options["env"] = {"EGOSENSE_LOG": "egosense=warn", **options.get("env", {})}
     done = run(BINARY, *args, check=False, **{"timeout": PATIENCE, **options})
     assert (done.returncode, len(done.stderr.splitlines())) == (code, 1), done.stderr
     return done.stderr
@@ -46,6 +50,29 @@ def refusal(*args, code, **options):
 
 def ffmpeg(*args):
     run("ffmpeg", "-v", "error", "-y", *args)
+
+
+def cosine(a, b):
+    a, b = (np.asarray(x, dtype=float).ravel() for x in (a, b))
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
+
+
+def paste(background, photo, centre, width, angle=0):
+    """`background` with `photo` over it, `width` pixels wide and turned clockwise by `angle` degrees."""
+    below = background if isinstance(background, np.ndarray) else np.array(Image.open(background))
+    above = np.array(Image.open(photo).convert("RGBA").reduce(2))
+    middle = np.array(above.shape[1::-1]) / 2
+    place = cv2.getRotationMatrix2D(tuple(middle), -angle, width / above.shape[1])
+    place[:, 2] += np.array(centre) - middle
+    layer = cv2.warpAffine(above, place, below.shape[1::-1])
+    return (below * (1 - layer[..., 3:] / 255) + layer[..., :3]).clip(0, 255).astype(np.uint8)
+
+
+def film(folder, frames):
+    folder.mkdir(exist_ok=True)
+    for index, frame in enumerate(frames):
+        Image.fromarray(frame.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.jpg", quality=92)
+    return folder
 
 
 def free_port():

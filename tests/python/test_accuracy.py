@@ -11,7 +11,7 @@ def share(scores, *kinds):
 
 def test_motion(data):
     (scores,) = (record["scores"] for record in egosense("eval", "motion", data / "motion", kind="scores"))
-    assert min(share(scores, kind) for kind in ("camera direction", "object direction", "still")) >= 0.85, scores
+    assert min(share(scores, kind) for kind in scores if "confidence" not in kind) >= 0.9, scores
 
 
 def test_tasks(data):

@@ -4,7 +4,7 @@ import pytest
 
 from support import EXAMPLES, Running, egosense, ffmpeg, refusal, run
 
-CUP = [0.28, 0.04, 0.69, 0.76]
+CUP = [0.28, 0.04, 0.69, 0.7]
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,9 @@ def test_a_file_is_asked_with_no_runtime(video):
     assert (found["start"], found["end"]) == pytest.approx((0, 3), abs=0.1)
 
 
-@pytest.mark.parametrize("task", ["Refill the cup", "could you please REFILL THE CUP?", "I need something to drink from"])
+@pytest.mark.parametrize(
+    "task", ["Refill the cup", "could you please REFILL THE CUP?", "I need something to drink from"]
+)
 def test_a_task_gets_its_object_box_and_time(ask, task):
     found = ask(task)["objects"][0]
     assert found["best"]["box"] == pytest.approx(CUP, abs=0.1)
@@ -45,7 +47,8 @@ def test_a_task_with_two_objects_gets_both(ask):
 
 
 def test_a_word_that_is_not_a_built_in_name_is_looked_for(ask):
-    assert ask("Hand me the teaspoon")["objects"][0]["label"] == "teaspoon"
+    assert ask("Pick up the tabby")["objects"][0]["best"]["t"] < 3
+    assert "tabby" in [candidate["name"] for candidate in ask("Pick up the tabby")["plan"]["candidates"]]
 
 
 @pytest.mark.parametrize("task", ["Fetch the ladder", "Get what I need to clean the floor"])

@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor, OwlViTForObjectDetection
 
 import motion_net
-from support import ROOT, probe
+from support import ROOT, cosine, probe
 
 MODELS = {f"smolvlm2-{size}m": f"HuggingFaceTB/SmolVLM2-{size}M-Video-Instruct" for size in (500, 256)}
 DETECTOR = "google/owlvit-base-patch32"
@@ -18,11 +18,6 @@ PROMPT = "Describe this picture."
 CONTINUATIONS = [" A cup of coffee", " A cup of tea", " The", " A spoon"]
 
 torch.set_grad_enabled(False)
-
-
-def cosine(a, b):
-    a, b = (np.asarray(x, dtype=float).ravel() for x in (a, b))
-    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -45,7 +40,9 @@ def test_the_video_llm_matches_transformers(name, coffee):
     assert ours["reply"] == [token for token in reply if token != model.generation_config.eos_token_id]
     for continuation, score in zip(CONTINUATIONS, ours["scores"], strict=True):
         tokens = processor.tokenizer.encode(continuation, add_special_tokens=False)
-        whole = model(input_ids=torch.tensor([ids + tokens]), image_hidden_states=out.image_hidden_states)
+        embedded = model.get_input_embeddings()(torch.tensor(ids + tokens))
+        embedded[torch.tensor(ids + tokens) == model.config.image_token_id] = out.image_hidden_states[0]
+        whole = model(inputs_embeds=embedded[None])
         steps = whole.logits[0, len(ids) - 1 : -1].log_softmax(1)
         assert score == pytest.approx(steps[range(len(tokens)), tokens].sum().item(), abs=0.15)
 
@@ -65,7 +62,8 @@ def test_typed_special_tokens_stay_text(coffee):
 def test_the_detector_matches_transformers(coffee):
     texts = ["a photo of a cup", "A Spoon", "the café's t-shirt, size 42"]
     inputs = AutoProcessor.from_pretrained(DETECTOR)(text=[texts], images=Image.open(coffee), return_tensors="pt")
-    out = OwlViTForObjectDetection.from_pretrained(DETECTOR)(**inputs)
+    model = OwlViTForObjectDetection.from_pretrained(DETECTOR)
+    out = model(**inputs)
     centre, size = out.pred_boxes[0].split(2, 1)
     boxes = torch.cat([centre - size / 2, centre + size / 2], 1).clamp(0, 1)
 
@@ -73,7 +71,11 @@ def test_the_detector_matches_transformers(coffee):
     assert cosine(ours["texts"], out.text_embeds) >= 0.999
     assert cosine(ours["embeddings"], torch.nn.functional.normalize(out.class_embeds, dim=-1)) >= 0.999
     assert cosine(ours["boxes"], boxes) >= 0.999
-    assert cosine(np.array(ours["logits"]) - np.mean(ours["logits"]), out.logits - out.logits.mean()) >= 0.999
+    assert cosine(ours["pixels"], inputs["pixel_values"]) >= 0.9999
+    assert cosine(ours["logits"], out.logits) >= 0.999
+    # `transformers` rounds to bytes between the two passes of its resize. On the same pixels, that noise is gone.
+    same = model(**{**inputs, "pixel_values": torch.tensor(ours["pixels"]).view_as(inputs["pixel_values"])}).logits
+    assert cosine(np.array(ours["logits"]) - np.mean(ours["logits"]), same - same.mean()) >= 0.9999
 
     quantised = probe("detector", coffee, *texts)
     best = out.logits[0, :, 0].argmax()
@@ -90,12 +92,14 @@ def test_the_motion_network_matches_its_trainer(name, cat, tmp_path):
         frames.append(torch.tensor(np.array(picture)).permute(2, 0, 1)[None] / 127.5 - 1)
     own = load_file(ROOT / f"models/heads/motion-{name}.safetensors")
     with safe_open(hf_hub_download(MODELS[name], "model.safetensors"), "pt") as file:
-        embed, bias = (file.get_tensor(f"model.vision_model.embeddings.patch_embedding.{k}") for k in ("weight", "bias"))
+        embed, bias = (
+            file.get_tensor(f"model.vision_model.embeddings.patch_embedding.{k}") for k in ("weight", "bias")
+        )
     weight = torch.tensordot(own["projector.weight"], embed, 1)
     tokens = [motion_net.project(f, weight, own["projector.weight"] @ bias + own["projector.bias"]) for f in frames]
     head = motion_net.Head()
     head.load_state_dict({key.removeprefix("head."): value for key, value in own.items() if key.startswith("head.")})
 
-    ours = np.reshape(probe("motion", *paths, "--model", name)["flow"], (3, -1))
+    ours = np.reshape(probe("motion", *paths, "--model", name)["flow"], (5, -1))[:3]
     assert cosine(ours, head(motion_net.evidence(*tokens))) >= 0.999
     assert motion_net.STRIDE * np.median(ours[:2], axis=1) == pytest.approx([-9, 3], abs=0.2)

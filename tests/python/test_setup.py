@@ -1,14 +1,18 @@
 """Models, the cache, `doctor`, `bench`, training, and installing."""
 
+import hashlib
 import os
+import re
 import shutil
 import sys
 import tarfile
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
-from PIL import Image
+from safetensors.numpy import load_file
 
 from support import BINARY, ROOT, TARGET, egosense, records, refusal, run
 
@@ -34,7 +38,10 @@ def test_a_model_file_that_is_damaged_cut_or_missing_is_named(pan, tmp_path):
     folder.mkdir(parents=True)
     for name in ("config.json", "tokenizer.json", "model.safetensors"):
         shutil.copyfile(hf_hub_download(SMALL, name), folder / name)
-    command, weights = ("motion", pan, "--model", "smolvlm2-256m", "--model-dir", tmp_path), folder / "model.safetensors"
+    command, weights = (
+        ("motion", pan, "--model", "smolvlm2-256m", "--model-dir", tmp_path),
+        folder / "model.safetensors",
+    )
     assert egosense(*command)[-1]["camera"]["direction"] == "right"
     flip_a_byte(weights)
     assert f"{weights} is damaged" in refusal(*command, code=1)
@@ -80,18 +87,63 @@ def test_bench_reports_every_stage():
     assert "cores" in report["device"] and 500 < report["peak_memory_mb"] < 4000
 
 
-def test_a_retrained_head_loads_through_a_manifest(pan, cat, coffee, own_cache, tmp_path):
-    for folder in ("images", "outlines"):
-        (tmp_path / folder).mkdir()
-    for index, photo in enumerate([cat, coffee, cat]):
-        Image.open(photo).save(tmp_path / f"images/{index}.jpg")
-        (tmp_path / f"outlines/{index}.txt").write_text("1 0.2 0.2 0.8 0.3 0.7 0.8 0.3 0.7\n")
+def test_a_retrained_head_loads_through_a_manifest(pan, photos, own_cache, tmp_path):
     trainer = ROOT / "models/training/train_motion.py"
-    run(sys.executable, trainer, tmp_path, tmp_path / "mine.safetensors", "--scale", "0.04")
+    run(sys.executable, trainer, photos, tmp_path / "mine.safetensors", "--scale", "0.04")
     text = (ROOT / "models/smolvlm2-500m.toml").read_text()
     (tmp_path / "mine.toml").write_text(text.replace("heads/motion-smolvlm2-500m", "mine"))
-    mine, shipped = (egosense("motion", pan, *args, env=own_cache) for args in (["--model", tmp_path / "mine.toml"], []))
+    mine, shipped = (
+        egosense("motion", pan, *args, env=own_cache) for args in (["--model", tmp_path / "mine.toml"], [])
+    )
     assert mine[-1]["camera"]["direction"] == "right" and mine[9]["camera"] != shipped[9]["camera"]
+
+
+def test_the_judge_of_movers_can_be_trained_again(photos, tmp_path):
+    training = ROOT / "models/training"
+    run(sys.executable, training / "make_clips.py", photos, tmp_path, "--clips", "24")
+    run(sys.executable, training / "train_movers.py", tmp_path, tmp_path / "mine", "--egosense", BINARY)
+    mine, shipped = load_file(tmp_path / "mine"), load_file(ROOT / "models/heads/movers.safetensors")
+    assert {name: value.shape for name, value in mine.items()} == {name: value.shape for name, value in shipped.items()}
+
+
+def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache, tmp_path):
+    """A mirror on loopback serves a model of one small file, and drops its first connection half-way."""
+    content, ranges = bytes(range(256)) * 400, []
+
+    class Mirror(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            self.send_response(200)
+            self.send_header("x-repo-commit", "abc123")
+            self.end_headers()
+
+        def do_GET(self):
+            ranges.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
+            self.send_response(206 if start else 200)
+            self.send_header("Content-Length", len(content) - start)
+            self.end_headers()
+            self.wfile.write(content[start:] if len(ranges) > 1 else content[:50000])
+
+    for name in ("smolvlm2-256m", "owlvit-base-patch32"):
+        text = re.sub(r'(?m)^".*\n', "", (ROOT / f"models/{name}.toml").read_text())
+        text = text.replace("[files]", f'[files]\ndata = "{hashlib.sha256(content).hexdigest()}"')
+        (tmp_path / f"{name}.toml").write_text(re.sub(r"repository = .*", 'repository = "some/model"', text))
+    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        env = own_cache | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": tmp_path / "hub"}
+        env |= {name: "" for name in os.environ if name.lower().endswith("_proxy")}
+        command = (
+            "models",
+            "--model",
+            tmp_path / "smolvlm2-256m.toml",
+            "--detector",
+            tmp_path / "owlvit-base-patch32.toml",
+        )
+        file = tmp_path / "hub/models--some--model/snapshots/abc123/data"
+        for expected in ([0, 50000], [0, 50000, 0]):
+            assert "does not list config.json" in refusal(*command, env=env, code=1)
+            assert (file.read_bytes(), ranges) == (content, expected)
+            flip_a_byte(file)
+        server.shutdown()
 
 
 @pytest.mark.skipif(not os.environ.get("EGOSENSE_TEST_INSTALL"), reason="EGOSENSE_TEST_INSTALL is not set")

@@ -33,7 +33,7 @@ def test_every_frame_has_a_record_and_a_second_run_gives_the_same(pan):
         ("grey.avi", "-pix_fmt gray -c:v ffv1", (360, 300, "right")),
         ("camera.avi", "-c:v mjpeg -q:v 4 -pix_fmt yuvj422p", (360, 300, "right")),
         ("long sound.mov", "-f lavfi -i sine=duration=5 -map 1 -map 0", (360, 300, "right")),
-        ("it's a \"café\" ! #1 %20.mp4", "-c copy", (360, 300, "right")),
+        ('it\'s a "café" ! #1 %20.mp4', "-c copy", (360, 300, "right")),
     ],
 )
 def test_the_same_scene_in_another_form(name, options, expected, pan, tmp_path):

@@ -32,7 +32,9 @@ def session(runtime):
 
 def subscribe(session, topic):
     messages = queue.Queue()
-    session.declare_subscriber(f"egosense/robot/{topic}", lambda sample: messages.put(json.loads(bytes(sample.payload))))
+    session.declare_subscriber(
+        f"egosense/robot/{topic}", lambda sample: messages.put(json.loads(bytes(sample.payload)))
+    )
     return messages
 
 
@@ -50,6 +52,15 @@ def test_motion_and_status_have_the_contracts_fields(session):
     status = subscribe(session, "status").get(timeout=PATIENCE)
     assert (status["type"], status["state"], status["backend"]) == ("status", "running", "cpu")
     assert [str(reply.ok.key_expr) for reply in session.liveliness().get("egosense/*")] == ["egosense/robot"]
+
+
+def test_movements_are_published_and_asked_about(session):
+    event = wait_for(
+        subscribe(session, "event"), lambda event: (event["subject"], event["direction"]) == ("camera", "left")
+    )
+    assert (event["v"], event["type"]) == (1, "event") and event["end"] - event["start"] == pytest.approx(2, abs=0.3)
+    answer = ask(session, "Did the camera turn left?")
+    assert answer["text"].startswith("Yes.") and event in answer["events"]
 
 
 def test_time_keeps_rising_across_a_loop(session):

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::Parser;
 use egosense::compute::graph::Precision;
 use egosense::compute::tensorrt::{Library, Shim};
-use egosense::compute::{Compute, Preprocessor, Priority, Transfer};
+use egosense::compute::{Compute, Lane, Preprocessor, Priority, Transfer};
 use egosense::frame::{Format, Layout};
 use egosense::nets::decoder::{Decoder, Piece};
 use egosense::nets::{self, Family, Manifest, Model};
@@ -41,6 +41,12 @@ fn frame(path: &PathBuf) -> Result<Frame> {
     Ok(Frame::new(layout, picture.into_raw(), 0.0))
 }
 
+fn pixels(lane: &mut dyn Lane, model: &Model, frame: &Frame) -> Result<Vec<f32>> {
+    let mut preprocessor = Preprocessor::new(lane, model.manifest.preprocess)?;
+    let pixels = preprocessor.run(lane, frame)?;
+    Ok(lane.download(pixels, 3 * model.manifest.preprocess.size.pow(2))?)
+}
+
 fn floats(halves: Vec<f16>) -> Vec<f32> {
     halves.into_iter().map(f32::from).collect()
 }
@@ -48,15 +54,15 @@ fn floats(halves: Vec<f16>) -> Vec<f32> {
 fn run(Cli { command, settings }: Cli) -> Result<Value> {
     let open = |family| -> Result<Model> {
         let name = if family == Family::Smolvlm { &settings.model } else { &settings.detector };
-        Ok(Manifest::find(name, family)?.open(None)?)
+        let mut model = Manifest::find(name, family)?.open(None)?;
+        model.adapter = settings.adapter.clone();
+        Ok(model)
     };
     let lane = &mut *Compute::select(settings.backend, settings.exact)?.lane(Priority::Query)?;
     Ok(match command {
         Command::VideoLlm { picture, prompt, continuations } => {
             let (model, frame) = (open(Family::Smolvlm)?, frame(&picture)?);
-            let mut preprocessor = Preprocessor::new(lane, model.manifest.preprocess)?;
-            let pixels = preprocessor.run(lane, &frame)?;
-            let pixels: Vec<f32> = lane.download(pixels, 3 * model.manifest.preprocess.size.pow(2))?;
+            let pixels = pixels(lane, &model, &frame)?;
             let tokens = nets::encoder::Encoder::load(lane, &model)?.encode(lane, &frame)?;
             let mut decoder = Decoder::load(lane, &model)?;
             let (mut context, prompt) = (decoder.context(lane, 512)?, decoder.vocabulary.chat(&[&tokens], &prompt)?);
@@ -86,6 +92,7 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             let logits: Vec<Vec<f32>> =
                 found.iter().map(|one| texts.chunks(names.width()).map(|text| one.logit(text)).collect()).collect();
             json!({
+                "pixels": pixels(lane, &model, &frame(&picture)?)?,
                 "texts": floats(texts),
                 "embeddings": found.iter().map(|one| floats(one.embedding.to_vec())).collect::<Vec<_>>(),
                 "boxes": found.iter().map(|one| one.rect).collect::<Vec<_>>(),
@@ -97,7 +104,7 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             let (mut first, mut second) = (net.tokens(lane)?, net.tokens(lane)?);
             net.project(lane, &frame(&before)?, &mut first)?;
             net.project(lane, &frame(&after)?, &mut second)?;
-            let mut flow = vec![0.0; 3 * net.grid.cells().pow(2)];
+            let mut flow = vec![0.0; nets::motion::FIELDS * net.grid.cells().pow(2)];
             net.flow(lane, &first, &second, &mut flow)?;
             json!({"flow": flow})
         }

@@ -104,10 +104,9 @@ impl Session {
     /// Loads an ONNX file. Its helper threads inherit the calling thread's priority, and never spin.
     pub fn open(path: &Path, threads: usize) -> Result<Self> {
         let builder = ort::session::Session::builder(environment()?).map_err(failed)?;
-        let mut builder = (builder.with_intra_threads(threads))
-            .and_then(|builder| builder.with_intra_op_spinning(false))
-            .and_then(|builder| builder.with_memory_pattern(false))
-            .map_err(failed)?;
+        let builder = builder.with_intra_threads(threads).map_err(failed)?;
+        let builder = builder.with_intra_op_spinning(false).map_err(failed)?;
+        let mut builder = builder.with_memory_pattern(false).map_err(failed)?;
         Ok(Self { session: builder.commit_from_file(path).map_err(failed)?, memory: MemoryInfo::default() })
     }
 

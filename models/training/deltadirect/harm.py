@@ -1,0 +1,45 @@
+"""Whether an adapter spoils other questions: is there such a thing in this photo?"""
+
+import json
+import random
+from pathlib import Path
+from typing import Any
+
+import cv2
+import torch
+from torch import Tensor
+
+from make_tasks import read_boxes
+
+from .chat import Chat
+from .diagnosis import percent
+from .features import encode
+
+SIZE, PHOTOS = 512, 16
+Case = tuple[Tensor, list[tuple[str, bool]]]
+
+
+def cases(model: Any, photos: Path) -> list[Case]:
+    """For each photo, its features; and its two largest things and two that it lacks."""
+    classes, rng, found = json.loads((photos / "classes.json").read_text()), random.Random(0), []
+    for path in sorted((photos / "images").glob("*.jpg"))[::8][:PHOTOS]:
+        boxes, picture = read_boxes(photos / "outlines" / f"{path.stem}.txt", classes), cv2.imread(str(path))
+        areas = {name: max((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in all_) for name, all_ in boxes.items()}
+        present = sorted(areas, key=areas.__getitem__)[-2:]
+        absent = rng.sample(sorted(set(classes.values()) - set(boxes)), len(present))
+        if picture is not None and present:
+            pixels = cv2.cvtColor(cv2.resize(picture, (SIZE, SIZE), interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
+            found.append((encode(model, pixels[None])[0], [(name, name in present) for name in present + absent]))
+    return found
+
+
+@torch.no_grad()
+def score(chat: Chat, all_cases: list[Case]) -> dict[str, float]:
+    """An answer is right only if the likeliest token of all is the right word."""
+    right = []
+    for features, questions in all_cases:
+        for name, truth in questions:
+            out = chat.read(chat.project(features.float()), f"Is there a {name} in the picture?\nAnswer yes or no.")
+            word = chat.tokenizer.decode(chat.logits(out.last_hidden_state[0, -1]).argmax())
+            right.append(word.strip().lower() == ("yes" if truth else "no"))
+    return {"percent": percent(torch.tensor(right)), "of": len(right)}

@@ -1,0 +1,97 @@
+"""Trains the judge of src/motion/judge.rs on the candidates that egosense finds in the clips of make_clips.py."""
+
+import argparse
+import json
+import os
+import subprocess
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import save_file
+from torch import Tensor, nn
+
+from make_clips import FRAMES
+
+HIDDEN, STEPS, DECAY = 48, 1500, 0.05
+
+
+def is_mover(movers: list[dict[str, Any]], frame: int, box: list[float], velocity: list[float]) -> float | None:
+    """1 if a candidate is most of a mover and goes its way, 0 if it is no mover, and None for a part of one."""
+    label: float | None = 0.0
+    for mover in movers:
+        true = np.average(mover["boxes"], 0, [FRAMES - frame - 0.5, frame + 0.5])
+        sides = np.minimum(true[2:], box[2:]) - np.maximum(true[:2], box[:2])
+        shared, areas = sides.clip(0).prod(), [(b[2] - b[0]) * (b[3] - b[1]) + 1e-9 for b in (box, true)]
+        shift = np.array(mover["shift"] or velocity)
+        agrees = shift @ velocity >= 0.7 * np.linalg.norm(shift) * np.linalg.norm(velocity)
+        if agrees and shared > 0.3 * areas[0]:
+            if shared > 0.1 * areas[1]:
+                return 1.0
+            label = None
+    return label
+
+
+def examples(folder: Path, egosense: str) -> tuple[Tensor, Tensor, Tensor]:
+    """Each candidate's features, its label and its clip's number."""
+    rows = [json.loads(line) for line in (folder / "labels.jsonl").read_text().splitlines()]
+    log = folder / "candidates.log"
+    with log.open("w") as out:
+        command = [egosense, "motion", *(folder / row["video"] for row in rows)]
+        env = os.environ | {"EGOSENSE_LOG": "egosense::motion=trace"}
+        subprocess.run(command, stdout=out, stderr=out, env=env, check=True)
+    found, clip, frame = [], 0, 1
+    for line in log.read_text().splitlines():
+        if " candidate " in line:
+            box, velocity, features = json.loads(line.split(" candidate ")[1])
+            if (label := is_mover(rows[clip]["movers"], frame, box, velocity)) is not None:
+                found.append((features, label, clip))
+        elif " read frame " in line:
+            frame = frame + 1 if frame + 1 < FRAMES else 1
+            clip += frame == 1
+    features, labels, clips = (torch.tensor(part) for part in zip(*found, strict=True))
+    return features, labels, clips
+
+
+def fit(features: Tensor, labels: Tensor) -> nn.Sequential:
+    mean, spread = features.mean(0), features.std(0) + 1e-6
+    hidden, out = nn.Linear(features.shape[1], HIDDEN), nn.Linear(HIDDEN, 1)
+    net = nn.Sequential(hidden, nn.ReLU(), out)
+    optimiser = torch.optim.AdamW(net.parameters(), weight_decay=DECAY)
+    plan = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.01, STEPS)
+    for _ in range(STEPS):
+        pick = torch.randint(len(labels), (1024,))
+        # Generated scenes are tidier than real ones, so no one feature may be leaned on too finely.
+        given = (features[pick] - mean) / spread + 0.15 * torch.randn(len(pick), len(mean))
+        optimiser.zero_grad()
+        torch.autograd.backward(nn.functional.binary_cross_entropy_with_logits(net(given)[:, 0], labels[pick]))
+        optimiser.step()
+        plan.step()
+    with torch.no_grad():
+        hidden.weight /= spread
+        hidden.bias -= hidden.weight @ mean
+    return net.requires_grad_(False)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clips", type=Path, help="the folder that make_clips.py wrote")
+    parser.add_argument("out", type=Path, help="the .safetensors file to write")
+    parser.add_argument("--egosense", default="egosense", help="the binary")
+    args = parser.parse_args()
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+    features, labels, clips = examples(args.clips, args.egosense)
+    held_out = clips % 5 == 0
+    chances = fit(features[~held_out], labels[~held_out])(features[held_out])[:, 0].sigmoid()
+    print(f"{len(labels)} candidates, {labels.mean():.0%} of them movers. In every fifth clip, held out:")
+    for low in torch.arange(0, 1, 0.2):
+        within = labels[held_out][(chances >= low) & (chances < low + 0.2001)]
+        print(f"  given {low:.1f} to {low + 0.2:.1f}: {within.mean():.0%} of {len(within)} are movers")
+    hidden, _, out = fit(features, labels)
+    save_file(hidden.state_dict(prefix="hidden.") | out.state_dict(prefix="out."), args.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,101 @@
+//! Yes-or-no questions about pairs of clips, in MotionBlind's file format.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Judged, Scores, rows};
+use crate::{Error, Observer, Query, Result, Settings, Source};
+
+pub const FILE: &str = "data/motionblind.jsonl";
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Reply {
+    #[serde(alias = "Yes", alias = "YES")]
+    Yes,
+    #[serde(alias = "No", alias = "NO")]
+    No,
+    #[serde(skip_deserializing)]
+    Unsure,
+}
+
+#[derive(Clone, Deserialize, Serialize)]
+struct Row {
+    instance_id: Value,
+    category: String,
+    video: PathBuf,
+    question_idx: u32,
+    question: String,
+    /// MotionBlind's public file has none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    answer: Option<Reply>,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, Value>,
+}
+
+/// A row, with what egosense said to it.
+#[derive(Serialize)]
+pub struct Prediction {
+    #[serde(flatten)]
+    row: Row,
+    prediction: Reply,
+    text: String,
+}
+
+/// A group of items is right when all of them are.
+fn tally(predictions: &[Prediction]) -> Scores {
+    let mut groups = BTreeMap::<(String, String), bool>::new();
+    for (index, Prediction { row, prediction, .. }) in predictions.iter().enumerate() {
+        let Some(answer) = row.answer else { continue };
+        let instance = format!("{} {}", row.category, row.instance_id);
+        for (metric, group) in [
+            ("Acc".into(), index.to_string()),
+            ("Q_Acc".into(), format!("{instance} {}", row.question_idx)),
+            ("V_Acc".into(), format!("{instance} {}", row.video.display())),
+            ("I_Acc".into(), instance.clone()),
+            (format!("I_Acc, {}", row.category), instance),
+        ] {
+            *groups.entry((metric, group)).or_insert(true) &= answer == *prediction;
+        }
+    }
+    let mut scores = Scores::default();
+    groups.into_iter().for_each(|((metric, _), right)| scores.add(&metric, right));
+    predictions.iter().for_each(|one| scores.add("answered yes or no", one.prediction != Reply::Unsure));
+    scores
+}
+
+/// Asks every question in `folder/data/motionblind.jsonl`. `each` gets every result, and the number of questions.
+pub fn score(
+    folder: &Path,
+    settings: &Settings,
+    mut each: impl FnMut(&Judged<&Prediction>, usize) -> Result<()>,
+) -> Result<Scores> {
+    let mut rows: Vec<(usize, Row)> = rows(&folder.join(FILE))?;
+    rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
+    let (mut observer, mut predictions) = (Observer::new(settings)?, Vec::new());
+    for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
+        let video = &group[0].1.video;
+        let path =
+            Some(folder.join("videos").join(video)).filter(|path| path.exists()).unwrap_or_else(|| folder.join(video));
+        observer.watch(&Source::Path(path), |_| {})?;
+        for (line, row) in group {
+            let query = Query::new(&row.question).map_err(|error| Error::Query(format!("line {line}: {error}")))?;
+            let text = observer.ask(&query)?.text;
+            let prediction = match text.split('.').next() {
+                Some("Yes") => Reply::Yes,
+                Some("No") => Reply::No,
+                _ => Reply::Unsure,
+            };
+            let result = Prediction { row: row.clone(), prediction, text };
+            each(
+                &Judged { line: *line, right: row.answer.map(|answer| answer == prediction), result: &result },
+                rows.len(),
+            )?;
+            predictions.push(result);
+        }
+    }
+    Ok(tally(&predictions))
+}

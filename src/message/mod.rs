@@ -1,0 +1,91 @@
+//! What egosense says and is asked, as it travels in JSON. docs/messages.md is the reference.
+
+mod answer;
+mod motion;
+
+pub use answer::*;
+pub use motion::*;
+use serde::{Deserialize, Serialize};
+
+/// The `v` of every message.
+pub const VERSION: u32 = 1;
+
+/// A record for stdout or zenoh.
+pub trait Message: Serialize + Sized {
+    /// The record's `type` field.
+    const TYPE: &str;
+
+    /// Appends one line of JSON, with `v` and `type` and without its newline.
+    fn write_json(&self, out: &mut Vec<u8>) {
+        #[derive(Serialize)]
+        struct Envelope<'a, T> {
+            v: u32,
+            r#type: &'static str,
+            #[serde(flatten)]
+            body: &'a T,
+        }
+        serde_json::to_writer(out, &Envelope { v: VERSION, r#type: Self::TYPE, body: self })
+            .expect("messages have string keys, and a Vec takes any write");
+    }
+
+    /// The same line, on its own.
+    fn to_json(&self) -> String {
+        let mut out = Vec::new();
+        self.write_json(&mut out);
+        String::from_utf8_lossy(&out).into_owned()
+    }
+}
+
+/// What the source is doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum SourceState {
+    /// Frames are arriving.
+    #[default]
+    Running,
+    /// A live source was lost, and is being opened again.
+    Reconnecting,
+    /// A file has ended. Queries are still served.
+    Ended,
+}
+
+/// A runtime's health.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Status {
+    /// The source, with any password taken out.
+    pub source: String,
+    /// What the source is doing.
+    pub state: SourceState,
+    /// Why it is reconnecting, or why it ended early.
+    pub fault: Option<String>,
+    /// `cpu` or `tensorrt`.
+    pub backend: String,
+    /// Whether the query models have loaded. Queries sent earlier wait.
+    pub ready: bool,
+    /// Motion messages so far.
+    pub frames: u64,
+    /// Frames skipped to stay current.
+    pub dropped: u64,
+    /// Keyframes in memory.
+    pub keyframes: usize,
+    /// Keyframes waiting to be looked at.
+    pub pending: usize,
+}
+
+impl Message for Motion {
+    const TYPE: &str = "motion";
+}
+impl Message for Summary {
+    const TYPE: &str = "summary";
+}
+impl Message for Answer {
+    const TYPE: &str = "answer";
+}
+impl Message for Status {
+    const TYPE: &str = "status";
+}
+impl Message for Event {
+    const TYPE: &str = "event";
+}

@@ -1,0 +1,135 @@
+//! A calibrated lens, which turns flow into angles.
+
+use std::path::Path;
+
+use serde::Deserialize;
+
+use super::field::{Vector, length, minus};
+use crate::frame::Layout;
+use crate::{Error, Result, text};
+
+const VERSION: u32 = 1;
+
+/// x to the right, y down, z forward.
+type Ray = [f32; 3];
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Projection {
+    /// OpenCV's usual model: k1, k2, p1, p2, k3.
+    Pinhole,
+    /// OpenCV's fisheye model, which is Kannala and Brandt's: k1 to k4.
+    Fisheye,
+}
+
+/// A calibration file. docs/motion.md gives the format.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Lens {
+    version: u32,
+    model: Projection,
+    width: f32,
+    height: f32,
+    fx: f32,
+    fy: f32,
+    cx: f32,
+    cy: f32,
+    #[serde(default)]
+    distortion: Vec<f32>,
+}
+
+fn cross(a: Ray, b: Ray) -> Ray {
+    [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]]
+}
+
+fn dot(a: Ray, b: Ray) -> f32 {
+    a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
+}
+
+impl Lens {
+    pub fn load(path: &Path) -> Result<Self> {
+        let refuse = |why: String| Error::Setting(format!("the calibration {} cannot be used: {why}", path.display()));
+        let text = std::fs::read_to_string(path).map_err(|error| refuse(error.to_string()))?;
+        let lens: Self = text::toml(&text).map_err(refuse)?;
+        let most = if lens.model == Projection::Pinhole { 5 } else { 4 };
+        let round_trip = |place: Vector| length(minus(lens.place(lens.ray(place)), place)) < 1e-3;
+        Err(refuse(if lens.version != VERSION {
+            format!("it is version {}, and this release reads {VERSION}", lens.version)
+        } else if ![lens.width, lens.height, lens.fx, lens.fy].iter().all(|size| (1.0..1e6).contains(size)) {
+            "width, height, fx and fy are in pixels, and must be at least 1".into()
+        } else if !(0.0..lens.width).contains(&lens.cx) || !(0.0..lens.height).contains(&lens.cy) {
+            "cx and cy must lie in the picture".into()
+        } else if lens.distortion.len() > most {
+            format!("this model has at most {most} distortion numbers")
+        } else if ![[0.4, 0.0], [0.0, 0.4]].into_iter().all(round_trip) {
+            "its distortion folds the picture over".into()
+        } else {
+            return Ok(lens);
+        }))
+    }
+
+    /// A calibration holds for the same view at any resolution, but not for a crop of it.
+    pub fn check(&self, Layout { width, height, .. }: &Layout) -> Result<()> {
+        if (*width as f32 / *height as f32 * self.height / self.width - 1.0).abs() < 0.02 {
+            return Ok(());
+        }
+        let (own_width, own_height) = (self.width, self.height);
+        Err(Error::Setting(format!(
+            "the calibration is for {own_width}x{own_height}, which is not the shape of this {width}x{height} picture"
+        )))
+    }
+
+    /// For a pinhole `point` is on the plane z = 1; for a fisheye its length is the angle off the axis.
+    fn distort(&self, point @ [x, y]: Vector) -> Vector {
+        let ([a, b, c, d, e], r2) =
+            (std::array::from_fn(|i| self.distortion.get(i).copied().unwrap_or(0.0)), x * x + y * y);
+        if self.model == Projection::Fisheye {
+            return point.map(|part| part * (1.0 + r2 * (a + r2 * (b + r2 * (c + r2 * d)))));
+        }
+        let radial = 1.0 + r2 * (a + r2 * (b + r2 * e));
+        [x * radial + 2.0 * c * x * y + d * (r2 + 2.0 * x * x), y * radial + c * (r2 + 2.0 * y * y) + 2.0 * d * x * y]
+    }
+
+    /// Where a ray lands, in fractions of the picture from its centre.
+    fn place(&self, [x, y, z]: Ray) -> Vector {
+        let off_axis = length([x, y]).max(1e-9);
+        let scale = if self.model == Projection::Fisheye { off_axis.atan2(z) / off_axis } else { 1.0 / z };
+        let [x, y] = self.distort([x * scale, y * scale]);
+        [(self.fx * x + self.cx + 0.5) / self.width - 0.5, (self.fy * y + self.cy + 0.5) / self.height - 0.5]
+    }
+
+    fn ray(&self, [x, y]: Vector) -> Ray {
+        let seen =
+            [((x + 0.5) * self.width - 0.5 - self.cx) / self.fx, ((y + 0.5) * self.height - 0.5 - self.cy) / self.fy];
+        let [x, y] = (0..12).fold(seen, |point, _| minus(point, minus(self.distort(point), seen)));
+        let r = length([x, y]).max(1e-9);
+        let angle = if self.model == Projection::Fisheye { r } else { r.atan() };
+        [x / r * angle.sin(), y / r * angle.sin(), angle.cos()]
+    }
+
+    /// The camera's turn, as a rotation vector, that best explains some weighted flows at their places.
+    pub fn turn(&self, flows: impl Iterator<Item = (Vector, Vector, f32)>) -> [f32; 3] {
+        let (mut matrix, mut sum) = ([[0.0_f32; 3]; 3], [0.0; 3]);
+        for (place, flow, weight) in flows {
+            let (before, after) = (self.ray(place), self.ray([place[0] + flow[0], place[1] + flow[1]]));
+            let swept = cross(after, before);
+            for row in (0..3).filter(|_| dot(swept, swept).is_finite()) {
+                sum[row] += weight * swept[row];
+                (0..3).for_each(|column| {
+                    matrix[row][column] += weight * (f32::from(row == column) - before[row] * before[column])
+                });
+            }
+        }
+        let [a, b, c] = matrix;
+        let determinant = dot(a, cross(b, c)).max(1e-12);
+        [cross(b, c), cross(c, a), cross(a, b)].map(|row| dot(row, sum) / determinant)
+    }
+
+    /// The flow that a small turn gives the point at `place`. It is zero where the calibration does not reach.
+    pub fn flow(&self, place: Vector, turn: [f32; 3]) -> Vector {
+        let ray = self.ray(place);
+        let swept = cross(ray, turn);
+        let flow = minus(self.place([0, 1, 2].map(|axis| ray[axis] + swept[axis])), self.place(ray));
+        if length(flow) < 1.0 { flow } else { [0.0; 2] }
+    }
+}

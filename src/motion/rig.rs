@@ -1,0 +1,49 @@
+//! What a user knows about the camera: its lens, and the part of its view that is the robot.
+
+use std::path::Path;
+
+use image::GrayAlphaImage;
+
+use super::field::Vector;
+use super::lens::Lens;
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Rig {
+    pub lens: Option<Lens>,
+    mask: Option<GrayAlphaImage>,
+}
+
+fn is_body(pixel: &image::LumaA<u8>) -> bool {
+    pixel.0.iter().all(|&value| value >= 128)
+}
+
+fn load_mask(path: &Path) -> Result<GrayAlphaImage> {
+    let refuse =
+        |why: &dyn std::fmt::Display| Error::Setting(format!("the mask {} cannot be used: {why}", path.display()));
+    let reader = image::ImageReader::open(path).and_then(image::ImageReader::with_guessed_format);
+    let mask = reader.map_err(|error| refuse(&error))?.decode().map_err(|error| refuse(&error))?.into_luma_alpha8();
+    match mask.pixels().filter(|pixel| is_body(pixel)).count() {
+        0 => Err(refuse(&"it has no white, which marks the robot's body")),
+        body if 10 * body > 9 * mask.pixels().len() => {
+            Err(refuse(&"it is nearly all white, which marks the robot's body"))
+        }
+        _ => Ok(mask),
+    }
+}
+
+impl Rig {
+    pub fn load(calibration: Option<&Path>, mask: Option<&Path>) -> Result<Self> {
+        Ok(Self { lens: calibration.map(Lens::load).transpose()?, mask: mask.map(load_mask).transpose()? })
+    }
+
+    /// Whether the body comes within `reach` of `place`. Both are fractions of the picture.
+    pub fn hides(&self, place: Vector, reach: f32) -> bool {
+        let Some(mask) = &self.mask else { return false };
+        let span = |centre: f32, pixels: u32| {
+            let at = |offset: f32| (((centre + 0.5 + offset) * pixels as f32) as u32).min(pixels - 1);
+            at(-reach)..=at(reach)
+        };
+        span(place[1], mask.height()).any(|y| span(place[0], mask.width()).any(|x| is_body(mask.get_pixel(x, y))))
+    }
+}

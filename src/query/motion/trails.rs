@@ -1,0 +1,118 @@
+//! Joins movements into the trail of one thing, and finds that thing's name in the keyframes.
+
+use half::f16;
+
+use crate::message::Subject;
+use crate::nets::detector::Detection;
+use crate::scene::{Memory, Place};
+use crate::{Event, Rect};
+
+/// A movement continues a trail if it begins on this share of the box where the trail ended.
+const JOINS: f32 = 0.4;
+/// A detected box is the mover's at this overlap. A hand that pushes a cup is one mover with it, so
+/// a box that lies mostly in the other needs less.
+const SAME_BOX: f32 = 0.3;
+const PART_OF_BOX: [f32; 2] = [0.7, 0.08];
+/// A box that overlaps its old place this much has not moved.
+const UNMOVED: f32 = 0.85;
+/// A box is as good as another for a name when its logit is within this.
+pub const AS_GOOD: f32 = 1.5;
+
+/// One thing's movements, oldest first.
+pub struct Trail {
+    pub events: Vec<Event>,
+}
+
+/// Where a box that stood still would be seen at another time.
+fn carried(memory: &Memory, rect: Rect, from: f64, to: f64) -> Rect {
+    let [x, y] = memory.movements.slide(from, to);
+    rect.shifted([x, y / memory.keyframes().last().map_or(1.0, |keyframe| keyframe.aspect)])
+}
+
+/// The trails of the movements that ended after `since`.
+pub fn trails(memory: &Memory, since: f64) -> Vec<Trail> {
+    let mut events: Vec<Event> =
+        memory.movements.of(Subject::Object).filter(|event| event.end >= since).copied().collect();
+    events.sort_by(|a, b| a.start.total_cmp(&b.start));
+    let mut trails: Vec<Trail> = Vec::new();
+    for event in events {
+        let fit = |trail: &Trail| {
+            let last = trail.events[trail.events.len() - 1];
+            let resting = last.to.map(|rect| carried(memory, rect, last.end, event.start));
+            let overlap =
+                resting.zip(event.from).filter(|_| last.end <= event.start + 0.1).map_or(0.0, |(a, b)| a.overlap(b));
+            if last.id == event.id { 2.0 } else { overlap }
+        };
+        match trails
+            .iter_mut()
+            .map(|trail| (fit(trail), trail))
+            .filter(|(fit, _)| *fit >= JOINS)
+            .max_by(|a, b| a.0.total_cmp(&b.0))
+        {
+            Some((_, trail)) => trail.events.push(event),
+            None => trails.push(Trail { events: vec![event] }),
+        }
+    }
+    trails
+}
+
+impl Trail {
+    /// Its box in the keyframes from the last before it set off to the first after it stopped.
+    fn views(&self, memory: &Memory) -> Vec<(usize, Rect)> {
+        let (keyframes, first, last) = (memory.keyframes(), self.events[0], self.events[self.events.len() - 1]);
+        let from = keyframes.partition_point(|keyframe| keyframe.t <= first.start).saturating_sub(1);
+        let to = keyframes.partition_point(|keyframe| keyframe.t < last.end) + 1;
+        let view = |index: usize| {
+            let keyframe = &keyframes[index];
+            let moving = keyframe.movers.iter().find(|mover| self.events.iter().any(|event| event.id == mover.id));
+            let resting = || match self.events.iter().rfind(|event| event.start < keyframe.t) {
+                Some(event) => {
+                    Some(carried(memory, event.to?, event.end, keyframe.t)).filter(|_| event.end <= keyframe.t)
+                }
+                None => Some(carried(memory, first.from?, first.start, keyframe.t)),
+            };
+            Some((index, moving.and_then(|mover| mover.rect).or_else(resting)?))
+        };
+        (from..to.min(keyframes.len())).filter_map(view).collect()
+    }
+
+    /// The detected boxes that are this thing, or part of it.
+    pub fn places(&self, memory: &Memory) -> Vec<Place> {
+        let in_view = |(keyframe, mover): (usize, Rect)| {
+            let boxes = memory.keyframes()[keyframe].boxes.iter().enumerate().filter(move |(_, seen)| {
+                let iou = seen.rect.iou(mover);
+                iou >= SAME_BOX || (seen.rect.overlap(mover) >= PART_OF_BOX[0] && iou >= PART_OF_BOX[1])
+            });
+            boxes.map(move |(index, _)| Place { keyframe, index })
+        };
+        self.views(memory).into_iter().flat_map(in_view).collect()
+    }
+
+    /// Whether the box at `place` is still there in a keyframe in which the mover is elsewhere.
+    fn leaves_behind(&self, memory: &Memory, place: Place, name: &[f16], logit: f32) -> bool {
+        let (views, keyframes) = (self.views(memory), memory.keyframes());
+        let Some(&(_, mover)) = views.iter().find(|(keyframe, _)| *keyframe == place.keyframe) else { return false };
+        views.iter().any(|&(other, elsewhere)| {
+            let carry = |rect| carried(memory, rect, keyframes[place.keyframe].t, keyframes[other].t);
+            let expected = carry(memory.detection(place).rect);
+            let stays = |seen: &Detection| seen.logit(name) > logit - AS_GOOD && seen.rect.iou(expected) > UNMOVED;
+            carry(mover).iou(elsewhere) < SAME_BOX && keyframes[other].boxes.iter().any(stays)
+        })
+    }
+
+    /// Whether it was on the box at `place`, and that box cannot be seen to have stayed.
+    pub fn touches(&self, memory: &Memory, place: Place, name: &[f16]) -> bool {
+        let seen = memory.detection(place);
+        let on_it =
+            |&(keyframe, mover): &(usize, Rect)| keyframe == place.keyframe && mover.overlap(seen.rect) > SAME_BOX;
+        self.views(memory).iter().any(on_it) && !self.leaves_behind(memory, place, name, seen.logit(name))
+    }
+
+    /// Its box that looks most like the thing with that name, and that logit. What it only passed in front of is left out.
+    pub fn best_box(&self, memory: &Memory, name: &[f16]) -> Option<(Place, f32)> {
+        let mut found: Vec<_> =
+            self.places(memory).into_iter().map(|place| (place, memory.detection(place).logit(name))).collect();
+        found.sort_by(|a, b| b.1.total_cmp(&a.1));
+        found.into_iter().find(|&(place, logit)| !self.leaves_behind(memory, place, name, logit))
+    }
+}

@@ -1,0 +1,60 @@
+"""Questions about a cat that is pushed right twice, the second time farther and faster, past a cup that stays."""
+
+import pytest
+
+from support import Running, egosense, film, paste
+
+
+@pytest.fixture(scope="module")
+def pushes(media, coffee, cat):
+    def draw(n):
+        return paste(coffee, cat, (90 + 4 * min(n, 15) + 12 * min(max(n - 27, 0), 15), 330), 170)
+
+    return film(media / "pushes", map(draw, range(46)))
+
+
+@pytest.fixture(scope="module")
+def ask(pushes):
+    with Running(pushes) as runtime:
+        runtime.next("status", lambda status: status["state"] == "ended")
+        yield lambda text: egosense("ask", text, "--connect", runtime.endpoint)[0]
+
+
+@pytest.mark.parametrize(
+    ("question", "start"),
+    [
+        ("Which way did the cat go?", "The cat moved right"),
+        ("is the cat sliding from left to right", "Yes."),
+        ("Does the cat move to the left?", "No."),
+        ("Does the cat move vertically?", "No."),
+        ("Was the cat spun clockwise?", "No."),
+        ("In which direction does the object move? A. up B. left C. right D. down", "C. Right."),
+        ("Is the first push faster than the second?", "No."),
+        ("Does the cat speed up?", "Yes."),
+        ("Which push moved the cat farther?", "The second time, the cat went farther"),
+        ("Which movement is slower? (a) the first (b) the second (c) they are the same", "A. The first."),
+        ("Did the camera or the cat move?", "The cat moved right"),
+        ("What is moving? A) the camera B) the cat C) both", "B. The cat."),
+        ("Did the camera pan left?", "No. The camera did not move."),
+        ("Did the cup move?", "No. The cup did not move."),
+        ("Is the cat faster than the cup?", "Yes."),
+        ("What moved?", "The cat moved right"),
+        ("Did the cat move into the box?", "I cannot tell"),
+        ("Which way did the cat go the third time?", "I cannot tell"),
+        ("Is the bicycle going right?", "I cannot tell: I saw no bicycle."),
+    ],
+)
+def test_a_question_in_free_wording(ask, question, start):
+    answer = ask(question)
+    assert answer["status"] == "answered" and answer["text"].startswith(start), answer["text"]
+
+
+def test_the_answer_carries_its_evidence(ask):
+    events = ask("Which way did the cat go?")["events"]
+    assert [event["distance"] for event in events] == pytest.approx([0.1, 0.3], rel=0.2)
+
+
+def test_with_nothing_to_measure_there_is_no_guess(cat, coffee, tmp_path):
+    still = film(tmp_path, [paste(coffee, cat, (90, 330), 170)] * 6)
+    texts = [egosense("ask", "Did anything move?", "--source", source)[0]["text"] for source in (still, cat)]
+    assert texts == ["No. Nothing moved.", "I cannot tell: one picture shows no motion."]
