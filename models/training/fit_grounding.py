@@ -16,7 +16,7 @@ START = {
         "prior": -0.2,
         "named": 1.0,
         "unlisted": 0.0,
-        "purpose": -2.0,
+        "purpose": -5.0,
         "landmark": -4.0,
         "rival": -1.0,
         "displaced": -1.0,

@@ -151,7 +151,7 @@ class Scene:
 
 def random_shift(rng: np.random.Generator, low: float, high: float) -> Array:
     angle = rng.uniform(0, 2 * np.pi)
-    return log_uniform(rng, low, high) * np.array([np.cos(angle), np.sin(angle)])
+    return np.asarray(log_uniform(rng, low, high) * np.array([np.cos(angle), np.sin(angle)]))
 
 
 def training_pair(library: Library, rng: np.random.Generator, size: int) -> tuple[Array, Array, Array]:

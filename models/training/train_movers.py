@@ -70,7 +70,7 @@ def fit(features: Tensor, labels: Tensor) -> nn.Sequential:
         plan.step()
     with torch.no_grad():
         hidden.weight /= spread
-        hidden.bias -= hidden.weight @ mean
+        hidden.bias.sub_(hidden.weight @ mean)
     return net.requires_grad_(False)
 
 

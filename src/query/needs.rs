@@ -4,17 +4,31 @@ use crate::Result;
 use crate::compute::Lane;
 use crate::nets::decoder::{Context, Decoder};
 
-/// Worked examples, which teach the form of the answer.
-const EXAMPLES: [(&str, &str); 10] = [
+/// Worked examples, which teach the form of the answer: the thing to go to, and not what it acts on or uses up.
+const EXAMPLES: [(&str, &str); 24] = [
     ("I want to hang this picture", "hammer"),
     ("It's too dark in here", "lamp"),
     ("Get what I need to paint the fence", "paintbrush and paint can"),
-    ("Get what I need to wash my hair", "shampoo"),
     ("Bring me the jacket", "jacket"),
     ("Boil some water for tea", "kettle"),
+    ("Find something to open the wine with", "corkscrew"),
     ("Use the sponge to clean the mirror", "sponge and mirror"),
-    ("Find something to sign this form with", "pen"),
+    ("These socks are dirty", "washing machine"),
     ("Where can I throw this away?", "trash can"),
+    ("I need to get all this mud off me", "shower"),
+    ("Pass me the tape and the stapler", "tape and stapler"),
+    ("Find somewhere to keep my folded shirts", "dresser"),
+    ("Tighten this screw", "screwdriver"),
+    ("Get what I need to play a tune and record it", "guitar and microphone"),
+    ("I'm feeling cold", "heater"),
+    ("Wipe the window", "window"),
+    ("Find something to sign this form with", "pen"),
+    ("The baby is sleepy", "crib"),
+    ("Get something to carry the logs in", "basket"),
+    ("Let me check how my hair looks", "mirror"),
+    ("Put the letter in the drawer", "letter and drawer"),
+    ("Make a copy of this page", "printer"),
+    ("Grab what I need to fry an egg", "frying pan"),
     ("My shirt is creased", "iron"),
 ];
 /// Tasks that say nothing. What the decoder answers to these is its habit, and is discounted.

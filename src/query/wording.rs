@@ -142,8 +142,11 @@ impl Wording {
             let unnamed = self.words[..start].iter().position(|word| among(word, UNNAMED));
             let purpose =
                 unnamed.is_some_and(|at| self.words[at..start].iter().any(|word| among(word, "to for that can could")));
+            // In "a lid for the pan", the pan is what the lid is for.
+            let served = (1..=2)
+                .any(|back| before(back) == "for" && (back + 2..back + 4).any(|more| among(before(more), "a an some")));
             let role = match () {
-                () if purpose => Role::Purpose,
+                () if purpose || served => Role::Purpose,
                 // A landmark needs a thing before it, other than the opening verb: "look under the sofa" has none.
                 () if (1..=3).any(|back| among(before(back), LANDMARKS))
                     && (unnamed.is_some() || (1..start).any(content)) =>
@@ -213,6 +216,7 @@ mod tests {
         };
         assert_eq!(role("Dust the coat rack next to the door", "coat rack"), Some(Role::Object));
         assert_eq!(role("Dust the coat rack next to the door", "door"), Some(Role::Landmark));
+        assert_eq!(role("I need a lid for the pan", "pan"), Some(Role::Purpose));
         assert_eq!(role("Look under the sofa", "sofa"), Some(Role::Object));
         assert_eq!(role("Get what I need to cut the bread", "bread"), Some(Role::Purpose));
     }

@@ -27,7 +27,11 @@ def scores(*args):
 
 def test_generated_directions_are_scored_by_group_beside_dis(directions, photos):
     found = scores("motion", directions)
-    assert sum(":" in kind for kind in found) == 10 and found["clean: shape, real"] == (2, 2) and found["object direction"][0] >= 18
+    assert (
+        sum(":" in kind for kind in found) == 10
+        and found["clean: shape, real"] == (2, 2)
+        and found["object direction"][0] >= 18
+    )
     assert "clean: shape, real" in run(sys.executable, ROOT / "bench/dis_motion.py", directions).stdout
     assert "not empty" in refusal("eval", "generate", "directions", photos, directions, code=2)
 

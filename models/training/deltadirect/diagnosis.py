@@ -26,9 +26,8 @@ def percent(right: Tensor) -> float:
 def ridge(x: Tensor, y: Tensor) -> Tensor:
     """The linear map from the rows of x to those of y."""
     gram = x.double() @ x.double().T
-    return (
-        x.double().T @ torch.linalg.solve(gram + RIDGE * gram.diag().mean() * torch.eye(len(x)), y.double())
-    ).float()
+    shares: Tensor = torch.linalg.solve(gram + RIDGE * gram.diag().mean() * torch.eye(len(x)), y.double())
+    return (x.double().T @ shares).float()
 
 
 def probe(known: Tensor, known_labels: Tensor, asked: Tensor, asked_labels: Tensor) -> float:

@@ -41,5 +41,5 @@ def score(chat: Chat, all_cases: list[Case]) -> dict[str, float]:
         for name, truth in questions:
             out = chat.read(chat.project(features.float()), f"Is there a {name} in the picture?\nAnswer yes or no.")
             word = chat.tokenizer.decode(chat.logits(out.last_hidden_state[0, -1]).argmax())
-            right.append(word.strip().lower() == ("yes" if truth else "no"))
+            right.append(str(word).strip().lower() == ("yes" if truth else "no"))
     return {"percent": percent(torch.tensor(right)), "of": len(right)}
