@@ -5,6 +5,7 @@
 //! | read motion from frames | [`Tracker`] |
 //! | look through a video, then ask about it | [`Observer`] |
 //! | do both on a live source | [`Runtime`], with [`Bus`] to put it on zenoh |
+//! | turn a recording into a query | [`Listener`] |
 //! | ask a runtime in another process | [`Client`] |
 //!
 //! Run `egosense models` once first: the library downloads nothing.
@@ -47,6 +48,8 @@ pub mod cli;
 pub mod compute;
 #[doc(hidden)]
 pub mod nets;
+#[doc(hidden)]
+pub mod speech;
 
 pub use bus::{Bus, Client, Endpoints};
 pub use capture::Source;
@@ -55,4 +58,4 @@ pub use error::{Error, Result};
 pub use frame::{Frame, Rect};
 pub use message::{Answer, Direction, Event, Motion, Query, Summary};
 pub use motion::Head;
-pub use runtime::{Handle, Observer, Runtime, Settings, Sink, Tracker};
+pub use runtime::{Handle, Listener, Observer, Runtime, Settings, Sink, Tracker};

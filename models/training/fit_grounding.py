@@ -26,8 +26,8 @@ START = {
 PULL = 1.0
 # The outlines miss many things that would serve, so one task in fifty is taken to be mislabelled.
 MISLABELLED = 0.02
-# An object is given when it is more likely right than `not_found` is.
-THRESHOLD = 0.5
+# Of 0.3 to 0.6, this got the most training tasks right under cross-validation.
+THRESHOLD = 0.4
 
 
 def iou(a: list[float], b: list[float]) -> float:

@@ -1,5 +1,6 @@
 //! Sources of frames: files, photos, cameras, streams, and a built-in scene.
 
+pub mod audio;
 mod demo;
 mod feed;
 mod photos;

@@ -16,7 +16,7 @@ use crate::{Error, Frame, Result};
 /// Turns the picture upright, and converts it only if the kernels cannot read it as it is.
 const TAIL: &str = "videoconvert name=tail ! videoflip video-direction=auto ! videoconvert \
     ! appsink name=frames sync=false max-buffers=2 caps=\"video/x-raw,format={I420,NV12,YUY2,RGB}\"";
-const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
+pub(super) const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
 const CLOSING: std::time::Duration = std::time::Duration::from_secs(2);
 /// `rtspsrc` buffers 2 s unless told otherwise.
 const RTSP_LATENCY_MS: u32 = 50;
@@ -34,19 +34,28 @@ pub struct Pipeline {
     step: f64,
 }
 
-fn parse(description: &str) -> Result<gst::Pipeline> {
+pub(super) fn parse(description: &str) -> Result<gst::Pipeline> {
     gst::init().map_err(|error| Error::Backend(format!("GStreamer did not start: {error}")))?;
     let element = gst::parse::launch_full(description, None, gst::ParseFlags::FATAL_ERRORS)
         .map_err(|error| Error::Source(format!("cannot be opened: {error}")))?;
     element.downcast().map_err(|_| Error::Source("is not a pipeline".into()))
 }
 
+pub(super) fn file_uri(path: &Path) -> Result<gst::glib::GString> {
+    let path = std::path::absolute(path).map_err(super::unreadable)?;
+    gst::glib::filename_to_uri(path, None).map_err(|error| Error::Source(format!("cannot be opened: {error}")))
+}
+
+/// The cause, if the pipeline has failed. Other messages are thrown away, so they never pile up.
+pub(super) fn error(pipeline: &gst::Pipeline) -> Option<String> {
+    let message = pipeline.bus()?.pop_filtered(&[gst::MessageType::Error])?;
+    let gst::MessageView::Error(error) = message.view() else { return None };
+    Some(error.error().message().trim_end_matches('.').to_owned())
+}
+
 impl Pipeline {
     pub fn file(path: &Path) -> Result<Self> {
-        let path = std::path::absolute(path).map_err(super::unreadable)?;
-        let uri = gst::glib::filename_to_uri(path, None)
-            .map_err(|error| Error::Source(format!("cannot be opened: {error}")))?;
-        let (pipeline, reached) = (Self::decoding(&uri)?, Arc::<AtomicU64>::default());
+        let (pipeline, reached) = (Self::decoding(&file_uri(path)?)?, Arc::<AtomicU64>::default());
         watch_demuxers(&pipeline, reached.clone());
         Self::start(pipeline, false, Some(reached))
     }
@@ -108,13 +117,9 @@ impl Pipeline {
         Ok(this)
     }
 
-    /// Fails if the pipeline has. Other messages are thrown away, so they never pile up.
+    /// Fails if the pipeline has.
     fn failure(&self) -> Result<()> {
-        let message = self.pipeline.bus().and_then(|bus| bus.pop_filtered(&[gst::MessageType::Error]));
-        let Some(gst::MessageView::Error(error)) = message.as_ref().map(|message| message.view()) else {
-            return Ok(());
-        };
-        let cause = error.error().message().trim_end_matches('.').to_owned();
+        let Some(cause) = error(&self.pipeline) else { return Ok(()) };
         Err(Error::Source(match (self.reached.is_some(), self.frames) {
             (true, 0) => format!("is not a video or photo that can be decoded ({cause})"),
             (true, frames) => format!("is damaged or cut short after {frames} frames ({cause})"),

@@ -81,7 +81,13 @@ impl Words for Answer {
                 best.t, best.rect.0
             )
         });
-        std::iter::once(self.text.clone()).chain(objects).collect()
+        self.transcript
+            .iter()
+            .filter(|words| !words.is_empty())
+            .map(|words| format!("Heard: {words}\n"))
+            .chain([self.text.clone()])
+            .chain(objects)
+            .collect()
     }
 }
 

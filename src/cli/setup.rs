@@ -7,9 +7,9 @@ use crate::compute::cpu::onnxruntime;
 use crate::compute::{Backend, Compute};
 use crate::message::Message;
 use crate::nets::Family;
-use crate::{Error, Observer, Result, Settings};
+use crate::{Error, Listener, Observer, Result, Settings};
 
-const FAMILIES: [Family; 2] = [Family::Smolvlm, Family::Owlvit];
+const FAMILIES: [Family; 3] = [Family::Smolvlm, Family::Owlvit, Family::Whisper];
 /// GStreamer elements, what each is for, and Debian's package that has it.
 const ELEMENTS: [(&str, &str, &str); 6] = [
     ("uridecodebin", "all video", "gstreamer1.0-plugins-base"),
@@ -73,10 +73,10 @@ pub fn doctor(settings: &Settings, output: Output) -> Result<()> {
     check("cache", false, cache())?;
     check("GStreamer", false, gstreamer())?;
     check("ONNX Runtime", false, onnxruntime::load().and_then(|()| Ok(onnxruntime::library()?.display().to_string())))?;
-    for (name, family) in ["Video-LLM", "detector"].into_iter().zip(FAMILIES) {
+    for (name, family) in ["Video-LLM", "detector", "speech model"].into_iter().zip(FAMILIES) {
         check(
             name,
-            false,
+            family == Family::Whisper,
             settings.open(family).map(|model| format!("{} ({})", model.manifest.repository, model.manifest.licence)),
         )?;
     }
@@ -98,6 +98,7 @@ pub fn models(settings: &Settings) -> Result<()> {
     }
     // Loading compiles whatever the cache lacks.
     Observer::new(settings)?;
+    Listener::new(settings)?;
     tracing::info!("the models are ready");
     Ok(())
 }

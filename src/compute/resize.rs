@@ -15,10 +15,11 @@ pub(super) const TILE_SAMPLES: usize = 1024;
 pub(super) const SLACK: usize = 8;
 
 /// An anti-aliased resampling filter.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Filter {
     /// Linear.
+    #[default]
     Triangle,
     /// Catmull-Rom.
     Bicubic,
@@ -64,7 +65,7 @@ impl Filter {
 }
 
 /// How a network wants its pictures: squeezed to a square, and normalised.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Preprocess {
     /// The square's side, in pixels.

@@ -79,6 +79,8 @@ pub enum AnswerStatus {
     NotFound,
     /// It was a question, and `text` is the reply.
     Answered,
+    /// The recording held no words.
+    NoSpeech,
     /// Too many queries are waiting; try again.
     Busy,
     /// It failed, and `text` says why.
@@ -127,6 +129,9 @@ pub struct Answer {
     pub id: serde_json::Value,
     /// The query's text.
     pub query: String,
+    /// What was heard, if the query was spoken.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transcript: Option<String>,
     /// How it ended.
     pub status: AnswerStatus,
     /// The answer, or the cause of the failure, in words.

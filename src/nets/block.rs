@@ -1,4 +1,4 @@
-//! The pre-norm transformer block that SigLIP, CLIP and Llama share.
+//! The pre-norm transformer block that SigLIP, CLIP, Llama and Whisper share.
 
 use super::weights::{ANY, Weights};
 use crate::Result;
@@ -47,13 +47,15 @@ fn one_millionth() -> f32 {
     1e-6
 }
 
-/// The two ways in which a block's parts are named and shaped.
+/// The ways in which a block's parts are named and shaped.
 #[derive(Clone, Copy)]
 pub enum Style {
     /// Layer norms, and a plain feed-forward layer.
     Clip,
     /// RMS norms, and a gated one.
     Llama,
+    /// As CLIP. A decoder also attends to these keys and values, `[2 * layers, positions, width]`.
+    Whisper(Option<Value>),
 }
 
 impl Tower {
@@ -87,13 +89,17 @@ impl Tower {
         let (width, shape @ [heads, key_heads, size]) = (self.width, self.head_shape());
         let ([first_norm, out, second_norm, up, down], activation) = match style {
             Style::Clip => (["layer_norm1", "out_proj", "layer_norm2", "fc1", "fc2"], Activation::GeluPytorchTanh),
+            Style::Whisper(_) => {
+                (["self_attn_layer_norm", "out_proj", "final_layer_norm", "fc1", "fc2"], Activation::Gelu)
+            }
             Style::Llama => {
                 (["input_layernorm", "o_proj", "post_attention_layernorm", "gate_proj", "down_proj"], Activation::Silu)
             }
         };
         for layer in 0..self.layers {
             let block = weights.at(format!("layers.{layer}"));
-            let (attention, mlp) = (block.at("self_attn"), block.at("mlp"));
+            let attention = block.at("self_attn");
+            let mlp = if let Style::Whisper(_) = style { block.clone() } else { block.at("mlp") };
 
             let normed = self.norm(graph, &block, first_norm, x)?;
             let mut project = |name, heads: usize| -> Result<Value> {
@@ -105,6 +111,15 @@ impl Tower {
             let mixed = graph.attention(parts, mask, shape);
             let mixed = linear(graph, &attention, out, mixed, [width, width])?;
             x = graph.op("Add", &[x, mixed]);
+
+            if let Style::Whisper(Some(heard)) = style {
+                let normed = self.norm(graph, &block, "encoder_attn_layer_norm", x)?;
+                let queries = linear(graph, &block, "encoder_attn.q_proj", normed, [width, width])?;
+                let [keys, values] = [2 * layer, 2 * layer + 1].map(|slot| graph.slice(heard, 0, slot..slot + 1));
+                let mixed = graph.attention([queries, keys, values], None, shape);
+                let mixed = linear(graph, &block, "encoder_attn.out_proj", mixed, [width, width])?;
+                x = graph.op("Add", &[x, mixed]);
+            }
 
             let normed = self.norm(graph, &block, second_norm, x)?;
             let hidden = linear(graph, &mlp, up, normed, [ANY, width])?;

@@ -15,10 +15,13 @@ use crate::{Error, Result, cache};
 pub const DEFAULT_VIDEO_LLM: &str = "smolvlm2-500m";
 /// The detector that is used unless another is named.
 pub const DEFAULT_DETECTOR: &str = "owlvit-base-patch32";
+/// The speech model that is used unless another is named.
+pub const DEFAULT_SPEECH: &str = "whisper-base";
 const FORMAT_VERSION: u32 = 1;
 const WEIGHTS: &str = "model.safetensors";
 
-const MANIFESTS: [(&str, &str); 3] = [
+const MANIFESTS: [(&str, &str); 4] = [
+    ("whisper-base", include_str!("../../models/whisper-base.toml")),
     ("smolvlm2-500m", include_str!("../../models/smolvlm2-500m.toml")),
     ("smolvlm2-256m", include_str!("../../models/smolvlm2-256m.toml")),
     ("owlvit-base-patch32", include_str!("../../models/owlvit-base-patch32.toml")),
@@ -38,6 +41,8 @@ pub enum Family {
     Smolvlm,
     /// CLIP with box and class heads.
     Owlvit,
+    /// An encoder of sound, and a decoder of its words.
+    Whisper,
 }
 
 /// The motion projector and head that were trained for a Video-LLM.
@@ -61,7 +66,8 @@ pub struct Manifest {
     /// The weights' licence.
     pub licence: String,
     files: BTreeMap<String, String>,
-    /// How it wants its pictures.
+    /// How it wants its pictures, if it takes any.
+    #[serde(default)]
     pub preprocess: Preprocess,
     motion: Option<MotionEntry>,
     /// The folder of a manifest that the user wrote.
@@ -93,7 +99,7 @@ impl Manifest {
             )))
         } else if manifest.family != family {
             Err(refuse(format!("it is of the family {:?}, where {family:?} is needed", manifest.family)))
-        } else if let Some(size) = sizes.find(|size| !(64..=4096).contains(size)) {
+        } else if let Some(size) = sizes.find(|size| family != Family::Whisper && !(64..=4096).contains(size)) {
             Err(refuse(format!("a picture size of {size} is outside 64 to 4096")))
         } else {
             Ok(Self { beside, ..manifest })
@@ -155,24 +161,28 @@ pub struct Model {
 }
 
 impl Model {
-    pub(super) fn fault(&self, what: impl std::fmt::Display) -> Error {
+    pub(crate) fn fault(&self, what: impl std::fmt::Display) -> Error {
         Error::Model(format!("the model {} cannot be used: {what}", self.manifest.repository))
     }
 
-    pub(super) fn path(&self, file: &str) -> Result<&Path> {
+    pub(crate) fn path(&self, file: &str) -> Result<&Path> {
         self.paths
             .get(file)
             .map(PathBuf::as_path)
             .ok_or_else(|| self.fault(format!("its manifest does not list {file}")))
     }
 
-    pub(super) fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        let path = self.path("config.json")?;
+    pub(crate) fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
+        let path = self.path(file)?;
         let text = std::fs::read(path).map_err(Error::at(path))?;
-        serde_json::from_slice(&text).map_err(|error| self.fault(format!("config.json: {error}")))
+        serde_json::from_slice(&text).map_err(|error| self.fault(format!("{file}: {error}")))
     }
 
-    pub(super) fn weights(&self) -> Result<Weights> {
+    pub(crate) fn config<T: DeserializeOwned>(&self) -> Result<T> {
+        self.json("config.json")
+    }
+
+    pub(crate) fn weights(&self) -> Result<Weights> {
         let weights = Weights::map(self.path(WEIGHTS)?, &self.manifest.files[WEIGHTS])?;
         match &self.adapter {
             Some(path) => weights.adapted(Weights::map(path, &cache::sha256(path)?)?, &self.manifest.repository),

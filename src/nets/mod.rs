@@ -9,11 +9,12 @@ mod manifest;
 pub mod motion;
 pub mod names;
 mod smolvlm;
-mod tree;
+pub(crate) mod tree;
 mod weights;
+pub(crate) mod whisper;
 
-pub use manifest::{DEFAULT_DETECTOR, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
-pub(crate) use weights::{ANY, Weights};
+pub use manifest::{DEFAULT_DETECTOR, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
+pub(crate) use weights::{ANY, Table, Weights};
 
 use crate::Result;
 use crate::compute::graph::{Graph, Precision};
@@ -26,6 +27,7 @@ pub fn graphs(family: Family) -> &'static [GraphFn] {
     match family {
         Family::Smolvlm => &[motion::projector_graph, motion::head_graph, encoder::graph, decoder::graph],
         Family::Owlvit => &[names::graph, detector::graph],
+        Family::Whisper => &[whisper::encoder_graph, whisper::decoder_graph],
     }
 }
 

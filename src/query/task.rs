@@ -32,6 +32,8 @@ struct Candidate {
     shows: Shows,
     place: Place,
     more: f32,
+    /// The odds of the other names that point at the same box.
+    seconded: f32,
 }
 
 impl Candidate {
@@ -40,7 +42,7 @@ impl Candidate {
     }
 
     fn score(&self) -> f32 {
-        1.0 / (1.0 + (-self.log_odds()).exp())
+        1.0 - 1.0 / (1.0 + self.log_odds().exp() + self.seconded)
     }
 
     /// Whether it is a thing of its own, and not `other` by another name.
@@ -96,6 +98,7 @@ impl Answerer {
                 shows,
                 place,
                 more: 0.0,
+                seconded: 0.0,
             })
         };
         let unnamed =
@@ -123,7 +126,15 @@ impl Answerer {
             candidate.serves.rival = if candidate.mention.is_none() { named } else { 0.0 };
             candidate.serves.displaced = f32::from(candidate.mention.is_none() && names_object);
         }
+        // A box goes by its likeliest name, and the others speak for it.
         candidates.sort_by(|a, b| b.log_odds().total_cmp(&a.log_odds()));
+        for index in 1..candidates.len() {
+            let (place, odds) = (candidates[index].place, candidates[index].log_odds().exp());
+            if let Some(first) = candidates[..index].iter_mut().find(|other| other.place == place) {
+                first.seconded += odds;
+            }
+        }
+        candidates.sort_by(|a, b| b.score().total_cmp(&a.score()));
         Ok(candidates)
     }
 

@@ -12,7 +12,7 @@ use crate::scene::{Selector, View};
 use crate::{Answer, Error, Frame, Result};
 
 /// Added to the query lane's nice value, so that the scheduler gives the motion lane a core whenever it wants one.
-const QUERY_NICENESS: i32 = 15;
+const QUERY_NICENESS: i32 = 8;
 /// The encoder cannot be interrupted, so it waits this long after a query in case another follows.
 const QUIET: Duration = Duration::from_secs(2);
 const STATUS_INTERVAL: Duration = Duration::from_secs(1);

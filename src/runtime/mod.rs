@@ -9,6 +9,7 @@
 
 mod handle;
 mod lanes;
+mod listener;
 mod observer;
 mod recall;
 mod settings;
@@ -20,6 +21,7 @@ use std::thread::JoinHandle;
 
 pub use handle::Handle;
 use handle::{Shared, State};
+pub use listener::Listener;
 pub use observer::Observer;
 use recall::Models;
 pub use settings::Settings;

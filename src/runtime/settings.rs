@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::compute::{Backend, Compute};
 use crate::motion::{Head, Rig};
-use crate::nets::{DEFAULT_DETECTOR, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
+use crate::nets::{DEFAULT_DETECTOR, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, Family, Manifest, Model};
 use crate::{Error, Result};
 
 /// At 30 frames a second and 720p, a little under one pixel a frame.
@@ -25,6 +25,9 @@ pub struct Settings {
     /// The detector: owlvit-base-patch32, or a manifest file.
     #[arg(long, global = true, env = "EGOSENSE_DETECTOR", default_value = DEFAULT_DETECTOR)]
     pub detector: String,
+    /// The speech model: whisper-base, or a manifest file.
+    #[arg(long, global = true, env = "EGOSENSE_SPEECH_MODEL", default_value = DEFAULT_SPEECH)]
+    pub speech_model: String,
     /// Read weights from DIR/OWNER/MODEL/ instead of the Hugging Face cache.
     #[arg(long, global = true, env = "EGOSENSE_MODEL_DIR", value_name = "DIR")]
     pub model_dir: Option<PathBuf>,
@@ -60,6 +63,7 @@ impl Default for Settings {
             backend: Backend::Auto,
             model: DEFAULT_VIDEO_LLM.into(),
             detector: DEFAULT_DETECTOR.into(),
+            speech_model: DEFAULT_SPEECH.into(),
             model_dir: None,
             exact: false,
             still_speed: STILL_SPEED,
@@ -96,7 +100,12 @@ impl Settings {
     }
 
     pub(crate) fn manifest(&self, family: Family) -> Result<Manifest> {
-        Manifest::find(if family == Family::Smolvlm { &self.model } else { &self.detector }, family)
+        let name = match family {
+            Family::Smolvlm => &self.model,
+            Family::Owlvit => &self.detector,
+            Family::Whisper => &self.speech_model,
+        };
+        Manifest::find(name, family)
     }
 
     pub(crate) fn open(&self, family: Family) -> Result<Model> {

@@ -123,7 +123,8 @@ def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache,
             self.end_headers()
             self.wfile.write(content[start:] if len(ranges) > 1 else content[:50000])
 
-    for name in ("smolvlm2-256m", "owlvit-base-patch32"):
+    manifests = {"--model": "smolvlm2-256m", "--detector": "owlvit-base-patch32", "--speech-model": "whisper-base"}
+    for name in manifests.values():
         text = re.sub(r'(?m)^".*\n', "", (ROOT / f"models/{name}.toml").read_text())
         text = text.replace("[files]", f'[files]\ndata = "{hashlib.sha256(content).hexdigest()}"')
         (tmp_path / f"{name}.toml").write_text(re.sub(r"repository = .*", 'repository = "some/model"', text))
@@ -131,13 +132,7 @@ def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache,
         threading.Thread(target=server.serve_forever, daemon=True).start()
         env = own_cache | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": tmp_path / "hub"}
         env |= {name: "" for name in os.environ if name.lower().endswith("_proxy")}
-        command = (
-            "models",
-            "--model",
-            tmp_path / "smolvlm2-256m.toml",
-            "--detector",
-            tmp_path / "owlvit-base-patch32.toml",
-        )
+        command = ["models", *(f"{flag}={tmp_path / name}.toml" for flag, name in manifests.items())]
         file = tmp_path / "hub/models--some--model/snapshots/abc123/data"
         for expected in ([0, 50000], [0, 50000, 0]):
             assert "does not list config.json" in refusal(*command, env=env, code=1)

@@ -9,7 +9,8 @@ use egosense::compute::{Compute, Lane, Preprocessor, Priority, Transfer};
 use egosense::frame::{Format, Layout};
 use egosense::nets::decoder::{Decoder, Piece};
 use egosense::nets::{self, Family, Manifest, Model};
-use egosense::{Frame, Settings};
+use egosense::speech::Transcriber;
+use egosense::{Frame, Listener, Settings};
 use half::f16;
 use serde_json::{Value, json};
 
@@ -31,6 +32,8 @@ enum Command {
     Detector { picture: PathBuf, texts: Vec<String> },
     /// The motion network's input and flow.
     Motion { before: PathBuf, after: PathBuf },
+    /// Whisper's transcript, and its log-probabilities after some tokens.
+    Speech { recording: PathBuf, tokens: Vec<u32> },
     /// Builds every graph with TensorRT, and gives each engine's size.
     Engines { folder: PathBuf },
 }
@@ -53,12 +56,13 @@ fn floats(halves: Vec<f16>) -> Vec<f32> {
 
 fn run(Cli { command, settings }: Cli) -> Result<Value> {
     let open = |family| -> Result<Model> {
-        let name = if family == Family::Smolvlm { &settings.model } else { &settings.detector };
+        let name = [&settings.model, &settings.detector, &settings.speech_model][family as usize];
         let mut model = Manifest::find(name, family)?.open(None)?;
         model.adapter = settings.adapter.clone();
         Ok(model)
     };
-    let lane = &mut *Compute::select(settings.backend, settings.exact)?.lane(Priority::Query)?;
+    let compute = Compute::select(settings.backend, settings.exact)?;
+    let lane = &mut *compute.lane(Priority::Query)?;
     Ok(match command {
         Command::VideoLlm { picture, prompt, continuations } => {
             let (model, frame) = (open(Family::Smolvlm)?, frame(&picture)?);
@@ -108,9 +112,13 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             net.flow(lane, &first, &second, &mut flow)?;
             json!({"flow": flow})
         }
+        Command::Speech { recording, tokens } => {
+            let mut whisper = Transcriber::load(compute.lane(Priority::Query)?, &open(Family::Whisper)?)?;
+            json!({"text": whisper.transcribe(&Listener::read(&recording)?)?, "next": whisper.next(&tokens)?})
+        }
         Command::Engines { folder } => {
             let (shim, engine, mut sizes) = (Shim::get()?, folder.join("model.engine"), serde_json::Map::new());
-            for family in [Family::Smolvlm, Family::Owlvit] {
+            for family in [Family::Smolvlm, Family::Owlvit, Family::Whisper] {
                 for graph in nets::graphs(family) {
                     let graph = graph(&open(family)?, Precision::F16)?;
                     shim.build(&graph, &engine)?;

@@ -1,0 +1,30 @@
+//! Spoken queries.
+
+use std::path::Path;
+
+use super::Settings;
+use crate::Result;
+use crate::compute::Priority;
+use crate::nets::Family;
+use crate::speech::Transcriber;
+
+/// Turns recordings of English into the text of queries.
+pub struct Listener(Transcriber);
+
+impl Listener {
+    /// Loads Whisper.
+    pub fn new(settings: &Settings) -> Result<Self> {
+        let lane = settings.compute()?.lane(Priority::Query)?;
+        Transcriber::load(lane, &settings.open(Family::Whisper)?).map(Self)
+    }
+
+    /// Reads a recording of up to 30 s, in any format that GStreamer decodes, as mono samples at 16 kHz.
+    pub fn read(path: &Path) -> Result<Vec<f32>> {
+        crate::capture::audio::read(path)
+    }
+
+    /// The words in the first 30 s of mono samples at 16 kHz, or `None` for silence, noise and music.
+    pub fn transcribe(&mut self, samples: &[f32]) -> Result<Option<String>> {
+        self.0.transcribe(samples)
+    }
+}
