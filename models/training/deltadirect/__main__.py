@@ -54,6 +54,7 @@ def main() -> None:
     )
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
     parser.add_argument("--head", type=Path, help="only fit the paper's head, and write it here")
+    parser.add_argument("--only", choices=ADAPTERS, help="only tune this adapter")
     parser.add_argument("--sweeps", type=int, default=48, help="to tune on; each is two clips")
     parser.add_argument("--scored", type=int, default=10, help="held-out sweeps in each domain")
     parser.add_argument("--domains", type=int, default=len(DOMAINS), help="how many to score")
@@ -65,13 +66,18 @@ def main() -> None:
     if args.head:
         return fit_head(Chat(model), known, args.head)
 
-    for name, weight in ADAPTERS.items():
-        if not (path := args.work / f"{name}.safetensors").exists():
-            torch.manual_seed(args.seed)
-            tune(load_model(args.model), known, weight, args.steps, path)
+    missing = [
+        name for name in ADAPTERS if args.only in (None, name) and not (args.work / f"{name}.safetensors").exists()
+    ]
+    others = harm.cases(model, args.photos, held_out=False) if missing else []
+    for name in missing:
+        torch.manual_seed(args.seed)
+        tune(load_model(args.model), known, others, ADAPTERS[name], args.steps, args.work / f"{name}.safetensors")
+    if args.only:
+        return
     scored = DOMAINS[: args.domains]
     asked = {domain: cached(model, args.photos, args.work, domain, True, args.scored, args.seed) for domain in scored}
-    cases = harm.cases(model, args.photos)
+    cases = harm.cases(model, args.photos, held_out=True)
     reports = {}
     for name in ["untuned", *ADAPTERS]:
         tuned = model if name == "untuned" else merge(load_model(args.model), args.work / f"{name}.safetensors")

@@ -1,4 +1,4 @@
-"""Whether an adapter spoils other questions: is there such a thing in this photo?"""
+"""Other questions, which an adapter must not spoil: some to rehearse while tuning, and some to score."""
 
 import json
 import random
@@ -16,13 +16,14 @@ from .diagnosis import percent
 from .features import encode
 
 SIZE, PHOTOS = 512, 16
+OPEN_QUESTIONS = ["What is in the picture?", "Describe the scene.", "What colour is the largest thing?"]
 Case = tuple[Tensor, list[tuple[str, bool]]]
 
 
-def cases(model: Any, photos: Path) -> list[Case]:
+def cases(model: Any, photos: Path, held_out: bool) -> list[Case]:
     """For each photo, its features; and its two largest things and two that it lacks."""
     classes, rng, found = json.loads((photos / "classes.json").read_text()), random.Random(0), []
-    for path in sorted((photos / "images").glob("*.jpg"))[::8][:PHOTOS]:
+    for path in sorted((photos / "images").glob("*.jpg"))[0 if held_out else 4 :: 8][:PHOTOS]:
         boxes, picture = read_boxes(photos / "outlines" / f"{path.stem}.txt", classes), cv2.imread(str(path))
         areas = {name: max((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in all_) for name, all_ in boxes.items()}
         present = sorted(areas, key=areas.__getitem__)[-2:]
@@ -33,13 +34,28 @@ def cases(model: Any, photos: Path) -> list[Case]:
     return found
 
 
+def presence(name: str) -> str:
+    return f"Is there a {name} in the picture?\nAnswer yes or no."
+
+
+@torch.no_grad()
+def rehearsals(chat: Chat, all_cases: list[Case]) -> list[tuple[Tensor, str, Tensor]]:
+    """Features, a question, and the untuned model's probabilities for the first word of its reply."""
+    found = []
+    for index, (features, questions) in enumerate(all_cases):
+        for question in [*(presence(name) for name, _ in questions), OPEN_QUESTIONS[index % len(OPEN_QUESTIONS)]]:
+            state = chat.read(chat.project(features.float()), question).last_hidden_state[0, -1]
+            found.append((features.float(), question, chat.logits(state).softmax(0)))
+    return found
+
+
 @torch.no_grad()
 def score(chat: Chat, all_cases: list[Case]) -> dict[str, float]:
     """An answer is right only if the likeliest token of all is the right word."""
     right = []
     for features, questions in all_cases:
         for name, truth in questions:
-            out = chat.read(chat.project(features.float()), f"Is there a {name} in the picture?\nAnswer yes or no.")
+            out = chat.read(chat.project(features.float()), presence(name))
             word = chat.tokenizer.decode(chat.logits(out.last_hidden_state[0, -1]).argmax())
             right.append(str(word).strip().lower() == ("yes" if truth else "no"))
     return {"percent": percent(torch.tensor(right)), "of": len(right)}

@@ -1,4 +1,7 @@
-"""Tunes the projector and a LoRA on the decoder: next-token loss, plus the delta loss."""
+"""Tunes the projector and a LoRA on the decoder: next-token loss, plus the delta loss.
+
+Each step also rehearses one other question. Without that the model says a direction to everything.
+"""
 
 from pathlib import Path
 from typing import Any
@@ -11,12 +14,15 @@ from tqdm import trange
 
 from .chat import TUNING_WORDINGS, Chat
 from .features import Clips
+from .harm import Case, rehearsals
 from .sweeps import DIRECTIONS
 
 PROJECTOR = "model.connector.modality_projection.proj.weight"
 RANK, BATCH = 16, 2
-# The projector is wide, so each weight needs a far smaller step than the LoRA's.
-RATES = {"lora": 1e-3, "projector": 3e-5, "head": 3e-3}
+# At 1e-3 the LoRA can diverge. The projector is wide, so each of its weights needs a far smaller step.
+RATES = {"lora": 3e-4, "projector": 3e-5, "head": 3e-3}
+# The weight of the rehearsed question, beside 1 for each clip.
+REHEARSAL = 2.0
 UNIT_STEPS = torch.tensor([[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]])
 
 
@@ -36,9 +42,9 @@ def token_mean_deltas(tokens: Tensor) -> Tensor:
     return tokens.mean(-2).diff(dim=-2)
 
 
-def tune(model: Any, clips: Clips, delta_weight: float, steps: int, out: Path) -> None:
+def tune(model: Any, clips: Clips, others: list[Case], delta_weight: float, steps: int, out: Path) -> None:
     """Writes the adapter. `model` is left tuned."""
-    loras = {}
+    rehearsed, loras = rehearsals(Chat(model), others), {}
     for index, layer in enumerate(model.model.text_model.layers):
         for name in ("q_proj", "k_proj", "v_proj", "o_proj"):
             setattr(layer.self_attn, name, lora := Lora(getattr(layer.self_attn, name)))
@@ -66,6 +72,9 @@ def tune(model: Any, clips: Clips, delta_weight: float, steps: int, out: Path) -
             delta = (head(token_mean_deltas(tokens)) - UNIT_STEPS[labels[index]]).square().mean()
             torch.autograd.backward(next_token + delta_weight * delta)
             losses += 0.05 * (torch.stack([next_token, delta]).detach() - losses)
+        features, question, untuned = rehearsed[int(torch.randint(len(rehearsed), ()))]
+        state = chat.read(chat.project(features), question).last_hidden_state[0, -1]
+        torch.autograd.backward(REHEARSAL * functional.cross_entropy(chat.logits(state), untuned))
         for group in groups.values():
             nn.utils.clip_grad_norm_(group, 1.0)
         optimiser.step()

@@ -2,17 +2,19 @@
 //!
 //! The Video-LLM is near chance on these, so it is asked only whether a thing is in view.
 
-mod parse;
+mod choices;
+mod clause;
 mod record;
 mod trails;
 mod verdict;
 mod vocabulary;
+mod words;
 
-use parse::Words;
 use record::Record;
 use serde_json::json;
 use trails::{AS_GOOD, Trail, trails};
 use verdict::Case;
+use words::Words;
 
 use super::Answerer;
 use super::lexicon::{Mention, Name};
@@ -40,7 +42,7 @@ const MEASURED: f64 = 0.5;
 
 /// Whether `text` asks about motion.
 pub fn is_about_motion(text: &str) -> bool {
-    let (stem, choices) = parse::choices(text);
+    let (stem, choices) = choices::choices(text);
     Words::new(stem).is_about_motion(&choices)
 }
 
@@ -146,7 +148,7 @@ impl Answerer {
             let plan = [("kind".into(), json!("motion"))].into_iter().collect();
             Answer { plan, ..Answer::new(query, AnswerStatus::Answered, text) }
         };
-        let (stem, choices) = parse::choices(query.text());
+        let (stem, choices) = choices::choices(query.text());
         let words = Words::new(stem);
         let (stem, movements) = (words.clause(), &memory.movements);
         let present = movements.live && words.is_present() && stem.ordinals.is_empty();
@@ -165,21 +167,23 @@ impl Answerer {
         }
 
         let offered: Vec<_> = choices.iter().map(|choice| Words::new(&choice.text).clause()).collect();
-        let camera = stem.camera || offered.iter().any(|clause| clause.camera);
+        let mut camera = stem.camera || offered.iter().any(|clause| clause.camera);
         let several = words.has("or than and both compared") || (stem.comparison.is_some() && !choices.is_empty());
-        let everything = Words::new(query.text());
+        let offers = Words::new(&choices.iter().map(|choice| &choice.text[..]).collect::<Vec<_>>().join(", "));
         let mut mentions = self.lexicon.mentions(lane, &self.decoder.vocabulary, &words.things())?;
         if mentions.is_empty() && !choices.is_empty() {
-            mentions = self.lexicon.mentions(lane, &self.decoder.vocabulary, &everything.things())?;
+            mentions = self.lexicon.mentions(lane, &self.decoder.vocabulary, &offers.things())?;
             mentions.retain(|mention| mention.listed);
         }
         let mut named = subjects(
-            &everything,
+            &words,
             mentions,
             !camera && (several || !choices.is_empty() && words.has("which what") && !words.has("way direction")),
         );
-        // In "did the camera move towards the door?" the door is no subject.
-        if stem.camera && !several && words.is_camera_first(named.first().map(|mention| mention.words.start)) {
+        // In "did I push the cup?" the cup is the subject; in "did the camera move towards the door?" the door is not.
+        if !several && named.first().is_some_and(|mention| words.is_acted_on(mention.words.start)) {
+            camera = false;
+        } else if stem.camera && !several && words.is_camera_first(named.first().map(|mention| mention.words.start)) {
             named.clear();
         }
 

@@ -1,6 +1,6 @@
 //! What one subject's measured movements add up to.
 
-use super::parse::{LAST, Measure, Ordinal};
+use super::clause::{LAST, Measure, Ordinal};
 use super::vocabulary::opposite;
 use crate::Direction::{self, *};
 use crate::Event;

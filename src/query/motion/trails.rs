@@ -2,6 +2,7 @@
 
 use half::f16;
 
+use super::EPISODE_S;
 use crate::message::Subject;
 use crate::nets::detector::Detection;
 use crate::scene::{Memory, Place};
@@ -45,6 +46,7 @@ pub fn trails(memory: &Memory, since: f64) -> Vec<Trail> {
         };
         match trails
             .iter_mut()
+            .filter(|trail| trail.events.last().is_some_and(|last| event.start - last.end < EPISODE_S))
             .map(|trail| (fit(trail), trail))
             .filter(|(fit, _)| *fit >= JOINS)
             .max_by(|a, b| a.0.total_cmp(&b.0))

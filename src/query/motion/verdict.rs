@@ -1,7 +1,9 @@
 //! Holds a question against the records of what it is about.
 
-use super::parse::{Choice, Clause, LAST, Measure, Words};
+use super::choices::Choice;
+use super::clause::{Clause, LAST, Measure};
 use super::record::Record;
+use super::words::Words;
 use crate::Direction;
 
 /// A question, and the record of each thing that it speaks of.
@@ -34,6 +36,7 @@ fn holds(clause: &Clause, record: &Record) -> Option<bool> {
         [] if clause.either.is_some() => clause.either?.iter().any(|&way| record.went(way) == Some(true)),
         [] if clause.spin => record.round().is_some(),
         [] => moved,
+        [_, _, ..] if clause.negated => return None,
         _ if !moved => false,
         directions => {
             // To turn to the right is to turn clockwise, for a thing that only spins.
@@ -66,7 +69,7 @@ impl Case<'_> {
     /// `fact`, after a yes or a no where one is asked for.
     fn confirm(&self, truth: Option<bool>, fact: &str) -> String {
         let says = |choice: &Choice, words: &str| Words::new(&choice.text).has(words);
-        match truth {
+        match truth.filter(|_| !self.words.is_beyond_measuring()) {
             _ if !self.words.is_yes_or_no() => sentence(fact),
             Some(truth) if self.choices.iter().any(|choice| says(choice, "yes true")) => {
                 self.choose(fact, |choice, _| says(choice, if truth { "yes true" } else { "no false" }))
@@ -103,7 +106,7 @@ impl Case<'_> {
     /// Which way, and whether.
     fn describe(&self, record: &Record) -> Verdict {
         let record = match self.stem.ordinals[..] {
-            [ordinal] if !record.events.is_empty() => match record.bout(ordinal) {
+            [ordinal] if !record.events.is_empty() && self.stem.directions.len() < 2 => match record.bout(ordinal) {
                 Some(bout) => bout,
                 None => {
                     return (
@@ -169,6 +172,12 @@ impl Case<'_> {
             return (self.confirm(None, &fact), vec![record.clone()]);
         } else {
             ordinals = match ordinals[..] {
+                [] if record.bouts().len() > LAST => vec![0, 0],
+                [] if record.bouts().len() == LAST => {
+                    let (mut ranked, bouts) = (vec![0, 1, 2], record.bouts());
+                    ranked.sort_by(|&a, &b| bouts[a].measure(measure).total_cmp(&bouts[b].measure(measure)));
+                    if more { vec![ranked[2], ranked[1]] } else { ranked[..2].into() }
+                }
                 [] | [0] => vec![0, 1],
                 [LAST] => vec![LAST, 0],
                 [only] => vec![only, only - 1],
@@ -179,13 +188,14 @@ impl Case<'_> {
                 Some(pair) => pair,
                 None => {
                     return (
-                        format!("I cannot tell: there are not two movements to compare; {}.", record.words(false)),
+                        format!("I cannot tell: there are not just two movements to compare; {}.", record.words(false)),
                         vec![record.clone()],
                     );
                 }
             }
         };
 
+        let final_bout = record.bouts().len().saturating_sub(1);
         let exceeds = pair[0].exceeds(&pair[1], measure);
         let winner = exceeds.map(|exceeds| usize::from(exceeds != more));
         let fact = match winner {
@@ -207,8 +217,11 @@ impl Case<'_> {
         };
         let text = if self.offers_more_than_yes_or_no() {
             self.choose(&fact, |choice, clause| {
-                let by_order =
-                    clause.ordinals.first().map(|said| ordinals.iter().position(|known| known.min(&1) == said.min(&1)));
+                let by_order = clause.ordinals.first().map(|said| {
+                    ordinals
+                        .iter()
+                        .position(|known| known == said || (*known.min(said) == final_bout && *known.max(said) == LAST))
+                });
                 let named =
                     by_order.unwrap_or_else(|| Self::named_by(choice, clause, &pair).or(clause.comparison.map(|_| 0)));
                 let more = clause.comparison.map_or(more, |(_, more)| more);

@@ -14,6 +14,8 @@ const IRREGULAR: &str = "went:go gone:go goes:go came:come got:get ran:run drove
     flies:fly flown:fly swam:swim fell:fall fallen:fall sank:sink slid:slide swung:swing shook:shake shaken:shake \
     threw:throw thrown:throw carried:carry carries:carry brought:bring swept:sweep spun:spin rose:rise risen:rise grew:grow \
     shrank:shrink stood:stand";
+/// Uninflected, these are verbs only after "does" or the like.
+pub const ALSO_NOUNS: &str = "pan fly sink slide swing circle cross head rose lift lower drop cover step roll";
 /// The verbs whose object is what moves.
 pub const CAUSING: &str = "move push pull drag throw toss kick lift raise lower drop carry bring roll slide shift spin \
     rotate turn twist swing wave shake nudge shove";
@@ -28,7 +30,7 @@ const DIRECTIONS: [(Direction, &str); 10] = [
     (Nearer, "closer nearer approach bigger larger grow"),
     (Farther, "away recede retreat smaller shrink"),
     (Forward, "forward forwards ahead advance"),
-    (Backward, "backward backwards"),
+    (Backward, "backward backwards back"),
 ];
 pub const STILL: &str = "still stationary motionless static stay remain rest unmoving nothing";
 pub const FASTER: &str = "faster quicker fastest quickest quickly rapidly fast quick rapid speed pace accelerate";
