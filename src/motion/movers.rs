@@ -15,6 +15,8 @@ const LOST_S: f64 = 0.4;
 const SMOOTHING_S: f32 = 0.15;
 /// Either is named when it moves the mover's points by this share of all else that does.
 const NOTICEABLE: f32 = 0.35;
+/// What spins on the spot seems to drift by up to this share of its points' speed. What rolls goes 1.4 times it.
+const DRIFT: f32 = 0.6;
 /// Boxes that share this much of the smaller are one mover.
 const SAME: f32 = 0.4;
 
@@ -98,9 +100,8 @@ fn describe(candidate: &Candidate, track: &Track, still: f32) -> ObjectMotion {
         0.0.. => positive,
         _ => negative,
     };
-    // A little drift is no direction, beside a fast spin.
     let (direction, clarity) =
-        strongest([velocity[0], velocity[1], 0.0, 0.0], still.max(NOTICEABLE * length([approach, spin])));
+        strongest([velocity[0], velocity[1], 0.0, 0.0], still.max(length([NOTICEABLE * approach, DRIFT * spin])));
     ObjectMotion {
         direction,
         confidence: clarity * candidate.chance,

@@ -22,7 +22,7 @@ def test_tasks(data):
 def test_ordinary_files_open_whole_and_upright(data):
     rows = [json.loads(line) for line in (data / "formats/expected.jsonl").read_text().splitlines()]
     found = egosense("motion", *(data / "formats" / row["file"] for row in rows), kind="summary")
-    keys = ("width", "height", "frames")
-    assert {row["file"]: [summary[key] for key in keys] for row, summary in zip(rows, found, strict=True)} == {
-        row["file"]: [row[key] for key in keys] for row in rows
-    }
+    for row, summary in zip(rows, found, strict=True):
+        assert (summary["width"], summary["height"]) == (row["width"], row["height"]), row
+        # The counts are FFmpeg's. GStreamer 1.22 leaves out the last frame of some MOV files.
+        assert abs(summary["frames"] - row["frames"]) <= ("MOV" in row["feature"]), row

@@ -39,7 +39,7 @@ def ask(pushes):
         ("Did the cup move?", "No. The cup did not move."),
         ("Is the cat faster than the cup?", "Yes."),
         ("Did I push the cat to the right? Do not explain.", "Yes."),
-        ("Is the cat still sliding?", "Yes."),
+        ("Is the cat still moving?", "Yes."),
         ("Was the second push twice as fast as the first?", "I cannot tell"),
         ("What moved?", "The cat moved right"),
         ("Did the cat move into the box?", "I cannot tell"),

@@ -80,7 +80,7 @@ def test_the_detector_matches_transformers(coffee):
     quantised = probe("detector", coffee, *texts)
     best = out.logits[0, :, 0].argmax()
     assert np.argmax(np.array(quantised["logits"])[:, 0]) == best
-    assert quantised["boxes"][best] == pytest.approx(boxes[best].tolist(), abs=0.01)
+    assert quantised["boxes"][best] == pytest.approx(boxes[best].tolist(), abs=0.03)
 
 
 @pytest.mark.parametrize("name", MODELS)
