@@ -155,7 +155,7 @@ def test_an_installed_binary_needs_no_checkout(origin, coffee, tmp_path):
     try:
         run("cargo", "install", "--locked", "--root", tmp_path, "--target-dir", TARGET, *source, cwd=tmp_path)
     finally:
-        BINARY.unlink()
+        BINARY.unlink(missing_ok=True)
         shutil.copy2(kept, BINARY)
     shutil.rmtree(tmp_path / "source", ignore_errors=True)
     done = run(tmp_path / "bin/egosense", "ask", "Hand me the spoon", "--source", coffee, cwd=tmp_path)
