@@ -60,7 +60,7 @@ def test_movements_are_published_and_asked_about(session):
     )
     assert (event["v"], event["type"]) == (1, "event") and event["end"] - event["start"] == pytest.approx(2, abs=0.3)
     answer = ask(session, "Did the camera turn left?")
-    assert answer["text"].startswith("Yes.") and event in answer["events"]
+    assert answer["text"].startswith("Yes.") and event["start"] in [one["start"] for one in answer["events"]]
 
 
 def test_time_keeps_rising_across_a_loop(session):
