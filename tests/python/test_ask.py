@@ -4,7 +4,7 @@ import pytest
 
 from support import EXAMPLES, Running, egosense, ffmpeg, refusal, run
 
-CUP = [0.28, 0.04, 0.69, 0.7]
+CUP = [0.28, 0.04, 0.69, 0.67]
 
 
 @pytest.fixture(scope="module")

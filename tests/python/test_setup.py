@@ -144,8 +144,13 @@ def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache,
 @pytest.mark.skipif(not os.environ.get("EGOSENSE_TEST_INSTALL"), reason="EGOSENSE_TEST_INSTALL is not set")
 @pytest.mark.parametrize("origin", ["package", "git"])
 def test_an_installed_binary_needs_no_checkout(origin, coffee, tmp_path):
-    source = ["--git", ROOT.as_uri(), "egosense"]
-    if origin == "package":
+    if origin == "git":
+        # A repository of its own, since the checkout may be shallow or hold uncommitted work.
+        copy = shutil.copytree(ROOT, tmp_path / "source", ignore=shutil.ignore_patterns("target", ".git", ".*_cache"))
+        for step in ("init -q", "add -A", "-c user.name=test -c user.email=test@localhost commit -qm copy"):
+            run("git", *step.split(), cwd=copy)
+        source = ["--git", copy.as_uri(), "egosense"]
+    else:
         run("cargo", "package", "--locked", "--no-verify", "--allow-dirty", cwd=ROOT)
         with tarfile.open(max((TARGET / "package").glob("*.crate"), key=os.path.getmtime)) as package:
             package.extractall(tmp_path / "source", filter="data")
