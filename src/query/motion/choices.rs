@@ -1,10 +1,14 @@
 //! The choices of a multiple-choice question.
 
+use super::clause::Clause;
+use super::words::Words;
+
 /// A choice of a multiple-choice question.
-#[derive(Debug)]
 pub struct Choice {
     pub letter: char,
     pub text: String,
+    pub words: Words,
+    pub clause: Clause,
 }
 
 /// Splits "… A. left B. right" into its stem and its choices. The letters may also stand as `(a)`, `A)` or `A:`.
@@ -28,7 +32,9 @@ pub fn choices(text: &str) -> (&str, Vec<Choice>) {
         // An instruction may follow the last choice, on a line or in a sentence of its own.
         let words = text[start..end].trim_start().split(['\n', '?']).next().unwrap_or("");
         let words = words.split(". ").next().unwrap_or("").trim_end_matches([' ', ',', ';', '.', '\r']);
-        Choice { letter, text: words.trim_end_matches(" or").trim_end_matches(',').into() }
+        let text = words.trim_end_matches(" or").trim_end_matches(',');
+        let words = Words::new(text);
+        Choice { letter, text: text.into(), clause: words.clause(), words }
     };
     (&text[..marks[0].1], marks.iter().zip(ends).map(choice).collect())
 }

@@ -166,7 +166,7 @@ impl Answerer {
             return Ok(answer("I cannot tell: one picture shows no motion.".into()));
         }
 
-        let offered: Vec<_> = choices.iter().map(|choice| Words::new(&choice.text).clause()).collect();
+        let offered: Vec<_> = choices.iter().map(|choice| &choice.clause).collect();
         let mut camera = stem.camera || offered.iter().any(|clause| clause.camera);
         let several = words.has("or than and both compared") || (stem.comparison.is_some() && !choices.is_empty());
         let offers = Words::new(&choices.iter().map(|choice| &choice.text[..]).collect::<Vec<_>>().join(", "));

@@ -58,8 +58,7 @@ fn holds(clause: &Clause, record: &Record) -> Option<bool> {
 impl Case<'_> {
     /// The lone choice that `fits`, before `fact`.
     fn choose(&self, fact: &str, fits: impl Fn(&Choice, &Clause) -> bool) -> String {
-        let fitting: Vec<&Choice> =
-            self.choices.iter().filter(|choice| fits(choice, &Words::new(&choice.text).clause())).collect();
+        let fitting: Vec<&Choice> = self.choices.iter().filter(|choice| fits(choice, &choice.clause)).collect();
         match fitting[..] {
             [choice] => format!("{}. {} {}", choice.letter, sentence(&choice.text), sentence(fact)),
             _ => format!("I cannot choose: {fact}."),
@@ -68,7 +67,7 @@ impl Case<'_> {
 
     /// `fact`, after a yes or a no where one is asked for.
     fn confirm(&self, truth: Option<bool>, fact: &str) -> String {
-        let says = |choice: &Choice, words: &str| Words::new(&choice.text).has(words);
+        let says = |choice: &Choice, words: &str| choice.words.has(words);
         match truth.filter(|_| !self.words.is_beyond_measuring()) {
             _ if !self.words.is_yes_or_no() => sentence(fact),
             Some(truth) if self.choices.iter().any(|choice| says(choice, "yes true")) => {
@@ -81,7 +80,7 @@ impl Case<'_> {
     }
 
     fn offers_more_than_yes_or_no(&self) -> bool {
-        !self.choices.is_empty() && !self.choices.iter().any(|choice| Words::new(&choice.text).has("yes true"))
+        !self.choices.is_empty() && !self.choices.iter().any(|choice| choice.words.has("yes true"))
     }
 
     /// The record among `records` that a choice speaks of.
@@ -94,7 +93,7 @@ impl Case<'_> {
     }
 
     pub fn verdict(&self) -> Verdict {
-        let offered = self.choices.iter().map(|choice| Words::new(&choice.text).clause());
+        let offered = self.choices.iter().map(|choice| &choice.clause);
         let comparison = self.stem.comparison.or_else(|| offered.filter_map(|clause| clause.comparison).next());
         match (comparison, &self.records[..]) {
             (Some(comparison), _) => self.compare(comparison),
@@ -125,8 +124,7 @@ impl Case<'_> {
             // Of "left" and "left, then up", the one that says all of it fits.
             let whole = |clause: &Clause| clause.directions.len() >= record.ways().len() || self.stem.spin;
             let true_of = |clause: &Clause| says_something(clause) && holds(clause, &record) == Some(true);
-            let any_whole =
-                self.choices.iter().map(|choice| Words::new(&choice.text).clause()).any(|c| true_of(&c) && whole(&c));
+            let any_whole = self.choices.iter().map(|choice| &choice.clause).any(|c| true_of(c) && whole(c));
             self.choose(&fact, |_, clause| true_of(clause) && (whole(clause) || !any_whole))
         } else {
             let unmeasured = self.stem.directions.is_empty() && !record.events.is_empty() && self.words.says_more();

@@ -123,7 +123,7 @@ impl Words {
             return false;
         }
         let (clause, goes) = (self.clause(), self.bases.iter().any(|word| say::is_verb(word)));
-        let offered = choices.iter().any(|choice| Words::new(&choice.text).clause().directions.len() == 1);
+        let offered = choices.iter().any(|choice| choice.clause.directions.len() == 1);
         let which_way = self.has_pair("which what", "way direction") || self.has("direction");
         let paced = clause.comparison.is_some_and(|(measure, _)| measure == Measure::Speed);
         // Any verb may take a thing "to the left", but "is it to the left?" has none.
