@@ -1,0 +1,1 @@
+"""Trains and scores the reader, which turns a query's words into a typed plan."""
