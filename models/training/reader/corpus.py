@@ -1,0 +1,66 @@
+"""What the reader is trained on, and what is kept from it."""
+
+import json
+import random
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from . import alfred, markup
+from .markup import Pattern, Piece, Query
+from .vary import Varier
+
+HERE = Path(__file__).parent
+# Each source's share of the draws. The other names are files in queries/.
+SHARES = {
+    "alfred": 15,
+    "openeqa": 6,
+    "commands": 16,
+    "purposes": 11,
+    "exclusions": 9,
+    "questions": 10,
+    "times": 4,
+    "motion": 16,
+    "talk": 10,
+    "short": 3,
+}
+# One name in so many is never trained on.
+HELD_OUT = 10
+
+
+def names(held_out: bool) -> list[str]:
+    lines = (HERE.parents[1] / "names.txt").read_text().splitlines() + (HERE / "nouns.txt").read_text().splitlines()
+    found = {name.strip() for line in lines if not line.startswith("#") for name in line.split(",")} - {""}
+    return sorted(name for name in found if (zlib.crc32(name.encode()) % HELD_OUT == 0) == held_out)
+
+
+def openeqa(data: Path, held_out: bool) -> list[Query]:
+    """OpenEQA's questions under the labels of openeqa.tsv, which holds none of their text. Every third is held out."""
+    rows = [json.loads(line) for line in (data / "instructions/questions.jsonl").read_text().splitlines()]
+    queries = []
+    for line in (HERE / "openeqa.tsv").read_text().splitlines():
+        if line.startswith("#") or (int(line.split("\t")[0]) % 3 == 0) != held_out:
+            continue
+        number, form, tense, *marks = line.split("\t")
+        text = " ".join(rows[int(number) - 1]["text"].split())
+        for at, mark in reversed([mark.split(":", 1) for mark in marks]):
+            text = text[: int(at)] + mark + text[int(at) :]
+        queries.append(Query(form, tense, markup.parse(text) if marks else [Piece(text)]))
+    return queries
+
+
+def draws(data: Path | None, rng: random.Random) -> Iterator[Query]:
+    """Varied queries without end. With no `data` they are our own alone."""
+    sources: dict[str, list[Pattern] | list[Query]] = {
+        path.stem: markup.read(path) for path in sorted(HERE.glob("queries/*.txt"))
+    }
+    if data:
+        sources |= {"alfred": alfred.read(data / "train/instructions.jsonl"), "openeqa": openeqa(data, False)}
+
+    def draw(source: Pattern | Query) -> Query:
+        return source.draw(rng) if isinstance(source, Pattern) else source
+
+    varier = Varier(names(False), [draw(one) for one in [*sources["commands"], *sources["purposes"]]], rng)
+    while True:
+        (source,) = rng.choices(list(sources.values()), [SHARES[name] for name in sources])
+        yield varier.vary(draw(source[rng.randrange(len(source))]))
