@@ -8,6 +8,16 @@ from skimage import data as samples
 from support import egosense, ffmpeg, run
 
 
+def pytest_addoption(parser):
+    parser.addoption("--full", action="store_true", help="also run the tests that are marked `full`")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("full") and not config.getoption("--full"):
+            item.add_marker(pytest.mark.skip(reason="only in tests/run --full"))
+
+
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("EGOSENSE_DATA"):

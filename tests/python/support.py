@@ -18,14 +18,22 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+import pytest
 import zenoh
 from PIL import Image
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / "target"
-BINARY = TARGET / "release/egosense"
-EXAMPLES = TARGET / "release/examples"
+# tests/run names the Cargo profile that it built.
+BUILT = TARGET / os.environ.get("EGOSENSE_TEST_PROFILE", "release")
+BINARY = BUILT / "egosense"
+EXAMPLES = BUILT / "examples"
 PATIENCE = 300
+
+
+def full_case(*values, **options):
+    """A case of a parametrised test that only `--full` runs."""
+    return pytest.param(*values, marks=pytest.mark.full, **options)
 
 
 def run(*command, env=None, cwd=None, check=True, timeout=1800):

@@ -8,7 +8,7 @@ import pytest
 from support import BINARY, ROOT, TARGET, egosense, ffmpeg, records, run
 
 pytestmark = pytest.mark.skipif(
-    not os.environ.get("EGOSENSE_TEST_EMULATED"), reason="EGOSENSE_TEST_EMULATED is not set"
+    not os.environ.get("EGOSENSE_TEST_EMULATED"), reason="only in tests/run --full, or with EGOSENSE_TEST_EMULATED"
 )
 
 PROGRAM = TARGET / "aarch64-unknown-linux-gnu/quick/egosense"

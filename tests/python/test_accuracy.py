@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support import egosense
 
 
@@ -9,11 +11,13 @@ def share(scores, *kinds):
     return sum(scores[kind]["right"] for kind in kinds) / sum(scores[kind]["of"] for kind in kinds)
 
 
+@pytest.mark.full
 def test_motion(data):
     (scores,) = (record["scores"] for record in egosense("eval", "motion", data / "motion", kind="scores"))
     assert min(share(scores, kind) for kind in scores if "confidence" not in kind) >= 0.9, scores
 
 
+@pytest.mark.full
 def test_tasks(data):
     (scores,) = (record["scores"] for record in egosense("eval", "tasks", data / "tasks", kind="scores"))
     assert min(share(scores, kind) for kind in ("explicit", "implicit", "none")) >= 0.6, scores

@@ -58,7 +58,9 @@ def test_two_runs_are_compared_and_the_second_is_held_to_a_budget(saved, tmp_pat
     assert "cannot be compared" in refusal(*command[:4], code=2)
 
 
-@pytest.mark.skipif(not os.environ.get("EGOSENSE_LLAMA"), reason="EGOSENSE_LLAMA names no folder with llama.cpp")
+@pytest.mark.skipif(
+    not os.environ.get("EGOSENSE_LLAMA"), reason="only in tests/run --full with micromamba, or with EGOSENSE_LLAMA"
+)
 def test_the_peers_run_the_same_model(tmp_path):
     options = "--quick --model smolvlm2-256m --frames 1 --rounds 1".split()
     run(ROOT / "bench/run", tmp_path, "--llama", Path(os.environ["EGOSENSE_LLAMA"]), *options)

@@ -11,8 +11,8 @@ from transformers import AutoProcessor
 
 from deltadirect import diagnosis
 from deltadirect.features import load_model
-from deltadirect.tuning import merge
-from support import ROOT, cosine, probe, refusal, run
+from deltadirect.tuning import PROJECTOR, add_loras, merge
+from support import ROOT, cosine, full_case, probe, refusal, run
 
 SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 
@@ -24,6 +24,19 @@ def work(photos, media):
     return media / "tuning"
 
 
+@pytest.fixture(scope="module", params=["random", full_case("tuned")])
+def adapter(request, media):
+    if request.param == "tuned":
+        return request.getfixturevalue("work") / "deltadirect.safetensors"
+    torch.manual_seed(0)
+    model = load_model(SMALL)
+    tensors = add_loras(model) | {PROJECTOR: model.get_parameter(PROJECTOR)}
+    moved = {name: value.detach() + 0.01 * torch.randn_like(value) for name, value in tensors.items()}
+    save_file(moved, media / "random.safetensors", {"version": "1", "repository": SMALL})
+    return media / "random.safetensors"
+
+
+@pytest.mark.full
 def test_the_report_covers_each_model_and_each_layer(work):
     report = json.loads((work / "report.json").read_text())
     assert list(report) == ["untuned", "without-delta-loss", "deltadirect"]
@@ -43,14 +56,11 @@ def test_a_probe_finds_what_is_there_and_nothing_else():
 
 
 @torch.no_grad()
-def test_the_runtime_merges_an_adapter_as_pytorch_does(work, coffee):
+def test_the_runtime_merges_an_adapter_as_pytorch_does(adapter, coffee):
     processor = AutoProcessor.from_pretrained(SMALL, do_image_splitting=False)
     chat = [{"role": "user", "content": [{"type": "image"}, {"type": "text", "text": "Which way does it move?"}]}]
     text = processor.apply_chat_template(chat, add_generation_prompt=True)
-    inputs, adapter = (
-        processor(text=text, images=[Image.open(coffee)], return_tensors="pt"),
-        work / "deltadirect.safetensors",
-    )
+    inputs = processor(text=text, images=[Image.open(coffee)], return_tensors="pt")
     untuned, tuned = (
         m(**inputs).logits[0, -1].log_softmax(0) for m in (load_model(SMALL), merge(load_model(SMALL), adapter))
     )
@@ -60,9 +70,9 @@ def test_the_runtime_merges_an_adapter_as_pytorch_does(work, coffee):
     assert cosine(torch.tensor(ours["next"]) - untuned, tuned - untuned) >= 0.99
 
 
-def test_an_adapter_for_something_else_is_refused(work, coffee, tmp_path):
+def test_an_adapter_for_something_else_is_refused(adapter, coffee, tmp_path):
     command = ("ask", "Find the cup", "--source", coffee, "--adapter")
-    assert f"it was tuned for {SMALL}" in refusal(*command, work / "deltadirect.safetensors", code=1)
+    assert f"it was tuned for {SMALL}" in refusal(*command, adapter, code=1)
     save_file({"stray.lora_a": torch.ones(1, 1)}, tmp_path / "odd", {"version": "1", "repository": SMALL})
     assert "stray.lora_a" in refusal(*command, tmp_path / "odd", "--model", "smolvlm2-256m", code=1)
     assert "is not a file" in refusal(*command, tmp_path / "absent", code=2)

@@ -85,6 +85,7 @@ def test_a_draft_is_scored_with_tubes_and_a_correction_counts(tour, tmp_path):
     assert means == pytest.approx([1, 1, 0.5, 0], abs=0.02)
 
 
+@pytest.mark.full
 def test_self_reflection_writes_an_adapter_that_the_runtime_loads(tour, tmp_path):
     row = {"video": str(tour), "question": "Was there a cup after the cat?", "answers": ["yes"], "spans": [[3, 6]]}
     (tmp_path / "questions.jsonl").write_text(json.dumps(row))

@@ -56,6 +56,7 @@ def slides(coffee, cat, media):
     return film(media / "slides", photos + [photo[::-1] for photo in photos])
 
 
+@pytest.mark.full
 def test_a_kill_at_any_moment_loses_no_keyframe_that_was_counted_and_no_flushed_frame(slides, chance, tmp_path):
     (tmp_path / "recordings").mkdir()
     options = ("--loop", "--fps", "10", "--memory", tmp_path, "--record", tmp_path / "recordings", *SMALL)
@@ -86,6 +87,7 @@ def test_a_full_disk_is_reported_and_what_was_seen_meanwhile_is_saved_later(tour
     assert stored(tmp_path) == counted >= 2
 
 
+@pytest.mark.full
 def test_a_cache_outlasts_kills_a_full_disk_and_two_makers_at_once(pan, own_cache, chance):
     command, env = [BINARY, "motion", pan, "--json"], {**os.environ, **own_cache, "EGOSENSE_BACKEND": "cpu"}
     full = subprocess.run(command, env=env, preexec_fn=disk_of(1000), capture_output=True, text=True)

@@ -62,6 +62,7 @@ def test_the_same_directions_speeds_and_box(name, options, scene, tmp_path):
     check(tmp_path / name)
 
 
+@pytest.mark.full
 def test_240_frames_a_second(scene, tmp_path):
     ffmpeg("-i", scene, "-vf", "minterpolate=240", "-crf", "10", tmp_path / "fast.mp4")
     check(tmp_path / "fast.mp4")
@@ -105,6 +106,7 @@ def test_a_picture_past_the_limit_is_refused_from_its_header(coffee, tmp_path):
     assert "17000x15000 is past the limit of 16384" in refusal("motion", tmp_path / "huge.png", code=2, under=capped)
 
 
+@pytest.mark.full
 def test_a_file_ten_times_as_long_takes_no_more_memory(scene, tmp_path):
     peaks = []
     for loops in (3, 30):

@@ -20,6 +20,7 @@ from support import (
     egosense,
     ffmpeg,
     free_port,
+    full_case,
     kill_after,
     probe,
     records,
@@ -49,7 +50,7 @@ def check_kernels(folder, sanitizer, kernels=ROOT / "kernels"):
     return run(*command, env=env, check=False)
 
 
-@pytest.mark.parametrize(("nvrtc", "arch"), [(12, 87), (13, 87), (13, 110)])
+@pytest.mark.parametrize(("nvrtc", "arch"), [(12, 87), full_case(13, 87), (13, 110)])
 def test_nvrtc_compiles_every_kernel(nvrtc, arch, tmp_path):
     library = run(ROOT / "targets/nvrtc", str(nvrtc)).stdout.strip()
     run(BUNDLE / "gpu_check", "compile", tmp_path, str(arch), env={"LD_LIBRARY_PATH": library})
@@ -69,8 +70,8 @@ def test_the_kernels_match_their_twins_under_the_sanitizers(sanitizer, tmp_path)
 @pytest.mark.parametrize(
     ("sanitizer", "old", "new", "report"),
     [
-        ("thread", "__syncthreads();", "", "data race"),
-        ("address", "i < samples;", "i < samples + 64;", "overflow"),
+        full_case("thread", "__syncthreads();", "", "data race"),
+        full_case("address", "i < samples;", "i < samples + 64;", "overflow"),
         ("address", "+ params.bias[c]", "", "differ from their CPU twins"),
     ],
 )
@@ -150,7 +151,9 @@ def test_without_tensorrt_auto_says_why_and_tensorrt_fails(emulated, coffee, tmp
     assert "TensorRT cannot be used" in refusal("motion", coffee, "--backend", "tensorrt", env=env, code=1)
 
 
-@pytest.mark.parametrize(("fault", "cause"), [("error", "illegal memory access"), ("hang", "has finished nothing")])
+@pytest.mark.parametrize(
+    ("fault", "cause"), [("error", "illegal memory access"), full_case("hang", "has finished nothing")]
+)
 def test_a_gpu_that_fails_or_hangs_ends_the_runtime_with_its_cause(fault, cause, emulated, coffee, tmp_path):
     env = emulated | {"STAND_IN_FAULT": tmp_path / "fault"}
     command = (BINARY, "run", coffee, "--loop", *SMALL, "--listen", f"tcp/127.0.0.1:{free_port()}", "--json")
@@ -161,6 +164,7 @@ def test_a_gpu_that_fails_or_hangs_ends_the_runtime_with_its_cause(fault, cause,
         assert runtime.process.wait(PATIENCE) == 1 and cause in runtime.process.stderr.read().splitlines()[-1]
 
 
+@pytest.mark.full
 def test_a_kill_while_an_engine_is_built_leaves_none_half_made(emulated, coffee):
     command = (BINARY, "motion", coffee, *SMALL, "--json")
     for round_ in range(int(os.environ.get("EGOSENSE_ROUNDS", 2))):

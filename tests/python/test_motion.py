@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import egosense, film, paste, refusal
+from support import egosense, film, full_case, paste, refusal
 
 LENS = 'version = 1\nmodel = "{}"\nwidth = 720\nheight = 540\nfx = {f}\nfy = {f}\ncx = 359.5\ncy = 269.5\n'
 
@@ -43,7 +43,7 @@ def test_a_thing_that_approaches_has_a_time_to_contact(coffee, cat, tmp_path):
     assert mover["range"] == "nearer" and mover["time_to_contact"] == pytest.approx((36 - 7) / 30, rel=0.35)
 
 
-@pytest.mark.parametrize("fps", [8, 30, 240])
+@pytest.mark.parametrize("fps", [8, 30, full_case(240)])
 def test_events_do_not_depend_on_the_frame_rate(fps, coffee, cat, tmp_path):
     def draw(n):
         t = n / fps
@@ -57,7 +57,7 @@ def test_events_do_not_depend_on_the_frame_rate(fps, coffee, cat, tmp_path):
     assert [event["peak_speed"] for event in events] == pytest.approx([0.4, 0.27], rel=0.25)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(6), *map(full_case, range(6, 12))])
 def test_mirroring_and_reversing_a_clip_turn_its_directions_round(seed, coffee, cat, tmp_path):
     rng = np.random.default_rng(seed)
     step = rng.permutation([rng.choice([-1, 1]) * rng.uniform(2, 6), rng.uniform(-0.6, 0.6)])

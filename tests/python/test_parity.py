@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor, OwlViTForObjectDetection
 
 import motion_net
-from support import ROOT, cosine, probe
+from support import ROOT, cosine, full_case, probe
 
 MODELS = {f"smolvlm2-{size}m": f"HuggingFaceTB/SmolVLM2-{size}M-Video-Instruct" for size in (500, 256)}
 DETECTOR = "google/owlvit-base-patch32"
@@ -20,7 +20,7 @@ CONTINUATIONS = [" A cup of coffee", " A cup of tea", " The", " A spoon"]
 torch.set_grad_enabled(False)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", ["smolvlm2-500m", full_case("smolvlm2-256m")])
 def test_the_video_llm_matches_transformers(name, coffee):
     processor = AutoProcessor.from_pretrained(MODELS[name], do_image_splitting=False)
     model = AutoModelForImageTextToText.from_pretrained(MODELS[name], dtype=torch.float32)

@@ -73,6 +73,7 @@ def test_bad_settings_are_refused(pan, tmp_path):
     assert "still speed" in refusal("motion", pan, "--still-speed", "nan", code=2)
 
 
+@pytest.mark.full
 def test_a_retrained_head_loads_through_a_manifest(pan, photos, own_cache, tmp_path):
     trainer = ROOT / "models/training/train_motion.py"
     run(sys.executable, trainer, photos, tmp_path / "mine.safetensors", "--scale", "0.04")
@@ -84,6 +85,7 @@ def test_a_retrained_head_loads_through_a_manifest(pan, photos, own_cache, tmp_p
     assert mine[-1]["camera"]["direction"] == "right" and mine[9]["camera"] != shipped[9]["camera"]
 
 
+@pytest.mark.full
 def test_the_judge_of_movers_can_be_trained_again(photos, tmp_path):
     training = ROOT / "models/training"
     run(sys.executable, training / "make_clips.py", photos, tmp_path, "--clips", "24")
@@ -137,7 +139,9 @@ def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache,
         server.shutdown()
 
 
-@pytest.mark.skipif(not os.environ.get("EGOSENSE_TEST_INSTALL"), reason="EGOSENSE_TEST_INSTALL is not set")
+@pytest.mark.skipif(
+    not os.environ.get("EGOSENSE_TEST_INSTALL"), reason="only in tests/run --full, or with EGOSENSE_TEST_INSTALL"
+)
 @pytest.mark.parametrize("origin", ["package", "git"])
 def test_an_installed_binary_needs_no_checkout(origin, coffee, tmp_path):
     if origin == "git":

@@ -11,7 +11,7 @@ import torch
 import zenoh
 from transformers import AutoProcessor, WhisperForConditionalGeneration
 
-from support import Running, call, cosine, egosense, ffmpeg, probe, refusal, run
+from support import Running, call, cosine, egosense, ffmpeg, full_case, probe, refusal, run
 
 MODEL = "openai/whisper-base"
 
@@ -48,7 +48,9 @@ def test_whisper_matches_transformers(spoken, whisper, media):
     assert cosine(np.array(ours["next"]) - np.mean(ours["next"]), logits - logits.mean()) >= 0.999
 
 
-@pytest.mark.parametrize(("name", "options"), [("a b.mp3", "-ar 44100 -ac 2"), ("c.opus", "-ar 48000"), ("d.m4a", "")])
+@pytest.mark.parametrize(
+    ("name", "options"), [("a b.mp3", "-ar 44100 -ac 2"), full_case("c.opus", "-ar 48000"), full_case("d.m4a", "")]
+)
 def test_a_recording_stands_in_for_the_text(name, options, spoken, coffee, tmp_path):
     ffmpeg("-i", spoken, *options.split(), tmp_path / name)
     (answer,) = egosense("ask", "--audio", tmp_path / name, "--source", coffee)
@@ -86,6 +88,7 @@ def errors(said, truth):
     return row[-1]
 
 
+@pytest.mark.full
 def test_real_recordings(data, whisper):
     ours, theirs, total, invented = 0, 0, 0, []
     for row in map(json.loads, (data / "speech/labels.jsonl").read_text().splitlines()):

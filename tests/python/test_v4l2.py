@@ -15,7 +15,7 @@ from PIL import Image
 from support import BINARY, ROOT, run
 
 pytestmark = pytest.mark.skipif(
-    not os.environ.get("EGOSENSE_TEST_EMULATED"), reason="EGOSENSE_TEST_EMULATED is not set"
+    not os.environ.get("EGOSENSE_TEST_EMULATED"), reason="only in tests/run --full, or with EGOSENSE_TEST_EMULATED"
 )
 
 # vivid's 75% bars, from the left.
