@@ -46,19 +46,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m reader", description=__doc__)
     parser.add_argument("out", type=Path, help="the .safetensors file to write")
     parser.add_argument("--data", type=Path, help="a folder with train/instructions.jsonl and instructions/")
+    parser.add_argument("--start", type=Path, help="go on from this file, as after adding queries")
     parser.add_argument("--steps", type=int, default=4000)
+    parser.add_argument("--rate", type=float, default=RATE, help="the peak learning rate; lower it for a short run")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--bf16", action="store_true", help="mixed precision, for a CPU that has bfloat16")
     args = parser.parse_args()
     torch.manual_seed(args.seed)
     rng, reader = random.Random(args.seed), Reader().train()
+    if args.start:
+        reader.load(args.start)
     supply, tuned = batches(corpus.draws(args.data, rng), rng), list(reader.tuned.values())
-    optimiser = torch.optim.AdamW(tuned, RATE, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
+    optimiser = torch.optim.AdamW(tuned, args.rate, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / (WARM_UP * args.steps), 1 - step / args.steps)
     )
     bar, mean = trange(args.steps, mininterval=30), 0.0
     for _ in bar:
-        torch.autograd.backward(value := loss(reader, next(supply)))
+        with torch.autocast("cpu", torch.bfloat16, args.bf16):
+            value = loss(reader, next(supply))
+        torch.autograd.backward(value)
         torch.nn.utils.clip_grad_norm_(tuned, 1.0)
         optimiser.step()
         optimiser.zero_grad()

@@ -29,10 +29,11 @@ NOUNS = set(
 ALSO_VERBS = set("slice microwave stand head spray set hand water light roll tap can control watch scoop".split())
 PORTIONS = set("slice piece loaf head bar roll bottle box boxes set cup glass bowl mug pot chunk".split())
 ATTRIBUTES = set(
-    """black white green blue yellow red brown purple gray grey gold golden silver pink orange clear copper bronze dark
-    small large big tall short little long smaller wooden wood metal plastic round square striped plaid empty full dirty
-    clean cold hot warm wet cool heated chilled cooked sliced cooled cleaned washed rinsed microwaved warmed cut filled
-    left right top bottom middle upper lower leftmost rightmost closest nearest furthest farthest first second""".split()
+    """black white green blue yellow red brown purple gray grey gold golden silver pink orange clear copper bronze
+    dark small large big tall short little long smaller wooden wood metal plastic round square striped plaid empty
+    full dirty clean cold hot warm wet cool heated chilled cooked sliced cooled cleaned washed rinsed microwaved warmed
+    cut filled left right top bottom middle upper lower leftmost rightmost closest nearest furthest farthest first
+    second""".split()
 )
 DETERMINERS = set("a an the your some one that this another".split())
 NUMBERS = {"two", "three", "both"}

@@ -13,16 +13,26 @@ from .vary import Varier
 HERE = Path(__file__).parent
 # Each source's share of the draws. The other names are files in queries/.
 SHARES = {
-    "alfred": 15,
-    "openeqa": 6,
-    "commands": 16,
-    "purposes": 11,
-    "exclusions": 9,
-    "questions": 10,
-    "times": 4,
-    "motion": 16,
-    "talk": 10,
-    "short": 3,
+    "alfred": 10,
+    "openeqa": 5,
+    "commands": 6,
+    "errands": 7,
+    "chores": 12,
+    "instructions": 6,
+    "purposes": 6,
+    "exclusions": 3,
+    "contrasts": 7,
+    "preferences": 12,
+    "questions": 5,
+    "rooms": 5,
+    "everyday": 5,
+    "times": 2,
+    "motion": 13,
+    "movements": 7,
+    "talk": 6,
+    "chatter": 10,
+    "short": 2,
+    "pitfalls": 4,
 }
 # One name in so many is never trained on.
 HELD_OUT = 10
