@@ -14,23 +14,13 @@ from torch.nn.utils.rnn import pad_sequence
 
 # Where each weight is pulled to, for the features that few tasks exercise.
 START = {
-    "serves": {
-        "bias": 4.0,
-        "likelihood": 0.2,
-        "prior": 0.0,
-        "suits": 0.7,
-        "named": 1.0,
-        "named_suits": 0.0,
-        "unlisted": 0.0,
-        "purpose": -5.0,
-        "landmark": -4.0,
-        "rival": -1.0,
-        "displaced": -1.0,
-    },
+    "serves": {"bias": 4.0, "likelihood": 0.2, "prior": 0.0, "suits": 0.7},
+    # A name that the query gives has no other features. The runtime scores it by the line `asked`.
+    "named": {"bias": 3.0},
     "shows": {"logit": 0.7, "faint": 1.0, "margin": 0.3, "size": 0.0},
 }
-SHOWS = slice(len(START["serves"]), None)
-NAMED = list(START["serves"]).index("named")
+NAMED = len(START["serves"])
+SHOWS = slice(NAMED + 1, None)
 PULL = 1.0
 # The outlines miss many things that would serve, so one task in fifty is taken to be mislabelled.
 MISLABELLED = 0.02
@@ -52,6 +42,10 @@ class Task:
         """Each candidate's, with those of the other names for its box."""
         return (self.same.float() @ (self.features @ weights).exp()).log()
 
+    @property
+    def is_named(self) -> bool:
+        return bool(self.features[0, NAMED])
+
     def winner(self, weights: Tensor) -> int:
         return int((self.log_odds(weights) + 1e-3 * self.features @ weights).argmax())
 
@@ -65,12 +59,16 @@ def read_task(row: dict[str, Any], plan: dict[str, Any]) -> Task:
     def is_on(one: dict[str, Any], boxes: list[list[float]]) -> bool:
         return any(iou(box, one["box"]) >= 0.5 for box in boxes)
 
+    def features(one: dict[str, Any]) -> list[float]:
+        parts = one | {"named": {"bias": float("serves" not in one)}}
+        return [parts.get(part, {}).get(key, 0.0) for part in START for key in START[part]]
+
     found, outlined = plan["candidates"], row["outlined"]
     wanted = [box for target in row["targets"] for box in target["boxes"]]
     said = {check["name"]: check["log_odds"] for check in plan.get("checks", [])}
     return Task(
         row["kind"],
-        torch.tensor([[one[part][key] for part in START for key in START[part]] for one in found]),
+        torch.tensor([features(one) for one in found]),
         torch.tensor([is_on(one, wanted) for one in found]),
         torch.tensor([[one["box"] == other["box"] for other in found] for one in found]),
         {at: is_on(one, outlined[one["name"]]) for at, one in enumerate(found) if one["name"] in outlined},
@@ -110,11 +108,14 @@ def fit_line(rows: list[tuple[float, float, bool]]) -> Tensor:
 def calibrate(tasks: list[Task], weights: Tensor) -> tuple[dict[str, Tensor], float]:
     """The lines of src/query/score.rs, and the threshold that serves the kinds of task best on average."""
     winners = [(task, task.winner(weights)) for task in tasks]
-    winner = fit_line([(float(task.log_odds(weights)[at]), 0, bool(task.right[at])) for task, at in winners])
+    purposes = [(task, at) for task, at in winners if not task.is_named]
+    winner = fit_line([(float(task.log_odds(weights)[at]), 0, bool(task.right[at])) for task, at in purposes])
     boxes = [(task.features[at], shown) for task in tasks for at, shown in task.shown.items()]
     alone = fit_line([(float(one[SHOWS] @ weights[SHOWS]), 0, shown) for one, shown in boxes])
     asked = fit_line([(float(one[SHOWS] @ weights[SHOWS]), 0, shown) for one, shown in boxes if one[NAMED]])
-    scored = [(task, at, float(winner[0] * task.log_odds(weights)[at] + winner[1])) for task, at in winners]
+    scored = [(task, at, float(winner[0] * task.log_odds(weights)[at] + winner[1])) for task, at in purposes]
+    named = [(task, task.features[0, SHOWS] @ weights[SHOWS]) for task in tasks if task.is_named]
+    scored += [(task, 0, float(asked[0] * shows + asked[1])) for task, shows in named]
     check = fit_line([(task.checks[at], odds, bool(task.right[at])) for task, at, odds in scored if at in task.checks])
 
     def shares(threshold: float, checked: bool) -> dict[str, float]:
@@ -139,14 +140,16 @@ def main() -> None:
     rows = [json.loads(line) for line in (args.tasks / "queries.jsonl").read_text().splitlines()]
     records = [record for record in map(json.loads, args.results.read_text().splitlines()) if "result" in record]
     plans = [(rows[record["line"] - 1], record["result"]["plan"]) for record in records]
-    tasks = [read_task(row, plan) for row, plan in plans if plan.get("candidates") and plan["tree"]["module"] == "task"]
+    tasks = [read_task(row, plan) for row, plan in plans if plan.get("candidates") and len(plan["steps"]) == 1]
     weights = fit(tasks)
     lines, threshold = calibrate(tasks, weights)
     print("# Written by training/fit_grounding.py. src/query/score.rs explains each weight.")
     print(f"threshold = {threshold}")
     values = iter(weights.tolist())
     for part, keys in START.items():
-        print(f"\n[{part}]", *(f"{key} = {next(values):.3f}" for key in keys), sep="\n")
+        entries = [f"{key} = {next(values):.3f}" for key in keys]
+        if part != "named":
+            print(f"\n[{part}]", *entries, sep="\n")
     for part, (scale, bias) in lines.items():
         print(f"\n[{part}]\nscale = {scale:.3f}\nbias = {bias:.3f}")
 

@@ -1,8 +1,8 @@
 """Alternating self-reflection: writes an adapter for `egosense --adapter`.
 
 Each round tunes the answerer on the groundings of the plans that the parser prefers. Then, of two plans for a
-question, the parser learns by DPO to prefer the one whose grounding gives the answerer the lower loss. The parser and
-the answerer are one decoder, so one LoRA serves both.
+question, the parser learns by DPO to prefer the one whose grounding gives the answerer the lower loss. The answerer is
+tuned by a LoRA on the decoder, and the parser by the reader's output layer.
 """
 
 import argparse
@@ -22,9 +22,10 @@ from tqdm import tqdm
 from deltadirect.chat import Chat
 from deltadirect.features import encode, load_model
 from deltadirect.tuning import add_loras
+from reader.markup import KINDS, Piece, Query
+from reader.network import IGNORED, SHIPPED, Reader, targets
 
-EXAMPLES = (Path(__file__).resolve().parents[1] / "prompts/parser.txt").read_text().rstrip()
-# These are as in src/query/chat.rs and the manifests.
+# These are as in src/query/video_llm.rs and the manifests.
 SIZE, SURROUNDINGS = 512, 0.2
 RATE, BETA = 1e-4, 2.0
 # A plan that found nothing to show the answerer has this loss, which is that of a confident wrong answer.
@@ -35,7 +36,7 @@ LEAST_GAP = 0.1
 
 @dataclass
 class Plan:
-    outline: str
+    reading: Query
     prior: float
     prompt: str | None
     pictures: Tensor | None
@@ -43,7 +44,6 @@ class Plan:
 
 @dataclass
 class Case:
-    question: str
     answer: str
     plans: list[Plan]
 
@@ -73,6 +73,16 @@ class Frames:
         return self.known[key]
 
 
+def as_query(reading: dict[str, Any]) -> Query:
+    """A reading as the runtime lists it, in the form that the reader is trained on."""
+    letters = {name: letter for letter, name in KINDS.items()}
+    text, pieces, at = reading["text"].encode(), [], 0
+    for span in reading["spans"]:
+        pieces += [Piece(text[at : span["bytes"][0]].decode()), Piece(span["text"], letters[span["kind"]])]
+        at = span["bytes"][1]
+    return Query(reading["form"], reading["tense"] or "none", [*pieces, Piece(text[at:].decode())])
+
+
 def read_cases(folder: Path, results: Path, frames: Frames) -> list[Case]:
     lines, cases = (folder / "questions.jsonl").read_text(encoding="utf-8-sig").split("\n"), []
     records = [record for record in map(json.loads, results.read_text().splitlines()) if "result" in record]
@@ -82,11 +92,10 @@ def read_cases(folder: Path, results: Path, frames: Frames) -> list[Case]:
             video, times = folder / row["video"], tried["keyframes"] if tried["prompt"] else []
             tokens = [frames.tokens(video, t) for t in times]
             tokens += [frames.tokens(video, times[0], tried["region"])] if tried["region"] else []
-            plans.append(
-                Plan(tried["outline"], tried["prior"], tried["prompt"], torch.stack(tokens) if times else None)
-            )
+            pictures = torch.stack(tokens) if times else None
+            plans.append(Plan(as_query(tried["reading"]), tried["prior"], tried["prompt"], pictures))
         if any(plan.prompt for plan in plans):
-            cases.append(Case(" ".join(row["question"].split()), row["answers"][0], plans))
+            cases.append(Case(row["answers"][0], plans))
     return cases
 
 
@@ -99,31 +108,23 @@ def answer_loss(chat: Chat, case: Case, plan: Plan) -> Tensor:
     return functional.cross_entropy(chat.logits(states), wanted)
 
 
-def plan_scores(chat: Chat, case: Case) -> Tensor:
-    """Each outline's mean log-probability, as src/query/parser.rs has it. They share one reading of the prompt."""
-
-    def tokens(text: str) -> list[int]:
-        return list(chat.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))
-
-    prompt = tokens(EXAMPLES) + tokens(f" {case.question}\nPlan:")
-    parts = [prompt[:-1], *(prompt[-1:] + tokens(f" {plan.outline}\n") for plan in case.plans)]
-    owner = torch.tensor([index for index, part in enumerate(parts) for _ in part])
-    place = torch.tensor(
-        [at + bool(index) * len(parts[0]) for index, part in enumerate(parts) for at in range(len(part))]
-    )
-    mask = ((owner[:, None] == owner) | (owner == 0)) & (place[:, None] >= place)
-    decoder = chat.model.model.text_model
-    states = decoder(torch.tensor([sum(parts, [])]), position_ids=place[None], attention_mask=mask[None, None])
-    logits = [chat.logits(states.last_hidden_state[0, owner == index][:-1]) for index in range(1, len(parts))]
-    pairs = zip(logits, parts[1:], strict=True)
-    return -torch.stack([functional.cross_entropy(one, torch.tensor(part[1:])) for one, part in pairs])
+def plan_scores(reader: Reader, case: Case) -> Tensor:
+    """The reader's log-probability of each plan's reading: its form, and the kind of each word."""
+    readings = [plan.reading for plan in case.plans]
+    tokens = reader.tokenize([reading.text for reading in readings])
+    logits, wanted = reader(tokens), targets(readings, tokens)
+    forms = functional.cross_entropy(logits["form"], wanted["form"], reduction="none")
+    kinds = functional.cross_entropy(logits["kind"].mT, wanted["kind"], ignore_index=IGNORED, reduction="none")
+    return -forms - kinds.sum(1)
 
 
-def reflect(model: Any, cases: list[Case], rounds: int) -> dict[str, Tensor]:
+def reflect(model: Any, reader: Reader, cases: list[Case], rounds: int) -> dict[str, Tensor]:
     chat, rng = Chat(model), random.Random(0)
     with torch.no_grad():
-        references = [plan_scores(chat, case) for case in tqdm(cases, desc="reference", mininterval=10)]
-    tensors, latest = add_loras(model), list(references)
+        references = [plan_scores(reader, case) for case in cases]
+    latest = list(references)
+    reader.requires_grad_(False).head.requires_grad_()
+    tensors = add_loras(model) | dict(reader.head.named_parameters("reader.head"))
     optimiser = torch.optim.Adam(tensors.values(), RATE)
 
     def step(loss: Tensor) -> None:
@@ -145,7 +146,7 @@ def reflect(model: Any, cases: list[Case], rounds: int) -> dict[str, Tensor]:
             with torch.no_grad():
                 judged = torch.stack([answer_loss(chat, cases[index], plan) for plan in cases[index].plans])
             if judged.max() - judged.min() >= LEAST_GAP:
-                gains = (scores := plan_scores(chat, cases[index])) - references[index]
+                gains = (scores := plan_scores(reader, cases[index])) - references[index]
                 step(-functional.logsigmoid(BETA * (gains[judged.argmin()] - gains[judged.argmax()])))
                 latest[index], pairs = scores.detach(), pairs + 1
         print(f"round {number}: answerer's loss {sum(losses) / max(len(losses), 1):.3f}; {pairs} pairs of plans")
@@ -158,13 +159,16 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="what `egosense eval grounded --every-plan --json` printed for it")
     parser.add_argument("out", type=Path, help="the .safetensors file to write")
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-500M-Video-Instruct")
+    parser.add_argument("--reader", type=Path, default=SHIPPED, help="the reader_head that the results came from")
     parser.add_argument("--rounds", type=int, default=2)
     args = parser.parse_args()
     torch.manual_seed(0)
     model = load_model(args.model)
     if not (cases := read_cases(args.questions, args.results, Frames(Chat(model)))):
         raise SystemExit(f"no plan in {args.results} put a question to the Video-LLM")
-    save_file(reflect(model, cases, args.rounds), args.out, {"version": "1", "repository": args.model})
+    reader = Reader().load(args.reader).eval()
+    about = {"version": "1", "repository": args.model, "reader": reader.id}
+    save_file(reflect(model, reader, cases, args.rounds), args.out, about)
 
 
 if __name__ == "__main__":

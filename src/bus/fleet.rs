@@ -18,7 +18,16 @@ fn merge(query: &Query, mut answers: Vec<(String, Answer)>) -> Answer {
     let lines: Vec<String> = answers.iter().map(|(name, answer)| format!("{name}: {}", answer.text)).collect();
     let status = answers.first().map_or(AnswerStatus::Error, |(_, answer)| answer.status);
     let mut merged = Answer::new(query, status, lines.join("\n"));
+    let read = || answers.iter().map(|(_, answer)| answer).filter(|answer| answer.intent.is_some());
+    if let Some(leading) = read().next() {
+        (merged.intent, merged.confidence) = (leading.intent, leading.confidence);
+        // A thing is missing only if no robot has seen it.
+        merged.missing = leading.missing.clone();
+        merged.missing.retain(|name| read().all(|answer| answer.objects.iter().all(|object| object.label != *name)));
+        merged.count = read().filter_map(|answer| answer.count).reduce(|sum, count| sum + count);
+    }
     for (name, answer) in answers {
+        merged.warnings.extend(answer.warnings.iter().map(|warning| format!("{name}: {warning}")));
         merged.pending += answer.pending;
         for mut object in answer.objects {
             object.robot = Some(name.clone());
@@ -26,7 +35,9 @@ fn merge(query: &Query, mut answers: Vec<(String, Answer)>) -> Answer {
         }
         merged.robots.push(Robot { name, status: answer.status, text: answer.text });
     }
-    merged.objects.sort_by(|a, b| b.score.total_cmp(&a.score));
+    merged
+        .objects
+        .sort_by(|a, b| a.role.unwrap_or_default().cmp(&b.role.unwrap_or_default()).then(b.score.total_cmp(&a.score)));
     merged
 }
 

@@ -11,7 +11,7 @@ use zenoh::sample::SampleKind;
 use super::{CLIENTS, failed};
 use crate::message::{Forget, MOST_QUERY_BYTES, MOST_RECORDING_BYTES, Message};
 use crate::runtime::Asker;
-use crate::{Answer, Handle, Query, Result};
+use crate::{Answer, Ear, Handle, Query, Result};
 
 /// Clients that have gone, and are remembered. It is far more than can have a query waiting.
 const MOST_DEPARTED: usize = 256;
@@ -52,11 +52,13 @@ impl Call {
         self.reply(Ok(answer.to_json()));
     }
 
-    /// A request's attachment may name its sender's liveliness token.
+    /// A request's attachment may name its sender's liveliness token, and its parameters a conversation.
     fn asker(self) -> Asker {
         let token = self.request.attachment().and_then(|token| Some(token.try_to_string().ok()?.into_owned()));
         let departed = self.departed.clone();
+        let conversation = self.request.parameters().get("conversation").map(String::from);
         Asker::new(|answer| self.answer(answer))
+            .in_conversation(conversation.as_deref())
             .unless(move || token.as_ref().is_some_and(|token| departed.lock().contains(token)))
     }
 }
@@ -119,12 +121,19 @@ pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result
 
 /// Takes one microphone.
 pub fn listen(session: &zenoh::Session, key: String, runtime: &Handle) -> Result<()> {
-    let mut ear = runtime.ear();
-    let microphone =
-        session.declare_subscriber(key).callback_mut(move |sample| match super::from_pcm(sample.payload()) {
-            Some(samples) if samples.is_empty() => ear.finish(),
-            Some(samples) => ear.hear(&samples),
-            None => tracing::warn!("{} bytes of audio are not 16-bit samples within the limit", sample.payload().len()),
-        });
-    microphone.background().wait().map_err(failed)
+    let ear = Arc::new(Mutex::new(runtime.ear()));
+    let subscribe = |key: String, hear: fn(&mut Ear, &[f32])| {
+        let ear = ear.clone();
+        let microphone =
+            session.declare_subscriber(key).callback(move |sample| match super::from_pcm(sample.payload()) {
+                Some(samples) if samples.is_empty() => ear.lock().finish(),
+                Some(samples) => hear(&mut ear.lock(), &samples),
+                None => {
+                    tracing::warn!("{} bytes of audio are not 16-bit samples within the limit", sample.payload().len())
+                }
+            });
+        microphone.background().wait().map_err(failed)
+    };
+    subscribe(format!("{key}/over_speech"), Ear::hear_over_speech)?;
+    subscribe(key, Ear::hear)
 }

@@ -15,6 +15,7 @@ pub struct Uplink {
     key: String,
     frames: Publisher<'static>,
     audio: Publisher<'static>,
+    over_speech: Publisher<'static>,
 }
 
 impl Uplink {
@@ -28,8 +29,9 @@ impl Uplink {
         };
         let frames = publisher(key.into(), Priority::Data, CongestionControl::Drop)?;
         let audio = publisher(format!("{key}/audio"), Priority::DataHigh, CongestionControl::Block)?;
+        let over_speech = publisher(format!("{key}/audio/over_speech"), Priority::DataHigh, CongestionControl::Block)?;
         tracing::info!("streaming on {key} at {places}; take it with `egosense run zenoh:{key}`");
-        Ok(Self { session, key: key.into(), frames, audio })
+        Ok(Self { session, key: key.into(), frames, audio, over_speech })
     }
 
     /// Whether anyone takes the frames.
@@ -45,6 +47,11 @@ impl Uplink {
     /// Mono at 16 kHz. No samples end the utterance.
     pub fn send_audio(&self, samples: &[f32]) -> Result<()> {
         self.audio.put(super::to_pcm(samples)).wait().map_err(failed)
+    }
+
+    /// The same while the glasses play an answer. It has its own key, so that an older runtime does not hear itself.
+    pub fn send_audio_over_speech(&self, samples: &[f32]) -> Result<()> {
+        self.over_speech.put(super::to_pcm(samples)).wait().map_err(failed)
     }
 
     fn subscribe(&self, topic: &str, take: impl Fn(zenoh::sample::Sample) + Send + Sync + 'static) -> Result<()> {

@@ -117,8 +117,8 @@ pub fn decode(bytes: Vec<u8>) -> Result<Vec<f32>> {
     sound.and_then(Sound::whole).map_err(|error| blame("the audio", error))
 }
 
-/// Plays mono samples to their end, on `default` or `gst:PIPELINE`.
-pub fn play(speaker: &str, samples: &[f32], rate: u32) -> Result<()> {
+/// Plays mono samples on `default` or `gst:PIPELINE`, to their end or until `interrupted` holds.
+pub fn play(speaker: &str, samples: &[f32], rate: u32, interrupted: &dyn Fn() -> bool) -> Result<()> {
     let play = || {
         let tail = match speaker.strip_prefix("gst:") {
             Some(description) => description,
@@ -131,7 +131,7 @@ pub fn play(speaker: &str, samples: &[f32], rate: u32) -> Result<()> {
         ))?;
         let mut buffer = gst::Buffer::from_slice(bytemuck::cast_slice::<_, u8>(samples).to_vec());
         buffer.make_mut().set_pts(gst::ClockTime::ZERO);
-        pipeline::pour(&pipeline, |feed: &AppSrc| {
+        pipeline::pour(&pipeline, interrupted, |feed: &AppSrc| {
             let _ = feed.push_buffer(buffer);
             Ok(())
         })

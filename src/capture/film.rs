@@ -27,7 +27,7 @@ pub fn write(path: &Path, pictures: impl Iterator<Item = Result<(f64, RgbImage)>
     ))?;
     let location = path.to_str().ok_or_else(|| Error::Setting(format!("{} is not a UTF-8 path", path.display())))?;
     pipeline.by_name("file").inspect(|sink| sink.set_property("location", location));
-    pipeline::pour(&pipeline, |feed| {
+    pipeline::pour(&pipeline, &|| false, |feed| {
         let mut lasts = 1.0;
         while let Some((t, mut picture)) = pictures.next().transpose()? {
             if let Some(Ok((next, _))) = pictures.peek() {

@@ -62,8 +62,13 @@ pub(super) fn error(pipeline: &gst::Pipeline) -> Option<String> {
     Some(error.error().message().trim_end_matches('.').to_owned())
 }
 
-/// Runs a pipeline to its end, while `fill` pushes into its `appsrc` named `feed`.
-pub(super) fn pour(pipeline: &gst::Pipeline, fill: impl FnOnce(&AppSrc) -> Result<()>) -> Result<()> {
+/// Runs a pipeline to its end, while `fill` pushes into its `appsrc` named `feed`. It is cut short once
+/// `interrupted` holds.
+pub(super) fn pour(
+    pipeline: &gst::Pipeline,
+    interrupted: &dyn Fn() -> bool,
+    fill: impl FnOnce(&AppSrc) -> Result<()>,
+) -> Result<()> {
     let broken = |cause: &str| Error::Source(format!("failed ({})", cause.trim_end_matches('.')));
     let feed = pipeline.by_name("feed").and_downcast::<AppSrc>().zip(pipeline.bus());
     let (feed, bus) = feed.ok_or_else(|| broken("it has an element of its own named `feed`"))?;
@@ -71,10 +76,14 @@ pub(super) fn pour(pipeline: &gst::Pipeline, fill: impl FnOnce(&AppSrc) -> Resul
         pipeline.set_state(gst::State::Playing).map_err(|_| broken(&error(pipeline).unwrap_or_default()))?;
         fill(&feed)?;
         let _ = feed.end_of_stream();
-        let end = bus.timed_pop_filtered(POURING, &[gst::MessageType::Eos, gst::MessageType::Error]);
+        let polls = (0..POURING.mseconds() / POLL.mseconds()).take_while(|_| !interrupted());
+        let end = polls
+            .into_iter()
+            .find_map(|_| bus.timed_pop_filtered(POLL, &[gst::MessageType::Eos, gst::MessageType::Error]));
         match end.as_ref().map(|message| message.view()) {
             Some(gst::MessageView::Eos(_)) => Ok(()),
             Some(gst::MessageView::Error(error)) => Err(broken(error.error().message())),
+            _ if interrupted() => Ok(()),
             _ => Err(broken("it did not finish")),
         }
     };

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use super::config::Layers;
 use super::output::{Output, explain, progress};
 use super::{Remote, voice};
 use crate::capture::Setup;
 use crate::message::AnswerStatus;
 use crate::{Answer, Error, Listener, Observer, Plan, Query, Result, Settings, Source, Speaker, draw};
+
+/// The settings of the models that this command runs itself, to hear a query or say an answer.
+const FOR_SOUND: [&str; 6] = ["speech-model", "voice", "wake", "model-dir", "backend", "exact"];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,6 +39,12 @@ pub struct Args {
     /// Keep giving the best object's box, until Ctrl-C.
     #[arg(long, conflicts_with = "source")]
     watch: bool,
+    /// Leave out objects that score less, from 0 to 1, in place of the built-in threshold.
+    #[arg(long, value_name = "SCORE", allow_negative_numbers = true)]
+    min_score: Option<f32>,
+    /// Let "it" and "the other one" refer to a running runtime's last answer with this id.
+    #[arg(long, value_name = "ID")]
+    conversation: Option<String>,
     /// Print the plan, with each step's result.
     #[arg(long)]
     explain: bool,
@@ -102,10 +112,26 @@ impl Args {
         self.speak.iter().try_for_each(|device| Speaker::new(settings, device)?.say(&voice::wording(answer)))
     }
 
-    fn ask_runtime(&self, query: &Query, settings: &Settings, output: Output) -> Result<()> {
+    /// Says which settings have no effect, since a running runtime has its own.
+    fn ignored_settings(&self, layers: &Layers) -> Vec<String> {
+        let runs_a_model = self.audio.is_some() || self.microphone.is_some() || self.speak.is_some();
+        let is_used_here = |flag: &str| flag == "zenoh-config" || (runs_a_model && FOR_SOUND.contains(&flag));
+        let ignored = layers.given_settings().into_iter().filter(|flag| !is_used_here(flag));
+        ignored
+            .map(|flag| {
+                format!("--{flag} was ignored, since a running runtime keeps the settings that it started with.")
+            })
+            .collect()
+    }
+
+    fn ask_runtime(&self, query: &Query, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
         let (client, name, timeout) =
             (self.remote.connect(settings)?, self.remote.name.as_deref(), self.remote.timeout);
-        let show = |answer: &Answer| self.show(answer, None, settings, output);
+        let show = |answer: &Answer| {
+            let mut answer = answer.clone();
+            answer.warnings.extend(self.ignored_settings(layers));
+            self.show(&answer, None, settings, output)
+        };
         if name == Some("*") {
             return show(&client.ask_all(query, timeout)?);
         }
@@ -127,7 +153,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args, settings: &Settings, output: Output) -> Result<()> {
+pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
     let (typed, source) = (args.typed()?, args.source.as_ref().map(Source::parse).transpose()?);
     source.iter().try_for_each(|source| super::check_source(source, settings))?;
     if let Some(path) = &args.save {
@@ -147,9 +173,16 @@ pub fn run(args: Args, settings: &Settings, output: Output) -> Result<()> {
         return output.print(&Answer::no_speech());
     };
     (query.fresh, query.watch) = (args.fresh, args.watch);
-    let query = if args.save.is_some() { query.with_pictures() } else { query };
+    query.pictures = args.save.is_some();
+    query.conversation = args.conversation.clone();
+    if let Some(score) = args.min_score {
+        query = query.with_min_score(score)?;
+    }
     if source.is_none() && stored.is_none() {
-        return args.ask_runtime(&query, settings, output);
+        return args.ask_runtime(&query, settings, layers, output);
+    }
+    if args.conversation.is_some() {
+        query.warnings.push("--conversation was ignored, since only a running runtime keeps one.".into());
     }
 
     let mut observer = Observer::new(settings)?;

@@ -9,6 +9,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
+use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
 use serde::Deserialize;
 use toml::{Spanned, Value};
@@ -239,6 +240,18 @@ impl Layers {
         let named = file.defaults.get("profile").and_then(|names| names.first()?.to_str());
         let profile = Profile::find(first.get_one::<String>("profile").map(String::as_str).or(named))?;
         Ok(Self { words, command, profile, file })
+    }
+
+    /// The long names of the settings that the command line itself gives.
+    pub(super) fn given_settings(&self) -> Vec<String> {
+        let Ok(found) = prepared(self.command.as_deref(), &Defaults::new()).try_get_matches_from(&self.words) else {
+            return Vec::new();
+        };
+        let settings = <crate::Settings as clap::Args>::augment_args(Command::new("settings"));
+        let given = settings
+            .get_arguments()
+            .filter(|arg| found.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
+        given.filter_map(|arg| arg.get_long().map(String::from)).collect()
     }
 
     /// As it is for one of several cameras, or for no particular one.

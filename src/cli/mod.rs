@@ -7,6 +7,7 @@ mod config;
 mod eval;
 mod forget;
 mod output;
+mod parse;
 mod printer;
 mod profile;
 mod run;
@@ -57,6 +58,8 @@ enum Command {
     Stream(stream::Args),
     /// Ask a running runtime, or ask about a file.
     Ask(ask::Args),
+    /// Show how queries are read. It needs no video, and loads only the reader.
+    Parse(parse::Args),
     /// Erase a time span, or all, from a running runtime's memory or from --memory DIR.
     Forget(forget::Args),
     /// Read the motion of files, as fast as possible.
@@ -217,7 +220,8 @@ fn dispatch(Cli { command, json, config, settings, .. }: Cli, layers: &Layers) -
     match command {
         Command::Run(args) => run::run(*args, settings, layers, output),
         Command::Stream(args) => stream::run(args, settings, output),
-        Command::Ask(args) => ask::run(args, settings, output),
+        Command::Ask(args) => ask::run(args, settings, layers, output),
+        Command::Parse(args) => parse::run(&args, settings, output),
         Command::Forget(args) => forget::run(args, settings, output),
         Command::Motion { files, events } => motion(&files, events, settings, output),
         Command::Bench(args) => bench::run(args, settings, &timings, output),

@@ -100,6 +100,7 @@ impl Words for Answer {
             .map(|words| format!("Heard: {words}\n"))
             .chain([self.text.clone()])
             .chain(objects)
+            .chain(self.warnings.iter().map(|warning| format!("\nWarning: {warning}")))
             .collect()
     }
 }

@@ -9,7 +9,7 @@ use super::config::Layers;
 use super::output::Output;
 use super::printer::Printer;
 use super::service::Service;
-use super::voice::{Mouth, Options as Voice};
+use super::voice::{Heard, Mouth, Options as Voice};
 use crate::bus::ros::{self, Ros};
 use crate::bus::{Relay, Role};
 use crate::record::{self, Recorder};
@@ -193,10 +193,11 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
     page.map_or(Ok(()), |page| page.start(running.iter().filter_map(|(_, outlets)| outlets.view.clone()).collect()))?;
     if let Some(microphone) = microphone {
         let mut ear = running[0].0.handle().ear();
-        mouth.listen(
-            microphone,
-            move |samples| if let Some(samples) = samples { ear.hear(samples) } else { ear.finish() },
-        );
+        mouth.listen(microphone, move |heard| match heard {
+            Heard::Sound(samples) => ear.hear(samples),
+            Heard::OverSpeech(samples) => ear.hear_over_speech(samples),
+            Heard::End => ear.finish(),
+        });
     }
 
     let ended = service.wait(|| {

@@ -78,7 +78,7 @@ pub fn doctor(settings: &Settings, profile: &str, output: Output) -> Result<()> 
     check("cache", false, cache())?;
     check("GStreamer", false, gstreamer())?;
     check("ONNX Runtime", false, onnxruntime::load().and_then(|()| Ok(onnxruntime::library()?.display().to_string())))?;
-    for (name, family) in ["Video-LLM", "detector", "speech model", "voice"].into_iter().zip(Family::ALL) {
+    for (name, family) in ["Video-LLM", "detector", "speech model", "voice", "reader"].into_iter().zip(Family::ALL) {
         check(
             name,
             matches!(family, Family::Whisper | Family::Piper),

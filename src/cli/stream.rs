@@ -11,7 +11,7 @@ use super::output::{Output, Words};
 use super::printer::Printer;
 use super::run::Common;
 use super::service::Service;
-use super::voice::Mouth;
+use super::voice::{Heard, Mouth};
 use crate::bus::Uplink;
 use crate::capture::jpeg::Encoder;
 use crate::capture::{Feed, Next, Stream};
@@ -146,8 +146,13 @@ pub fn run(Args { common, key, quality }: Args, settings: &Settings, output: Out
         common.voice.speak.as_ref().map(|device| Mouth::playing(device, &uplink)).transpose()?.unwrap_or_default();
     if let Some(microphone) = microphone {
         let uplink = uplink.clone();
-        mouth.listen(microphone, move |samples| {
-            uplink.send_audio(samples.unwrap_or_default()).unwrap_or_else(|error| tracing::debug!("{error}"));
+        mouth.listen(microphone, move |heard| {
+            let sent = match heard {
+                Heard::Sound(samples) => uplink.send_audio(samples),
+                Heard::OverSpeech(samples) => uplink.send_audio_over_speech(samples),
+                Heard::End => uplink.send_audio(&[]),
+            };
+            sent.unwrap_or_else(|error| tracing::debug!("{error}"));
         });
     }
 

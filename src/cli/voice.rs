@@ -1,7 +1,7 @@
 //! The commands' microphone and speaker.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
@@ -67,69 +67,96 @@ pub fn listen_once(device: &str, settings: &Settings, patience: Duration) -> Res
     }
 }
 
+/// What a microphone gives next.
+pub enum Heard<'a> {
+    Sound(&'a [f32]),
+    /// While an answer is being said.
+    OverSpeech(&'a [f32]),
+    End,
+}
+
+/// Things to say, each with the count of stops when it was queued.
+type Queue<T> = SyncSender<(u64, T)>;
+
 /// Says each answer, on a thread of its own.
 #[derive(Clone, Default)]
 pub struct Mouth {
-    texts: Option<SyncSender<String>>,
+    texts: Option<Queue<String>>,
     speaking: Arc<AtomicBool>,
+    /// How often "Stop" has been said. It ends all that was queued before it.
+    stops: Arc<AtomicU64>,
 }
 
 impl Mouth {
-    fn start<T: Send + 'static>(&self, mut say: impl FnMut(T) -> Result<()> + Send + 'static) -> SyncSender<T> {
-        let ((sender, waiting), speaking) = (sync_channel(BACKLOG), self.speaking.clone());
+    fn start<T: Send + 'static>(
+        &self,
+        mut say: impl FnMut(T, &dyn Fn() -> bool) -> Result<()> + Send + 'static,
+    ) -> Queue<T> {
+        let (sender, waiting) = sync_channel(BACKLOG);
+        let Self { speaking, stops, .. } = self.clone();
         std::thread::spawn(move || {
-            for next in waiting {
-                speaking.store(true, Ordering::Relaxed);
-                say(next).unwrap_or_else(|error| tracing::warn!("{error}"));
-                speaking.store(false, Ordering::Relaxed);
+            for (queued_at, next) in waiting {
+                let interrupted = || stops.load(Ordering::Relaxed) != queued_at;
+                if !interrupted() {
+                    speaking.store(true, Ordering::Relaxed);
+                    say(next, &interrupted).unwrap_or_else(|error| tracing::warn!("{error}"));
+                    speaking.store(false, Ordering::Relaxed);
+                }
             }
         });
         sender
     }
 
-    fn saying(say: impl FnMut(String) -> Result<()> + Send + 'static) -> Self {
+    fn saying(say: impl FnMut(String, &dyn Fn() -> bool) -> Result<()> + Send + 'static) -> Self {
         let mouth = Self::default();
         Self { texts: Some(mouth.start(say)), ..mouth }
     }
 
     pub fn open(device: &str, settings: &Settings) -> Result<Self> {
         let mut speaker = Speaker::new(settings, device)?;
-        Ok(Self::saying(move |text| speaker.say(&text)))
+        Ok(Self::saying(move |text, interrupted| speaker.say_until(&text, interrupted)))
     }
 
     /// Speaks to glasses. The voice is loaded when they first want it.
     pub fn remote(relay: Relay, settings: &Settings) -> Self {
         let (settings, mut loaded) = (settings.clone(), None);
-        Self::saying(move |text| {
+        Self::saying(move |text, interrupted| {
             if !relay.wants_speech() {
                 return Ok(());
             }
             let speaker = loaded.take().map_or_else(|| Speaker::new(&settings, ""), Ok)?;
             let (samples, rate) = loaded.insert(speaker).synthesise(&text)?;
-            relay.say(&samples, rate)
+            if interrupted() { Ok(()) } else { relay.say(&samples, rate) }
         })
     }
 
     /// Plays what a runtime says to these glasses.
     pub fn playing(device: &str, uplink: &Uplink) -> Result<Self> {
         let (mouth, device) = (Self::default(), device.to_owned());
-        let sounds = mouth.start(move |(samples, rate): (Vec<f32>, u32)| audio::play(&device, &samples, rate));
-        uplink.on_speech(move |samples, rate| drop(sounds.try_send((samples, rate)))).map(|()| mouth)
+        let sounds = mouth.start(move |(samples, rate): (Vec<f32>, u32), interrupted| {
+            audio::play(&device, &samples, rate, interrupted)
+        });
+        let for_speech = mouth.clone();
+        uplink.on_speech(move |samples, rate| for_speech.queue(&sounds, (samples, rate)))?;
+        let for_stops = mouth.clone();
+        uplink.on("answer", move |answer: Answer| for_stops.answer(&answer))?;
+        Ok(mouth)
     }
 
-    /// Passes a microphone's samples to `hear`, but for our own voice, and `None` at its end. One that fails is opened again.
-    pub fn listen(
-        &self,
-        (device, mut microphone): (String, Sound),
-        mut hear: impl FnMut(Option<&[f32]>) + Send + 'static,
-    ) {
+    fn queue<T>(&self, queue: &Queue<T>, next: T) {
+        drop(queue.try_send((self.stops.load(Ordering::Relaxed), next)));
+    }
+
+    /// Passes a microphone's sound to `hear`. One that fails is opened again.
+    pub fn listen(&self, (device, mut microphone): (String, Sound), mut hear: impl FnMut(Heard) + Send + 'static) {
         let speaking = self.speaking.clone();
         std::thread::spawn(move || {
             loop {
                 match microphone.next() {
-                    Ok(Some(samples)) if samples.is_empty() || speaking.load(Ordering::Relaxed) => {}
-                    Ok(Some(samples)) => hear(Some(&samples)),
-                    Ok(None) => return hear(None),
+                    Ok(Some(samples)) if samples.is_empty() => {}
+                    Ok(Some(samples)) if speaking.load(Ordering::Relaxed) => hear(Heard::OverSpeech(&samples)),
+                    Ok(Some(samples)) => hear(Heard::Sound(&samples)),
+                    Ok(None) => return hear(Heard::End),
                     Err(error) => {
                         tracing::warn!("the microphone {error}; reconnecting");
                         drop(microphone);
@@ -148,6 +175,10 @@ impl Mouth {
 
 impl Sink for Mouth {
     fn answer(&self, answer: &Answer) {
-        self.texts.iter().for_each(|texts| drop(texts.try_send(wording(answer))));
+        match &self.texts {
+            _ if answer.is_stop() => drop(self.stops.fetch_add(1, Ordering::Relaxed)),
+            Some(texts) => self.queue(texts, wording(answer)),
+            None => {}
+        }
     }
 }

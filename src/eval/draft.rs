@@ -30,7 +30,7 @@ pub fn draft(video: &Path, most: usize, settings: &Settings, mut each: impl FnMu
     let mut observer = Observer::new(settings)?;
     observer.watch(&Source::Path(video.into()), |_| each())?;
     let ((answerer, mut scene), mut rows) = (observer.recall.split(), Vec::<Row>::new());
-    for (object, purpose) in answerer.draft(&mut scene, most)? {
+    for (object, purpose) in answerer.models.draft(&mut scene, most)? {
         let mut add = |kind: &str, query| {
             // Two things with one use would make two rows that contradict each other.
             if rows.iter().all(|row| row.query != query) {

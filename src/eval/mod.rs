@@ -64,7 +64,8 @@ impl Variants {
         mut judge: impl FnMut(&str, &Answer) -> bool,
     ) -> Result<()> {
         let tried = usual.plan.get("tried").and_then(|tried| tried.as_array()).map_or(0, Vec::len);
-        let is_plain = tried == 1 && usual.plan["tried"][0]["outline"] == "task";
+        let is_plain =
+            tried == 1 && ["task", "locate"].contains(&usual.plan["tried"][0]["outline"].as_str().unwrap_or_default());
         let checked = usual.plan.contains_key("checks") || tried > 1;
         let parts = [
             ("parser", Part::Parser, !is_plain),

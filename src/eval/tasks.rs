@@ -136,7 +136,7 @@ pub fn score(
             variants.each(&mut observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
             if row.targets.len() == 1 {
                 let (answerer, mut scene) = observer.recall.split();
-                let detected = answerer.detect_only(&mut scene, &row.query)?;
+                let detected = answerer.models.detect_only(&mut scene, &row.query)?;
                 scores.add(
                     &format!("detector alone: {}", row.kind),
                     row.is_right(AnswerStatus::Found, detected.as_slice()),

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Direction, Event, Query};
+use super::{Direction, Event, Intent, Query, Role};
 use crate::Rect;
 
 /// How a query ended.
@@ -13,9 +13,9 @@ use crate::Rect;
 pub enum AnswerStatus {
     /// `objects` holds what the task needs.
     Found,
-    /// Nothing that was seen serves the task.
+    /// No named target was seen, or nothing that serves the purpose.
     NotFound,
-    /// It was a question, and `text` is the reply.
+    /// It was a question or no search, and `text` is the reply.
     Answered,
     /// The recording held no words.
     NoSpeech,
@@ -140,6 +140,12 @@ pub struct Object {
     pub label: String,
     /// From 0 to 1.
     pub score: f32,
+    /// Its part in the task: `target`, `tool` or `destination`.
+    #[serde(default)]
+    pub role: Option<Role>,
+    /// Where it is, such as "on the sofa", if a landmark of the query bears that out.
+    #[serde(default, rename = "where")]
+    pub location: Option<String>,
     /// Names the object: it is the same in every appearance, for as long as memory holds the first.
     pub track_id: u64,
     /// When the appearance that holds `best` begins.
@@ -199,8 +205,23 @@ pub struct Answer {
     pub status: AnswerStatus,
     /// The answer, or the cause of the failure, in words.
     pub text: String,
-    /// Best first.
+    /// What the query was taken for. Null if it was not read.
+    #[serde(default)]
+    pub intent: Option<Intent>,
+    /// From 0 to 1: that the answer as a whole is right. Null if the query was not read.
+    #[serde(default)]
+    pub confidence: Option<f32>,
+    /// Targets, then tools, then destinations.
     pub objects: Vec<Object>,
+    /// The names of needed things that were not seen.
+    #[serde(default)]
+    pub missing: Vec<String>,
+    /// For a count. Each instance is in `objects`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<usize>,
+    /// What was ignored or could not be confirmed, in words.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     /// The measured movements that an answer about motion rests on.
     #[serde(default)]
     pub events: Vec<Event>,
@@ -228,7 +249,13 @@ impl Answer {
     /// An answer to `query` with no objects.
     pub(crate) fn new(query: &Query, status: AnswerStatus, text: impl Into<String>) -> Self {
         let (id, transcript) = (query.id.clone(), query.spoken.then(|| query.text().into()));
-        Self { id, query: query.text().into(), transcript, status, text: text.into(), ..Self::default() }
+        let warnings = query.warnings.clone();
+        Self { id, query: query.text().into(), transcript, status, text: text.into(), warnings, ..Self::default() }
+    }
+
+    /// Whether it answers "Stop".
+    pub(crate) fn is_stop(&self) -> bool {
+        self.plan.get("form").is_some_and(|form| form == "stop")
     }
 
     /// The answer to a recording that holds no words.

@@ -4,6 +4,7 @@ mod answer;
 mod motion;
 mod plan;
 mod query;
+mod reading;
 pub(crate) mod ros;
 pub(crate) mod schema;
 
@@ -11,6 +12,7 @@ pub use answer::*;
 pub use motion::*;
 pub use plan::*;
 pub use query::*;
+pub use reading::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -104,6 +106,9 @@ impl Message for Summary {
 }
 impl Message for Answer {
     const TYPE: &str = "answer";
+}
+impl Message for Reading {
+    const TYPE: &str = "reading";
 }
 impl Message for Status {
     const TYPE: &str = "status";

@@ -1,5 +1,7 @@
 //! What a client asks for.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -26,6 +28,26 @@ pub struct Query {
     pub(crate) pictures: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) spoken: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) min_score: Option<f32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) conversation: Option<String>,
+    #[serde(skip)]
+    pub(crate) audience: Audience,
+    /// What was ignored on the way in. The answer repeats it.
+    #[serde(skip)]
+    pub(crate) warnings: Vec<String>,
+}
+
+/// How sure it is that some words were meant for the runtime.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Audience {
+    #[default]
+    Addressed,
+    /// An open microphone with no wake phrase heard them, so talk that asks for nothing gets no reply.
+    Overheard,
+    /// They were heard while the runtime spoke, and may be its own voice. Only "Stop" counts.
+    OverSpeech,
 }
 
 /// A query, where plain text will not do.
@@ -49,6 +71,14 @@ pub(super) struct Fields {
     pictures: bool,
     /// The text is a transcript.
     spoken: bool,
+    /// Objects that score less are left out. It takes the place of the built-in threshold.
+    #[schemars(range(min = 0, max = 1))]
+    min_score: Option<f32>,
+    /// Queries with the same string or number may refer to each other's answers.
+    conversation: Value,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    unknown: BTreeMap<String, Value>,
 }
 
 /// The most bytes in a query: more than any within the length limit, with its id and a plan.
@@ -71,8 +101,19 @@ impl Query {
     /// Refuses text that has no words, or is longer than [`MAX_QUERY_CHARS`].
     pub fn new(text: &str) -> Result<Self> {
         check_text(text, "the query")?;
-        let (text, id) = (text.trim().into(), Value::Null);
-        Ok(Self { text, id, plan: None, fresh: false, watch: false, pictures: false, spoken: false })
+        Ok(Self {
+            text: text.trim().into(),
+            id: Value::Null,
+            plan: None,
+            fresh: false,
+            watch: false,
+            pictures: false,
+            spoken: false,
+            min_score: None,
+            conversation: None,
+            audience: Audience::Addressed,
+            warnings: Vec::new(),
+        })
     }
 
     /// The same for words that were spoken, so that the answer has a `transcript`.
@@ -107,6 +148,19 @@ impl Query {
         Self { pictures: true, ..self }
     }
 
+    /// Leaves out objects that score less, in place of the built-in threshold. Refuses a score outside 0 to 1.
+    pub fn with_min_score(self, score: f32) -> Result<Self> {
+        match (0.0..=1.0).contains(&score) {
+            true => Ok(Self { min_score: Some(score), ..self }),
+            false => Err(Error::Query(format!("min_score must be from 0 to 1, not {score}"))),
+        }
+    }
+
+    /// Lets "it", "there" and "the other one" refer to the last answer with the same id.
+    pub fn in_conversation(self, id: impl Into<String>) -> Self {
+        Self { conversation: Some(id.into()), ..self }
+    }
+
     /// The words, as they were given.
     pub fn text(&self) -> &str {
         &self.text
@@ -121,20 +175,36 @@ impl Query {
         let text = std::str::from_utf8(payload)
             .map_err(|_| Answer::refusal("the query is not UTF-8 text"))?
             .trim_start_matches('\u{feff}');
-        let Fields { text, id, plan, fresh, watch, pictures, spoken } = if text.trim_start().starts_with('{') {
+        let fields = if text.trim_start().starts_with('{') {
             serde_json::from_str(text)
                 .map_err(|error| Answer::refusal(format!("the query's JSON cannot be read: {error}")))?
         } else {
             Fields { text: text.into(), ..Fields::default() }
         };
-        let read = || match (!plan.is_null()).then(|| Plan::from_json(plan)).transpose()? {
-            Some(plan) if text.is_empty() => Self::planned(plan),
-            plan => Ok(Self { plan, ..Self::new(&text)? }),
+        let id = fields.id.clone();
+        fields.into_query().map_err(|error| Answer { id, ..Answer::refusal(error) }.into())
+    }
+}
+
+impl Fields {
+    fn into_query(self) -> Result<Query> {
+        let Self { text, id, plan, fresh, watch, pictures, spoken, min_score, conversation, unknown } = self;
+        let mut query = match (!plan.is_null()).then(|| Plan::from_json(plan)).transpose()? {
+            Some(plan) if text.is_empty() => Query::planned(plan)?,
+            plan => Query { plan, ..Query::new(&text)? },
         };
-        match read() {
-            Ok(query) => Ok(Self { id, fresh, watch, pictures, spoken, ..query }),
-            Err(error) => Err(Answer { id, ..Answer::refusal(error) }.into()),
+        if let Some(score) = min_score {
+            query = query.with_min_score(score)?;
         }
+        let conversation = match conversation {
+            Value::Null => None,
+            Value::String(name) => Some(name),
+            other => Some(other.to_string()),
+        };
+        // A client may wrap a query as the runtime wraps its own messages.
+        let ignored = unknown.keys().filter(|key| !["v", "type"].contains(&key.as_str()));
+        let warnings = ignored.map(|key| format!("The key {key:?} is unknown, and was ignored.")).collect();
+        Ok(Query { id, fresh, watch, pictures, spoken, conversation, warnings, ..query })
     }
 }
 
@@ -205,7 +275,7 @@ mod tests {
 
         #[test]
         fn any_payload_is_refused_or_is_a_query_that_travels_unchanged(
-            payload in r#"(?s).{0,20}|\{("(text|id|plan|fresh|watch)":(true|null|7|".{0,9}"|\{"module":"anything"\}),){0,3}"text":".{0,9}"\}"#,
+            payload in r#"(?s).{0,20}|\{("(text|id|plan|fresh|watch|min_score|conversation)":(true|null|7|".{0,9}"|\{"module":"anything"\}),){0,3}"text":".{0,9}"\}"#,
         ) {
             match Query::from_payload(payload.as_bytes()) {
                 Ok(query) => prop_assert_eq!(Query::from_payload(&serde_json::to_vec(&query)?), Ok(query)),

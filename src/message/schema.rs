@@ -5,16 +5,17 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::query::Fields;
-use super::{Answer, Event, Forget, Forgotten, Message, Motion, Plan, Status, Summary, VERSION, Watch};
+use super::{Answer, Event, Forget, Forgotten, Message, Motion, Plan, Reading, Status, Summary, VERSION, Watch};
 
 type Maker = fn() -> Value;
 
 /// Each name, and what makes its schema.
-pub const ALL: [(&str, Maker); 10] = [
+pub const ALL: [(&str, Maker); 11] = [
     (Motion::TYPE, sent::<Motion>),
     (Event::TYPE, sent::<Event>),
     (Summary::TYPE, sent::<Summary>),
     (Answer::TYPE, sent::<Answer>),
+    (Reading::TYPE, sent::<Reading>),
     (Watch::TYPE, sent::<Watch>),
     (Status::TYPE, sent::<Status>),
     (Forgotten::TYPE, sent::<Forgotten>),

@@ -19,17 +19,21 @@ pub const DEFAULT_DETECTOR: &str = "owlvit-base-patch32";
 pub const DEFAULT_SPEECH: &str = "whisper-base";
 /// The voice that is used unless another is named.
 pub const DEFAULT_VOICE: &str = "piper-ljspeech";
+/// The reader that is used unless another is named.
+pub const DEFAULT_READER: &str = "minilm-l6";
 const FORMAT_VERSION: u32 = 1;
 const WEIGHTS: &str = "model.safetensors";
 
-const MANIFESTS: [(&str, &str); 5] = [
+const MANIFESTS: [(&str, &str); 6] = [
+    ("minilm-l6", include_str!("../../models/minilm-l6.toml")),
     ("piper-ljspeech", include_str!("../../models/piper-ljspeech.toml")),
     ("whisper-base", include_str!("../../models/whisper-base.toml")),
     ("smolvlm2-500m", include_str!("../../models/smolvlm2-500m.toml")),
     ("smolvlm2-256m", include_str!("../../models/smolvlm2-256m.toml")),
     ("owlvit-base-patch32", include_str!("../../models/owlvit-base-patch32.toml")),
 ];
-const HEADS: [(&str, &[u8]); 6] = [
+const HEADS: [(&str, &[u8]); 7] = [
+    ("heads/reader-minilm-l6.safetensors", include_bytes!("../../models/heads/reader-minilm-l6.safetensors")),
     ("heads/purpose-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/purpose-smolvlm2-500m.safetensors")),
     ("heads/purpose-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/purpose-smolvlm2-256m.safetensors")),
     ("heads/paper-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/paper-smolvlm2-500m.safetensors")),
@@ -50,11 +54,13 @@ pub enum Family {
     Whisper,
     /// A voice, which comes as an ONNX file.
     Piper,
+    /// A text encoder, tuned to read queries.
+    Bert,
 }
 
 impl Family {
     /// Every one.
-    pub const ALL: [Self; 4] = [Self::Smolvlm, Self::Owlvit, Self::Whisper, Self::Piper];
+    pub const ALL: [Self; 5] = [Self::Smolvlm, Self::Owlvit, Self::Whisper, Self::Piper, Self::Bert];
 }
 
 /// The motion projector and head that were trained for a Video-LLM.
@@ -83,6 +89,7 @@ pub struct Manifest {
     pub preprocess: Preprocess,
     motion: Option<MotionEntry>,
     purpose_head: Option<String>,
+    reader_head: Option<String>,
     /// The folder of a manifest that the user wrote.
     #[serde(skip)]
     beside: Option<PathBuf>,
@@ -173,7 +180,7 @@ pub struct Model {
     /// Its description.
     pub manifest: Manifest,
     paths: BTreeMap<String, PathBuf>,
-    /// A file that models/training/deltadirect wrote, to be merged into the weights.
+    /// A file that DeltaDirect or self-reflection wrote, to be merged into the weights.
     pub adapter: Option<PathBuf>,
 }
 
@@ -216,9 +223,15 @@ impl Model {
     }
 
     pub(crate) fn weights(&self) -> Result<Weights> {
+        // For the reader, an adapter holds only the output layer.
+        let adapter = self.adapter.as_deref().filter(|_| self.manifest.family != Family::Bert);
+        self.weights_with(adapter.map(Weights::read).transpose()?)
+    }
+
+    pub(super) fn weights_with(&self, adapter: Option<Weights>) -> Result<Weights> {
         let weights = Weights::map(self.path(WEIGHTS)?, &self.manifest.files[WEIGHTS])?;
-        match &self.adapter {
-            Some(path) => weights.adapted(Weights::read(path)?, &self.manifest.repository),
+        match adapter {
+            Some(adapter) => weights.adapted(adapter, &self.manifest.repository),
             None => Ok(weights),
         }
     }
@@ -241,6 +254,11 @@ impl Model {
 
     pub(super) fn purpose_head(&self) -> Result<Option<Weights>> {
         self.manifest.purpose_head.as_ref().map(|file| self.head(file)).transpose()
+    }
+
+    /// The reader's low-rank updates and its output layer.
+    pub(super) fn reader_head(&self) -> Result<Weights> {
+        self.head(self.manifest.reader_head.as_ref().ok_or_else(|| self.fault("its manifest names no reader_head"))?)
     }
 
     pub(crate) fn paper_head(&self) -> Result<Weights> {

@@ -9,12 +9,15 @@ mod manifest;
 pub mod motion;
 pub mod names;
 pub(crate) mod purpose;
+pub mod reader;
 mod smolvlm;
 pub(crate) mod tree;
 mod weights;
 pub(crate) mod whisper;
 
-pub use manifest::{DEFAULT_DETECTOR, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family, Manifest, Model};
+pub use manifest::{
+    DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family, Manifest, Model,
+};
 pub(crate) use weights::{ANY, Table, Weights};
 
 use crate::Result;
@@ -29,6 +32,7 @@ pub fn graphs(family: Family) -> &'static [GraphFn] {
         Family::Smolvlm => &[motion::projector_graph, motion::head_graph, encoder::graph, decoder::graph],
         Family::Owlvit => &[names::graph, detector::graph],
         Family::Whisper => &[whisper::encoder_graph, whisper::decoder_graph],
+        Family::Bert => &[reader::graph],
         Family::Piper => &[],
     }
 }

@@ -13,6 +13,8 @@ use crate::{Error, Result};
 const ADAPTER_VERSION: &str = "1";
 /// In an adapter, `NAME.lora_b · NAME.lora_a` is added to the tensor `NAME`.
 const LORA: [&str; 2] = [".lora_a", ".lora_b"];
+/// An adapter may also hold the reader's output layer, which no published model has.
+pub const READER_HEAD: &str = "reader.head";
 
 type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
@@ -96,7 +98,7 @@ impl Weights {
         if about("repository") != repository {
             return refuse(format!("it was tuned for {}, not {repository}", about("repository")));
         }
-        for name in adapter.header.1.tensors().keys() {
+        for name in adapter.header.1.tensors().keys().filter(|name| !name.starts_with(READER_HEAD)) {
             if !self.has(LORA.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)) {
                 return refuse(format!("the model has nothing that {name} belongs to"));
             }

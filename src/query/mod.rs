@@ -1,53 +1,61 @@
 //! From a task or a question, and the memory, to an answer.
 //!
 //! ```text
-//! text ─► spelling ─► grammar: every valid reading ─► parser: their order ─► run a plan ─► unsure? run the next ─► answer
+//! text ─► reading ─► typed plan ─► run ─► unsure? run the next reading ─► outcome ─► reply
 //! ```
 
-mod chat;
+mod conversation;
 mod draft;
-mod grammar;
+mod find;
+mod inventory;
 mod lexicon;
 mod locate;
 mod motion;
 mod needs;
-mod parser;
+mod nouns;
+mod outcome;
+mod plan;
+mod purpose;
 mod question;
+mod reading;
+mod reply;
 mod run;
 mod scope;
 mod score;
 mod spelling;
-mod task;
 mod time;
-mod wording;
-
-use std::sync::Arc;
+mod video_llm;
 
 use base64::Engine;
-use chat::Chat;
-use grammar::Reading;
+pub use conversation::{Conversations, Lead};
 use half::f16;
-use lexicon::{Lexicon, Name};
+use lexicon::Lexicon;
 use needs::Needs;
-use parser::Parser;
-use run::{Outcome, Run};
-use serde_json::json;
-pub use wording::same_name;
+pub use nouns::same_name;
+use outcome::{Finding, Missing, Outcome, Warning};
+use plan::{Plan, Planned};
+pub use reading::Parser;
+use reading::{Form, Reading};
+pub use reply::backlog;
+use run::{Options, Run};
+use serde_json::{Value, json};
+use video_llm::VideoLlm;
 
-use crate::Result;
 use crate::compute::Lane;
-use crate::message::{Answer, AnswerStatus, Picture, Plan, Query};
+use crate::message::{self, Answer, AnswerStatus, Audience, Gives, Picture, Query};
 use crate::nets::Model;
-use crate::nets::decoder::Decoder;
 use crate::nets::encoder::Encoder;
 use crate::nets::names::NameEncoder;
 use crate::nets::purpose::PurposeHead;
-use crate::scene::{Bearing, Memory, Place, Tube};
+use crate::scene::Memory;
+use crate::{Error, Result};
 
-/// Plans that are run for one query, at most.
+/// Readings that are run for one query, at most.
 const MOST_TRIED: usize = 3;
-/// Below this support, another plan is tried.
+/// Below this support, another reading is tried.
 const UNSURE: f32 = 0.5;
+/// A reading with less than this share of the likeliest one's probability is no rival to it.
+const RIVAL: f32 = 0.25;
 
 /// A part of the reasoning that can be switched off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -61,118 +69,212 @@ pub enum Part {
     Reflection,
 }
 
-/// The best object of an answer, so that it can be found again as memory grows.
-pub struct Lead {
-    name: Arc<Name>,
-    /// The [`Memory::id`] of its clearest box, and of its latest.
-    ids: [u64; 2],
-}
-
-impl Lead {
-    /// Where it is now. There is none once it has been forgotten.
-    pub fn bearing(&mut self, memory: &Memory) -> Option<Bearing> {
-        let tube = Tube::follow(memory, self.ids.iter().find_map(|&id| memory.place(id))?, &self.name.embedding);
-        self.ids[1] = memory.id(*tube.places.last()?);
-        Some(tube.bearing(memory))
-    }
-}
-
-/// What a query is answered from, and with.
+/// What a query is answered from.
 pub struct Scene<'a> {
     pub lane: &'a mut dyn Lane,
     pub memory: &'a mut Memory,
     pub encoder: &'a mut Encoder,
 }
 
-/// The decoder and the names.
-pub struct Answerer {
-    decoder: Decoder,
+/// The networks that a plan runs on.
+pub struct Models {
+    video_llm: VideoLlm,
     needs: Needs,
-    chat: Chat,
-    parser: Parser,
     lexicon: Lexicon,
+}
+
+/// Reads a query, and runs its readings until one is borne out.
+pub struct Answerer {
+    parser: Parser,
+    pub models: Models,
     pub without: Vec<Part>,
-    /// Runs every reading, however sure the first is. Training compares them.
+    /// Runs the next readings too, however sure the first is. Training compares them.
     pub exhaustive: bool,
+}
+
+/// A plan, and where it came from.
+struct Attempt {
+    planned: Planned,
+    tree: message::Plan,
+    form: Form,
+    probability: f32,
+    /// Null for a client's plan.
+    labels: Value,
+}
+
+impl Attempt {
+    fn of(reading: &Reading) -> Self {
+        let planned = plan::plan(reading);
+        let tree = planned.plan.tree(&reading.text);
+        Self { planned, tree, form: reading.form, probability: reading.probability, labels: reading.to_json() }
+    }
+
+    /// For the list of the plans that were tried.
+    fn summary(&self, outcome: &Outcome, memory: &Memory) -> Value {
+        let times: Vec<f64> = outcome.keyframes.iter().map(|&keyframe| memory.keyframes()[keyframe].t).collect();
+        json!({
+            "outline": self.tree.outline(), "prior": self.probability, "support": outcome.support,
+            "reading": self.labels, "keyframes": times,
+            "region": outcome.notes.get("region"), "prompt": outcome.notes.get("prompt"),
+        })
+    }
+}
+
+impl Parser {
+    /// For `egosense parse`. It refuses what is too long for a query, but a blank line is just no query.
+    pub fn parse(&mut self, lane: &dyn Lane, text: &str) -> Result<message::Reading> {
+        let start = std::time::Instant::now();
+        let has_words = text.chars().any(char::is_alphanumeric);
+        if has_words {
+            Query::new(text)?;
+        }
+        let allowed: fn(Form) -> bool = if has_words { |_| true } else { |form| form == Form::Remark };
+        let Attempt { planned, tree, form, probability, labels } = Attempt::of(&self.read(lane, text, allowed)?[0]);
+        let dropped = planned.dropped.into_iter().map(|words| reply::warning(&Warning::Dropped(words)));
+        Ok(message::Reading {
+            text: text.into(),
+            intent: form.intent(),
+            things: planned.mentions,
+            confidence: probability,
+            warnings: dropped.chain((form == Form::Foreign).then(|| reply::talk(form).into())).collect(),
+            plan: [("tree".into(), json!(tree)), ("reading".into(), labels)].into_iter().collect(),
+            latency_ms: start.elapsed().as_secs_f32() * 1e3,
+        })
+    }
 }
 
 impl Answerer {
     /// `embeddings` are those that `names` gives for the built-in names.
     pub fn load(
         lane: &dyn Lane,
-        [video_llm, detector]: &[Model; 2],
+        [video_llm, detector, reader]: &[Model; 3],
         names: NameEncoder,
         embeddings: &[f16],
     ) -> Result<Self> {
-        let mut decoder = Decoder::load(lane, video_llm)?;
-        Ok(Self {
-            needs: Needs::new(lane, &mut decoder, PurposeHead::load(video_llm, detector)?)?,
-            chat: Chat::new(lane, &decoder)?,
-            parser: Parser::default(),
-            lexicon: Lexicon::new(names, embeddings, &decoder.vocabulary)?,
-            decoder,
-            without: Vec::new(),
-            exhaustive: false,
-        })
+        let head = PurposeHead::load(video_llm, detector)?;
+        let mut video_llm = VideoLlm::load(lane, video_llm)?;
+        let needs = Needs::new(lane, &mut video_llm.decoder, head)?;
+        let lexicon = Lexicon::new(names, embeddings, &video_llm.decoder.vocabulary)?;
+        let models = Models { video_llm, needs, lexicon };
+        Ok(Self { parser: Parser::load(lane, reader)?, models, without: Vec::new(), exhaustive: false })
     }
 
     fn uses(&self, part: Part) -> bool {
         !self.without.contains(&part)
     }
 
-    /// The query's readings, the likeliest first.
-    fn readings(&mut self, lane: &dyn Lane, text: &str, plan: Option<&Plan>) -> Result<Vec<Reading>> {
-        match plan {
-            Some(plan) => Ok(vec![Reading::sure(plan.clone())]),
-            None if self.uses(Part::Parser) => {
-                let readings = grammar::readings(text, &|name| self.lexicon.listed(name).is_some());
-                self.parser.rank(lane, &mut self.decoder, text, readings)
-            }
-            None => Ok(vec![Reading::sure(grammar::plain(text))]),
+    /// The query's readings, the likeliest first, and the typos that were mended on the way.
+    fn read(&mut self, lane: &dyn Lane, query: &Query) -> Result<(Vec<Reading>, Vec<Warning>)> {
+        let mut readings = self.parser.read(lane, query.text(), |_| true)?;
+        let form = readings[0].form;
+        let is_for_us = match query.audience {
+            Audience::Addressed => true,
+            Audience::Overheard => form != Form::Foreign,
+            Audience::OverSpeech => form == Form::Stop,
+        };
+        if !is_for_us {
+            return Ok((self.parser.read(lane, query.text(), |form| form == Form::Remark)?, Vec::new()));
         }
+        if form == Form::Foreign {
+            return Err(Error::Query(reply::talk(form).into()));
+        }
+        let (mended, typos) = spelling::mend(&mut self.models, lane, &readings[0])?;
+        if !typos.is_empty() {
+            readings = self.parser.read(lane, &mended, Form::is_search)?;
+        }
+        if !self.uses(Part::Parser) {
+            readings.iter_mut().for_each(Reading::simplify);
+        }
+        Ok((readings, typos))
     }
 
-    #[tracing::instrument(name = "query", level = "debug", skip_all)]
-    pub fn answer(&mut self, scene: &mut Scene, query: &Query) -> Result<(Answer, Option<Lead>)> {
-        if scene.memory.keyframes().is_empty() {
-            return Ok((Answer::new(query, AnswerStatus::NotFound, "I have not seen anything yet."), None));
+    /// The plans worth running, in their order.
+    fn attempts(&mut self, lane: &dyn Lane, query: &Query) -> Result<(Vec<Attempt>, Vec<Warning>)> {
+        if let Some(tree) = query.plan.clone() {
+            let mut read = |text: &str, allowed| Ok(self.parser.read(lane, text, allowed)?.swap_remove(0));
+            let (planned, form) = plan::from_client(&tree, &mut read)?;
+            return Ok((vec![Attempt { planned, tree, form, probability: 1.0, labels: Value::Null }], Vec::new()));
         }
-        let (text, mended) = match query.plan {
-            Some(_) => (query.text().into(), String::new()),
-            None => self.mend(scene.lane, query.text())?,
-        };
-        let most = if self.uses(Part::Reflection) { MOST_TRIED } else { 1 };
-        let mut tried: Vec<(Reading, Outcome)> = Vec::new();
-        for reading in self.readings(scene.lane, &text, query.plan.as_ref())?.into_iter().take(most) {
-            // A reading that leaves something out is a last resort.
-            let enough = if reading.caveat.is_some() { f32::MIN_POSITIVE } else { UNSURE };
-            if self.exhaustive || tried.iter().all(|(_, outcome)| outcome.support < enough) {
-                let outcome = Run::new(self, scene).plan(&reading, &text)?;
-                tried.push((reading, outcome));
+        let (readings, typos) = self.read(lane, query)?;
+        let least = if self.exhaustive { 0.0 } else { RIVAL * readings[0].probability };
+        let rivals = readings[1..].iter().filter(|other| other.form.is_search() && other.probability >= least);
+        let reflects = self.uses(Part::Reflection) && readings[0].form.is_search();
+        let mut attempts = vec![Attempt::of(&readings[0])];
+        for rival in rivals.filter(|_| reflects).map(Attempt::of) {
+            if attempts.len() < MOST_TRIED && attempts.iter().all(|known| known.planned.plan != rival.planned.plan) {
+                attempts.push(rival);
             }
         }
-        let summaries = tried.iter().map(|(reading, outcome)| outcome.summary(reading, scene.memory)).collect();
-        let best = tried.into_iter().reduce(|best, other| if other.1.support > best.1.support { other } else { best });
-        let (reading, mut outcome) = best.expect("every query has a reading");
-        outcome.notes.extend([("tree".into(), json!(reading.plan)), ("tried".into(), summaries)]);
+        Ok((attempts, typos))
+    }
 
-        let memory = &*scene.memory;
-        if outcome.keyframes.is_empty() {
-            outcome.keyframes.push(memory.keyframes().len() - 1);
+    /// Gives the answer, and a lead to each of its objects. `earlier` holds those of the conversation's last answer.
+    #[tracing::instrument(name = "query", level = "debug", skip_all)]
+    pub fn answer(&mut self, scene: &mut Scene, query: &Query, earlier: &[Lead]) -> Result<(Answer, Vec<Lead>)> {
+        let (attempts, typos) = self.attempts(scene.lane, query)?;
+        let options = Options { checks: self.uses(Part::Check), min_score: query.min_score, earlier };
+        let mut tried: Vec<(Attempt, Outcome)> = Vec::new();
+        for attempt in attempts {
+            // Another reading would put some other thing in the place of a named one that was not seen.
+            let is_settled = |(_, outcome): &(_, Outcome)| {
+                outcome.support >= UNSURE || outcome.missing.iter().any(Missing::is_named)
+            };
+            if self.exhaustive || !tried.iter().any(is_settled) {
+                let outcome = Run::new(&mut self.models, scene, options).plan(&attempt.planned.plan)?;
+                tried.push((attempt, outcome));
+            }
         }
-        let picture = |&keyframe: &usize| {
-            let keyframe = &memory.keyframes()[keyframe];
-            Picture { t: keyframe.t, jpeg: base64::prelude::BASE64_STANDARD.encode(&keyframe.jpeg) }
-        };
-        let lead = |(name, place): (Arc<Name>, Place)| Lead { name, ids: [memory.id(place); 2] };
-        let answer = Answer {
-            objects: outcome.objects,
-            events: outcome.events,
-            segment: outcome.segment,
-            pictures: outcome.keyframes.iter().filter(|_| query.pictures).map(picture).collect(),
-            plan: outcome.notes,
-            ..Answer::new(query, outcome.status, outcome.text + &mended)
-        };
-        Ok((answer, outcome.lead.map(lead)))
+        let summaries = tried.iter().map(|(attempt, outcome)| attempt.summary(outcome, scene.memory)).collect();
+        let weight = |(attempt, outcome): &(Attempt, Outcome)| attempt.probability * outcome.support;
+        let best = tried.into_iter().reduce(|best, other| if weight(&other) > weight(&best) { other } else { best });
+        let (attempt, mut outcome) = best.expect("every query has a reading");
+        outcome.warnings.extend(attempt.planned.dropped.iter().cloned().map(Warning::Dropped).chain(typos));
+        outcome.notes.insert("tried".into(), summaries);
+        let leads = outcome.found.iter().chain(&outcome.subject).map(|found| Lead::to(found, scene.memory)).collect();
+        Ok((assemble(query, &attempt, outcome, scene.memory), leads))
+    }
+}
+
+fn assemble(query: &Query, attempt: &Attempt, mut outcome: Outcome, memory: &Memory) -> Answer {
+    let objects: Vec<_> = outcome.found.iter().map(|found| found.object(memory)).collect();
+    // A client's plan for things ends in `found` or `not_found`, and any other in `answered`.
+    let gives_things = query.plan.as_ref().map(|tree| tree.gives() == Gives::Things);
+    if gives_things == Some(false) && matches!(outcome.finding, Finding::NotFound) {
+        outcome.finding = Finding::CannotTell;
+    }
+    let status = match (gives_things, objects.is_empty()) {
+        (Some(true), true) => AnswerStatus::NotFound,
+        (Some(true), false) => AnswerStatus::Found,
+        _ => outcome.finding.status(),
+    };
+    let mut answer = Answer::new(query, status, reply::text(&outcome, &objects, memory));
+    if outcome.keyframes.is_empty() && !matches!(attempt.planned.plan, Plan::Talk(_)) {
+        outcome.keyframes.extend(memory.keyframes().len().checked_sub(1));
+    }
+    let picture = |&keyframe: &usize| {
+        let keyframe = &memory.keyframes()[keyframe];
+        Picture { t: keyframe.t, jpeg: base64::prelude::BASE64_STANDARD.encode(&keyframe.jpeg) }
+    };
+    // In a tree that is sent back a relation binds, so one that did not hold is left to the text.
+    let is_unplaced = outcome.warnings.iter().any(|warning| matches!(warning, Warning::Unconfirmed { .. }));
+    let tree = match attempt.planned.plan {
+        Plan::Find(_) if is_unplaced && query.plan.is_none() => {
+            json!(message::Plan::Task { text: query.text().into() })
+        }
+        _ => json!(attempt.tree),
+    };
+    outcome.notes.extend([("tree".into(), tree), ("form".into(), json!(attempt.form))]);
+    answer.warnings.extend(outcome.warnings.iter().map(reply::warning));
+    Answer {
+        intent: Some(attempt.form.intent()),
+        confidence: Some(attempt.probability * outcome.confidence),
+        missing: outcome.missing.iter().filter_map(Missing::name).map(String::from).collect(),
+        count: matches!(outcome.finding, Finding::Count).then_some(objects.len()),
+        objects,
+        events: outcome.events,
+        segment: outcome.segment,
+        pictures: outcome.keyframes.iter().filter(|_| query.pictures).map(picture).collect(),
+        plan: outcome.notes,
+        ..answer
     }
 }

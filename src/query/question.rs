@@ -1,16 +1,19 @@
 //! The answerer: the Video-LLM, shown frames of the segment, a crop of the region and a summary of everything.
 
+use std::sync::Arc;
+
 use serde_json::json;
 
-use super::chat::crop;
-use super::lexicon::Mention;
-use super::run::{Halt, Outcome, Run};
-use super::scope::{Preference, Scope};
+use super::lexicon::Name;
+use super::outcome::{Finding, Found, Missing, Outcome};
+use super::plan::{MotionQuestion, Question, Sighting, Thing};
+use super::reading::Tense;
+use super::run::{Halt, Run};
+use super::scope::Scope;
 use super::score::{Shows, chance};
-use super::wording::{Kind, Wording};
+use super::video_llm::{crop, for_yes_or_no, is_there};
 use crate::Result;
 use crate::compute::{Lane, Transfer};
-use crate::message::Plan;
 use crate::nets::encoder::Tokens;
 use crate::scene::spread;
 
@@ -22,6 +25,8 @@ const SMALL: f32 = 0.1;
 const SUMMARY: [usize; 2] = [6, 2];
 /// "Yes" and "No" must be split at least this unevenly to be said.
 const SURE: f32 = 0.65;
+/// The Video-LLM leans to "yes": on generated clips it gave most wrong names 0.6 to 0.88. Above this it is believed.
+pub const PLAINLY_THERE: f32 = 0.9;
 /// Two views repeat each other when their tokens change by less than this on average,
 const REPEAT_CHANGE: f32 = 0.1;
 /// and no channel of their mean moves by more than this, as it does when the light changes.
@@ -39,25 +44,66 @@ fn repeats(lane: &mut dyn Lane, before: &Tokens, after: &Tokens) -> Result<bool>
     Ok(change < REPEAT_CHANGE && drift < REPEAT_DRIFT)
 }
 
+/// The Video-LLM's word on whether a keyframe shows a thing.
+pub struct Glimpse {
+    pub keyframe: usize,
+    pub yes: f32,
+    pub prompt: String,
+}
+
 impl Run<'_> {
-    /// How plainly a keyframe shows the things mentioned.
-    pub fn relevance(&self, keyframe: usize, mentions: &[Mention]) -> f32 {
+    /// How plainly a keyframe shows the things with these names.
+    pub fn relevance(&self, keyframe: usize, names: &[Arc<Name>]) -> f32 {
         let boxes = &self.memory.keyframes()[keyframe].boxes;
-        let shows = |mention: &Mention| {
-            boxes.iter().map(|seen| seen.logit(&mention.name.embedding).exp().min(1.0)).fold(0.0, f32::max)
-        };
-        mentions.iter().map(shows).fold(0.0, |sum, one| sum + one)
+        let shows =
+            |name: &Arc<Name>| boxes.iter().map(|seen| seen.logit(&name.embedding).exp().min(1.0)).fold(0.0, f32::max);
+        names.iter().map(shows).fold(0.0, |sum, one| sum + one)
     }
 
-    /// The keyframes of `scope` to show, in order of time.
-    fn relevant(&mut self, wording: &Wording, scope: &Scope) -> Result<Vec<usize>> {
-        let mentions = self.with.lexicon.mentions(self.lane, &self.with.decoder.vocabulary, wording)?;
-        let rated = scope.keyframes.clone().map(|keyframe| (self.relevance(keyframe, &mentions), keyframe));
-        Ok(match () {
-            () if wording.has("now currently") => Vec::from_iter(scope.keyframes.clone().last()),
-            () if mentions.iter().all(|mention| !mention.listed) => spread(scope.keyframes.clone(), OVERVIEW),
-            () => Vec::from_iter(rated.max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)),
-        })
+    fn most_relevant(&self, names: &[Arc<Name>], scope: &Scope) -> Option<usize> {
+        let rated = scope.keyframes.clone().map(|keyframe| (self.relevance(keyframe, names), keyframe));
+        rated.max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
+    }
+
+    /// Looks for `thing` in `keyframe`, or else in the one of `scope` that is likeliest to show it.
+    pub fn glimpse(&mut self, thing: &Thing, keyframe: Option<usize>, scope: &Scope) -> Result<Glimpse, Halt> {
+        let earlier = self.options.earlier.first().map(|lead| &lead.name.text[..]);
+        let name = self.name(thing.name().or(earlier).ok_or(Missing::Referent)?)?;
+        let described = [&thing.attributes[..], std::slice::from_ref(&name.text)].concat().join(" ");
+        let keyframe = keyframe.or_else(|| self.most_relevant(&[name], scope)).ok_or(Halt::Undecided(Missing::Time))?;
+        self.memory.encode(keyframe, self.encoder, self.lane)?;
+        let yes = self.models.video_llm.sees(self.lane, self.memory.tokens(keyframe).as_slice(), &described)?;
+        Ok(Glimpse { keyframe, yes, prompt: for_yes_or_no(&is_there(&described)) })
+    }
+
+    /// What the question is about, if the detector finds it; and the keyframes to show, in order of time.
+    fn subject(&mut self, question: &Question, scope: &Scope) -> Result<(Option<Found>, Vec<usize>), Halt> {
+        let Some(mut subject) = question.subject.clone() else {
+            let names = question.names.iter().map(|name| self.name(name)).collect::<Result<Vec<_>>>()?;
+            let keyframes = match () {
+                () if question.tense == Some(Tense::Now) => Vec::from_iter(scope.keyframes.clone().last()),
+                () if names.iter().all(|name| !name.is_built_in) => spread(scope.keyframes.clone(), OVERVIEW),
+                () => Vec::from_iter(self.most_relevant(&names, scope)),
+            };
+            return Ok((None, keyframes));
+        };
+        // On a live source, "is the door open?" is about the door as it last was.
+        if self.memory.movements.live && question.tense.is_none() {
+            subject.sighting = Some(Sighting::Last);
+        }
+        match self.seek(&subject, scope) {
+            Ok(mut found) => {
+                let keyframe = found[0].place.keyframe;
+                Ok((Some(found.swap_remove(0)), vec![keyframe]))
+            }
+            // The Video-LLM may yet see what the detector did not.
+            Err(Halt::Missing(missing @ Missing::Thing { .. })) => match self.glimpse(&subject, None, scope)? {
+                glimpse if glimpse.yes >= PLAINLY_THERE => Ok((None, vec![glimpse.keyframe])),
+                _ if question.yes_or_no => Err(Halt::Undecided(missing)),
+                _ => Err(missing.into()),
+            },
+            Err(halt) => Err(halt),
+        }
     }
 
     /// What the whole of memory holds, as a line before the question.
@@ -66,7 +112,7 @@ impl Run<'_> {
         for keyframe in spread(0..self.memory.keyframes().len(), SUMMARY[0]) {
             let boxes = self.memory.keyframes()[keyframe].boxes.iter().take(SUMMARY[1]);
             let sure = boxes.filter(|seen| chance(Shows::at(seen, seen.best_logit).alone()) > 0.5);
-            for name in sure.filter_map(|seen| self.with.lexicon.label(seen)) {
+            for name in sure.filter_map(|seen| self.models.lexicon.label(seen)) {
                 if !names.contains(&&name.text[..]) {
                     names.push(&name.text);
                 }
@@ -75,25 +121,13 @@ impl Run<'_> {
         if names.is_empty() { String::new() } else { format!("The whole video shows: {}.\n", names.join(", ")) }
     }
 
-    pub fn reply(&mut self, question: &str, when: Option<&Plan>, region: Option<&Plan>) -> Result<Outcome, Halt> {
-        let (wording, mut scope) = (Wording::new(question), Scope::whole(self.memory));
-        let span = when.map(|when| self.time(when)).transpose()?;
+    fn consult(&mut self, question: &Question) -> Result<Outcome, Halt> {
+        let mut scope = Scope::whole(self.memory);
+        let span = question.time.as_ref().map(|time| self.time(time)).transpose()?;
         span.into_iter().for_each(|span| scope.narrow(self.memory, span));
-        // On a live source, "is the door open?" is about the door as it last was.
-        if self.memory.movements.live && !wording.has("did was were had saw") {
-            scope.preferences.push((None, Preference::Last));
-        }
-        let region = match region.map(|region| self.things(region, scope.clone())) {
-            Some(Err(Halt::Failed(error))) => return Err(error.into()),
-            // The Video-LLM may yet see what the detector did not.
-            found => found.and_then(|all| all.ok()?.into_iter().next()),
-        };
-        let wanted = match &region {
-            Some(found) => vec![found.place.keyframe],
-            None => self.relevant(&wording, &scope)?,
-        };
+        let (region, wanted) = self.subject(question, &scope)?;
         let (Some(&first), Some(&last)) = (wanted.first(), wanted.last()) else {
-            return Err(Halt::Missing("I saw nothing in that time".into()));
+            return Err(Halt::Undecided(Missing::Time));
         };
         wanted.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.lane))?;
         let (memory, mut pictures, mut keyframes) = (&*self.memory, Vec::<&Tokens>::new(), Vec::new());
@@ -108,42 +142,53 @@ impl Run<'_> {
         let close = small.map(|place| crop(self.lane, memory, self.encoder, place)).transpose()?;
         pictures.extend(&close);
 
-        let (prompt, text, support);
-        if wording.kind() == Kind::YesOrNo {
+        let mut words = question.text.clone();
+        if let Some((pronoun, lead)) = question.pronoun.clone().zip(self.options.earlier.first()) {
+            words.replace_range(pronoun, &format!("the {}", lead.name.text));
+        }
+        let words = words.trim_start_matches([' ', ',']).replace(" ?", "?");
+        let (prompt, mut outcome);
+        if question.yes_or_no {
             // The summary is left out: the model says yes to whatever it names.
-            let [yes, no] = self.with.yes_or_no(self.lane, &pictures, question)?;
+            let [yes, no] = self.models.video_llm.yes_or_no(self.lane, &pictures, &words)?;
             self.notes.extend([("yes".into(), json!(yes)), ("no".into(), json!(no))]);
-            let said = [(yes, "Yes."), (no, "No.")].into_iter().find(|(chance, _)| *chance >= SURE);
-            (prompt, text) =
-                (super::chat::for_yes_or_no(question), said.map_or("I cannot tell.", |said| said.1).into());
-            support = said.map_or((yes - no).abs(), |said| said.0);
+            let said = [(yes, true), (no, false)].into_iter().find(|(chance, _)| *chance >= SURE);
+            prompt = for_yes_or_no(&words);
+            outcome =
+                Outcome::new(Finding::YesOrNo(said.map(|said| said.1)), said.map_or((yes - no).abs(), |said| said.0));
         } else {
             let summary = if keyframes.len() < memory.keyframes().len() { self.summary() } else { String::new() };
-            prompt = format!("{summary}{question}\nAnswer in one short sentence.");
-            (text, support) = self.with.say(self.lane, &pictures, &prompt)?;
+            prompt = format!("{summary}{words}\nAnswer in one short sentence.");
+            let (text, support) = self.models.video_llm.say(self.lane, &pictures, &prompt)?;
+            outcome = Outcome::new(Finding::Words(text), support);
         }
+        outcome.confidence *= region.as_ref().map_or(1.0, |found| found.score);
         let times: Vec<f64> = keyframes.iter().map(|&keyframe| memory.keyframes()[keyframe].t).collect();
         self.notes.extend([("keyframes".into(), json!(times)), ("prompt".into(), json!(prompt))]);
         self.notes.extend(small.map(|place| ("region".into(), json!(memory.detection(place).rect))));
-        let segment = match region.map(|found| found.object(memory)) {
+        let segment = match region.as_ref().map(|found| found.object(memory)) {
             Some(object) => [object.start, object.end],
             None => [memory.keyframes()[first].t, memory.keyframes()[last].until],
         };
         let segment = Some(span.map_or(segment, |[start, end]| segment.map(|t| t.clamp(start, end))));
-        Ok(Outcome { segment, keyframes, ..Outcome::answered(text, support) })
+        Ok(Outcome { segment, keyframes, subject: region, ..outcome })
+    }
+
+    pub fn ask(&mut self, question: &Question) -> Result<Outcome, Halt> {
+        let describe = |outcome: &Outcome, memory: &_| super::reply::text(outcome, &[], memory);
+        self.step("answer", Some(question.text.trim()), |run| run.consult(question), describe)
     }
 
     /// The Video-LLM's own answer from a file's frames, with no hedging: it is the baseline for measured answers.
-    pub fn watch_reel(&mut self, question: &str) -> Result<Outcome> {
+    pub fn watch_reel(&mut self, question: &MotionQuestion) -> Result<Outcome> {
         let pictures: Vec<&Tokens> = self.memory.reel.iter().flatten().collect();
-        let text = match Wording::new(question).kind() {
-            Kind::YesOrNo => {
-                let [yes, no] = self.with.yes_or_no(self.lane, &pictures, question)?;
-                if yes > no { "Yes." } else { "No." }.into()
-            }
-            _ => self.with.say(self.lane, &pictures, question)?.0,
+        let finding = if question.yes_or_no && question.offers.is_empty() {
+            let [yes, no] = self.models.video_llm.yes_or_no(self.lane, &pictures, &question.text)?;
+            Finding::YesOrNo(Some(yes > no))
+        } else {
+            Finding::Words(self.models.video_llm.say(self.lane, &pictures, &question.text)?.0)
         };
         self.notes.extend([("kind".into(), json!("unmeasured")), ("frames".into(), json!(pictures.len()))]);
-        Ok(Outcome::answered(text, 1.0))
+        Ok(Outcome::new(finding, 1.0))
     }
 }

@@ -1,10 +1,12 @@
-//! What a plan's outer modules demand of the things that its inner ones find.
+//! What a plan demands of a thing, as a fit for each stored box.
 
 use std::ops::Range;
 
 use super::lexicon::Name;
-use super::score::Shows;
-use super::wording::{among, same_name};
+use super::outcome::Bound;
+use super::plan::Sighting;
+use super::reading::{Placing, numbers};
+use super::score::{Shows, threshold};
 use crate::Rect;
 use crate::message::Relation;
 use crate::scene::{MOST_BOXES, Memory, Place, colour};
@@ -20,38 +22,38 @@ const DULL_UNFIT: f32 = -2.0;
 /// A box with every edge within this is in full view.
 const WHOLE: Range<f32> = 0.02..0.98;
 const CUT_UNFIT: f32 = -1.0;
-const LOOKS: &str = "wooden metal metallic plastic leather steel ceramic striped spotted round square empty full \
-    open closed dirty clean broken shiny dark";
+/// The most that is taken from a box for not lying at a landmark that only narrows the search.
+const HINT_UNFIT: f32 = -2.5;
+/// A box lies in a relation when its fit is above this.
+const RELATED: f32 = -1.5;
+/// A box has a colour when it loses less than this share of the most that it could.
+const NEARLY_COLOURED: f32 = 0.1;
+/// A box that overlaps one that is ruled out by this much is the same thing.
+const SAME_BOX: f32 = 0.6;
 
 /// Which of several instances is meant.
 #[derive(Clone)]
 pub enum Preference {
-    /// The one with the least of this.
-    Least(fn(Rect) -> f32),
+    /// The one with the least of this, after so many others.
+    Least(fn(Rect) -> f32, usize),
     /// The one that the detector finds most like this word.
     Look(String),
-    First,
-    Last,
+    Sighting(Sighting),
 }
 
-impl Preference {
-    pub fn of(attribute: &str) -> Self {
-        Self::Least(match attribute {
-            "left" | "leftmost" => |rect| rect.centre()[0],
-            "right" | "rightmost" => |rect| -rect.centre()[0],
-            "top" | "upper" | "highest" => |rect| rect.centre()[1],
-            "bottom" | "lower" | "lowest" => |rect| -rect.centre()[1],
-            "middle" => |rect| (rect.centre()[0] - 0.5).abs(),
-            "big" | "bigger" | "biggest" | "large" | "larger" | "largest" => |rect| -rect.area(),
-            "small" | "smaller" | "smallest" | "little" => |rect| rect.area(),
-            "tall" | "taller" | "tallest" => |rect| rect.0[1] - rect.0[3],
-            _ => return Self::Look(attribute.into()),
-        })
-    }
-}
-
-pub fn is_attribute(word: &str) -> bool {
-    colour::named(word).is_some() || among(word, LOOKS) || matches!(Preference::of(word), Preference::Least(_))
+/// What an attribute of side or size has the least of.
+fn measure(attribute: &str) -> Option<fn(Rect) -> f32> {
+    Some(match attribute {
+        "left" | "leftmost" => |rect| rect.centre()[0],
+        "right" | "rightmost" => |rect| -rect.centre()[0],
+        "top" | "upper" | "highest" | "topmost" => |rect| rect.centre()[1],
+        "bottom" | "lower" | "lowest" => |rect| -rect.centre()[1],
+        "middle" | "centre" | "center" => |rect| (rect.centre()[0] - 0.5).abs(),
+        "big" | "bigger" | "biggest" | "large" | "larger" | "largest" => |rect| -rect.area(),
+        "small" | "smaller" | "smallest" | "little" | "tiny" => |rect| rect.area(),
+        "tall" | "taller" | "tallest" => |rect| rect.0[1] - rect.0[3],
+        _ => return None,
+    })
 }
 
 /// Log-odds of 0 or less for how well `thing` lies in `relation` to `anchor`.
@@ -76,31 +78,76 @@ fn relation_fit(relation: Relation, thing: Rect, anchor: Rect, aspect: f32) -> f
     if holds && thing.iou(anchor) < 0.6 { (-far * (gap - 0.2).max(0.0)).max(UNFIT) } else { UNFIT }
 }
 
-/// A demand, and the name of the thing that it is made of if there are several.
-type About<T> = (Option<String>, T);
+fn placing_fit(placing: Placing, thing: Rect, anchor: Rect, aspect: f32) -> f32 {
+    let fit = |relation| relation_fit(relation, thing, anchor, aspect);
+    match placing {
+        Placing::By(relation) => fit(relation),
+        Placing::At => fit(Relation::On).max(fit(Relation::In)).max(fit(Relation::NextTo)),
+    }
+}
+
+#[derive(Clone)]
+pub struct Demand {
+    /// Log-odds of 0 or less, for each box of each keyframe.
+    fits: Vec<[f32; MOST_BOXES]>,
+    met_above: f32,
+    /// The relation and the landmark's name, if it is one of place.
+    pub landmark: Option<(Placing, String)>,
+    /// It only narrows the search, and is dropped if nothing meets it.
+    is_hint: bool,
+}
+
+impl Demand {
+    pub fn is_met(&self, place: Place) -> bool {
+        self.fits[place.keyframe][place.index] > self.met_above
+    }
+}
 
 #[derive(Clone)]
 pub struct Scope {
     pub keyframes: Range<usize>,
-    /// For each box of each keyframe.
-    fits: Vec<About<Vec<[f32; MOST_BOXES]>>>,
-    pub preferences: Vec<About<Preference>>,
-    /// Names that only say where the thing is.
-    pub anchors: Vec<String>,
-}
-
-fn share_a_word(a: &str, b: &str) -> bool {
-    a.split(' ').any(|a| b.split(' ').any(|b| same_name(a, b)))
-}
-
-/// `named` is the thing's name if the task gives it, since only then can it be another than the one meant.
-pub fn applies(about: &Option<String>, named: Option<&str>) -> bool {
-    about.as_deref().zip(named).is_none_or(|(about, named)| share_a_word(&about.to_lowercase(), named))
+    demands: Vec<Demand>,
+    /// Boxes that are never returned, by keyframe. It is empty until there is one.
+    forbidden: Vec<[bool; MOST_BOXES]>,
+    pub preferences: Vec<Preference>,
+    /// The names of landmarks and of excluded things.
+    pub besides: Vec<String>,
+    /// A landmark that was to narrow the search was not seen.
+    pub unconfirmed: bool,
+    /// The least score of a thing that is found.
+    pub least: f32,
+    /// That is the query's `min_score`.
+    pub least_is_given: bool,
+    /// Some instances of the kind that is sought are excluded.
+    pub excludes_some: bool,
+    /// Whether a box in doubt is worth the Video-LLM's time.
+    pub checks: bool,
 }
 
 impl Scope {
     pub fn whole(memory: &Memory) -> Self {
-        Self { keyframes: 0..memory.keyframes().len(), fits: Vec::new(), preferences: Vec::new(), anchors: Vec::new() }
+        Self {
+            keyframes: 0..memory.keyframes().len(),
+            demands: Vec::new(),
+            forbidden: Vec::new(),
+            preferences: Vec::new(),
+            besides: Vec::new(),
+            unconfirmed: false,
+            least: threshold(),
+            least_is_given: false,
+            excludes_some: false,
+            checks: true,
+        }
+    }
+
+    /// The least score in a search that has a stricter threshold of its own.
+    pub fn least_or(&self, stricter: f32) -> f32 {
+        if self.least_is_given { self.least } else { self.least.max(stricter) }
+    }
+
+    /// The same keyframes, with no demands.
+    pub fn of_same_time(&self, memory: &Memory) -> Self {
+        Self { keyframes: self.keyframes.clone(), ..Self::whole(memory) }
     }
 
     /// Keeps the keyframes whose view was had between two times.
@@ -110,80 +157,140 @@ impl Scope {
         self.keyframes = first..after.max(first);
     }
 
-    fn demand(&mut self, memory: &Memory, about: Option<String>, fit: impl Fn(Place) -> f32) {
-        let mut table = vec![[0.0; MOST_BOXES]; memory.keyframes().len()];
-        self.places(memory).for_each(|place| table[place.keyframe][place.index] = fit(place));
-        self.fits.push((about, table));
+    fn demand(&self, memory: &Memory, met_above: f32, fit: impl Fn(Place) -> f32) -> Demand {
+        let mut fits = vec![[0.0; MOST_BOXES]; memory.keyframes().len()];
+        self.places(memory).for_each(|place| fits[place.keyframe][place.index] = fit(place));
+        Demand { fits, met_above, landmark: None, is_hint: false }
     }
 
-    /// `anchors` are in order of time.
-    pub fn relate(&mut self, memory: &Memory, about: Option<String>, relation: Relation, anchors: &[Place]) {
+    /// `anchors` are the landmark's boxes, in order of time. Unless it `binds`, it is a hint.
+    pub fn relate(&mut self, memory: &Memory, placing: Placing, landmark: &str, anchors: &[Place], binds: bool) {
         // Where the picture cuts the anchor off, its nearest neighbour may be out of view. A view of all of it is better.
         let is_cut = |rect: Rect| rect.0.iter().any(|edge| !WHOLE.contains(edge));
-        let has_better = relation == Relation::NextTo && anchors.iter().any(|&at| !is_cut(memory.detection(at).rect));
-        self.demand(memory, about, |place| {
+        let has_better =
+            placing == Placing::By(Relation::NextTo) && anchors.iter().any(|&at| !is_cut(memory.detection(at).rect));
+        let demand = self.demand(memory, RELATED, |place| {
             let here = anchors[anchors.partition_point(|anchor| anchor.keyframe < place.keyframe)..].iter();
             let (rect, aspect) = (memory.detection(place).rect, memory.keyframes()[place.keyframe].aspect);
             let rects =
                 here.take_while(|anchor| anchor.keyframe == place.keyframe).map(|&at| memory.detection(at).rect);
             let doubt = |anchor| if has_better && is_cut(anchor) { CUT_UNFIT } else { 0.0 };
-            rects.map(|anchor| relation_fit(relation, rect, anchor, aspect) + doubt(anchor)).fold(UNFIT, f32::max)
+            let fits = rects.map(|anchor| placing_fit(placing, rect, anchor, aspect) + doubt(anchor));
+            fits.fold(if binds { UNFIT } else { HINT_UNFIT }, f32::max)
         });
+        self.demands.push(Demand { landmark: Some((placing, landmark.into())), is_hint: !binds, ..demand });
     }
 
-    pub fn describe(&mut self, memory: &Memory, about: Option<String>, attribute: &str) {
-        let attribute = attribute.trim().to_lowercase();
-        let Some(wanted) = colour::named(&attribute) else {
-            return self.preferences.push((about, Preference::of(&attribute)));
-        };
-        let floor = if among(wanted, "white grey black brown") { DULL_UNFIT } else { UNFIT };
-        self.demand(memory, about, |place| {
-            let share = colour::share(&memory.keyframes()[place.keyframe].palettes[place.index], wanted);
-            floor * (1.0 - share / COLOURED).max(0.0).powi(2)
+    /// `attribute` is in lower case. In "dark blue" and "far left", the last word counts.
+    pub fn describe(&mut self, memory: &Memory, attribute: &str) {
+        let word = attribute.rsplit([' ', '-']).next().unwrap_or(attribute);
+        let ordered = self.preferences.iter_mut().find_map(|known| match known {
+            Preference::Least(key, skipped) => Some((key, skipped)),
+            _ => None,
         });
-    }
-
-    /// For the end of "I saw no cup".
-    pub fn qualifier(&self, memory: &Memory) -> &'static str {
-        match () {
-            () if !self.fits.is_empty() => " that fits",
-            () if self.keyframes.len() < memory.keyframes().len() => " in that time",
-            () => "",
+        match (colour::named(word), measure(word), numbers::ordinal(word), ordered) {
+            (Some(wanted), ..) => {
+                let floor = if ["white", "grey", "black", "brown"].contains(&wanted) { DULL_UNFIT } else { UNFIT };
+                self.demands.push(self.demand(memory, NEARLY_COLOURED * floor, |place| {
+                    let share = colour::share(&memory.keyframes()[place.keyframe].palettes[place.index], wanted);
+                    floor * (1.0 - share / COLOURED).max(0.0).powi(2)
+                }));
+            }
+            // "The second from the right". With no side, they are counted from the left.
+            (_, Some(side), _, Some((key, 1..))) => *key = side,
+            (_, Some(side), ..) => self.preferences.push(Preference::Least(side, 0)),
+            (_, _, Some(nth), Some((_, skipped))) => *skipped = nth,
+            (_, _, Some(nth), None) => self.preferences.push(Preference::Least(|rect| rect.centre()[0], nth)),
+            _ => self.preferences.push(Preference::Look(attribute.into())),
         }
     }
 
-    pub fn is_anchor(&self, name: &str) -> bool {
-        self.anchors
-            .iter()
-            .any(|anchor| same_name(anchor, name) || name.strip_suffix(anchor).is_some_and(|rest| rest.ends_with(' ')))
+    /// Takes `log_odds` from the boxes for which `holds` does.
+    pub fn doubt(&mut self, memory: &Memory, log_odds: f32, holds: impl Fn(Place) -> bool) {
+        self.demands.push(self.demand(memory, f32::MIN, |place| if holds(place) { log_odds } else { 0.0 }));
     }
 
-    pub fn places<'a>(&self, memory: &'a Memory) -> impl Iterator<Item = Place> + use<'a> {
-        self.keyframes.clone().flat_map(|keyframe| memory.places_in(keyframe))
+    pub fn forbid(&mut self, memory: &Memory, holds: impl Fn(Place) -> bool) {
+        let places: Vec<Place> = self.places(memory).filter(|place| holds(*place)).collect();
+        self.forbidden.resize(memory.keyframes().len(), [false; MOST_BOXES]);
+        places.into_iter().for_each(|place| self.forbidden[place.keyframe][place.index] = true);
+    }
+
+    /// Forbids some boxes, which are in order of time, and any other box of the same things.
+    pub fn rule_out(&mut self, memory: &Memory, places: &[Place]) {
+        self.rule_out_where(memory, places, |a, b| a.iou(b) > SAME_BOX);
+    }
+
+    /// The same, with `is_same` to compare two boxes of a keyframe.
+    pub fn rule_out_where(&mut self, memory: &Memory, places: &[Place], is_same: fn(Rect, Rect) -> bool) {
+        self.forbid(memory, |place| {
+            let here = places[places.partition_point(|other| other.keyframe < place.keyframe)..].iter();
+            let mut here = here.take_while(|other| other.keyframe == place.keyframe);
+            here.any(|other| is_same(memory.detection(*other).rect, memory.detection(place).rect))
+        });
+    }
+
+    pub fn hints(&self) -> impl Iterator<Item = &Demand> {
+        self.demands.iter().filter(|demand| demand.is_hint)
+    }
+
+    pub fn without_hints(&self) -> Self {
+        let mut scope = self.clone();
+        scope.demands.retain(|demand| !demand.is_hint);
+        scope
+    }
+
+    /// The first relation to a landmark that a box is seen to have.
+    pub fn location(&self, place: Place) -> Option<(Relation, String)> {
+        self.demands.iter().filter(|demand| demand.is_met(place)).find_map(|demand| match &demand.landmark {
+            Some((Placing::By(relation), name)) => Some((*relation, name.clone())),
+            _ => None,
+        })
+    }
+
+    pub fn bound(&self, memory: &Memory) -> Bound {
+        let is_counted = self.preferences.iter().any(|known| matches!(known, Preference::Least(_, 1..)));
+        match () {
+            () if is_counted || self.excludes_some || !self.demands.is_empty() => Bound::Demands,
+            () if self.keyframes.len() < memory.keyframes().len() => Bound::Time,
+            () => Bound::Nothing,
+        }
+    }
+
+    pub fn allows(&self, place: Place) -> bool {
+        self.keyframes.contains(&place.keyframe)
+            && self.forbidden.get(place.keyframe).is_none_or(|boxes| !boxes[place.index])
+    }
+
+    pub fn places(&self, memory: &Memory) -> impl Iterator<Item = Place> {
+        self.keyframes.clone().flat_map(|keyframe| memory.places_in(keyframe)).filter(|place| self.allows(*place))
     }
 
     /// How well a box meets the demands, as log-odds of 0 or less.
-    pub fn fit(&self, place: Place, named: Option<&str>) -> f32 {
-        let made = self.fits.iter().filter(|(about, _)| applies(about, named));
-        made.map(|(_, table)| table[place.keyframe][place.index]).sum()
+    pub fn fit(&self, place: Place) -> f32 {
+        self.demands.iter().map(|demand| demand.fits[place.keyframe][place.index]).sum()
     }
 
-    /// For each name, the box that most likely shows it and meets the demands. A flag says that the task gives
-    /// that name. One pass serves them all, since reading a large memory costs more than scoring it.
-    pub fn best_boxes(&self, memory: &Memory, names: &[(&Name, bool)]) -> Vec<Option<(Place, Shows)>> {
+    pub fn is_met(&self, place: Place) -> bool {
+        self.demands.iter().all(|demand| demand.is_met(place))
+    }
+
+    /// For each name, the box that most likely shows it and meets the demands. One pass serves them all, since
+    /// reading a large memory costs more than scoring it.
+    pub fn best_boxes(&self, memory: &Memory, names: &[&Name]) -> Vec<Option<(Place, Shows)>> {
         let mut best = vec![(f32::MIN, None); names.len()];
         for place in self.places(memory) {
             let seen = memory.detection(place);
-            for (&(name, is_named), best) in names.iter().zip(&mut best) {
+            for (name, best) in names.iter().zip(&mut best) {
                 // No built-in name has a higher logit than the box's best.
-                if is_named || seen.best_logit + ROUNDING > best.0 {
-                    let value = seen.logit(&name.embedding) + self.fit(place, is_named.then_some(&name.text));
+                if !name.is_built_in || seen.best_logit + ROUNDING > best.0 {
+                    let value = seen.logit(&name.embedding) + self.fit(place);
                     *best = if value > best.0 { (value, Some(place)) } else { *best };
                 }
             }
         }
         let shown = |place, name: &Name| (place, Shows::of(memory.detection(place), &name.embedding));
-        names.iter().zip(best).map(|((name, _), (_, place))| Some(shown(place?, name))).collect()
+        names.iter().zip(best).map(|(name, (_, place))| Some(shown(place?, name))).collect()
     }
 }
 

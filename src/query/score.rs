@@ -20,20 +20,6 @@ pub struct Serves {
     pub prior: f32,
     /// The purpose head's log-probability for it, among the built-in names.
     pub suits: f32,
-    /// 1 if the task names it as its object.
-    pub named: f32,
-    /// `suits` again, for such a name: it matters less then.
-    pub named_suits: f32,
-    /// 1 if it is the task's own wording and not a built-in name.
-    pub unlisted: f32,
-    /// 1 if the task names it as what an unnamed thing is for.
-    pub purpose: f32,
-    /// 1 if the task names it as a landmark.
-    pub landmark: f32,
-    /// For a name that the task does not hold: the purpose head's probability for the names that it does.
-    pub rival: f32,
-    /// For such a name: 1 if the task's object is a built-in name.
-    pub displaced: f32,
 }
 
 /// What speaks for a box.
@@ -104,21 +90,7 @@ fn weigh<const N: usize>(features: [f32; N], weights: [f32; N]) -> f32 {
 
 impl Serves {
     pub fn log_odds(&self) -> f32 {
-        let list = |s: &Self| {
-            [
-                s.bias,
-                s.likelihood,
-                s.prior,
-                s.suits,
-                s.named,
-                s.named_suits,
-                s.unlisted,
-                s.purpose,
-                s.landmark,
-                s.rival,
-                s.displaced,
-            ]
-        };
+        let list = |s: &Self| [s.bias, s.likelihood, s.prior, s.suits];
         weigh(list(self), list(&WEIGHTS.serves))
     }
 }

@@ -1,11 +1,12 @@
 //! Spoken queries to a runtime. Whisper has a thread of its own, and is loaded when the first one comes.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use super::handle::{Asker, Handle, Request};
 use super::pool::Pool;
 use crate::capture::audio;
-use crate::message::AnswerStatus;
+use crate::message::{AnswerStatus, Audience};
 use crate::speech::activity::Activity;
 use crate::speech::wake::Wake;
 use crate::{Answer, Error, Query, Result};
@@ -13,8 +14,11 @@ use crate::{Answer, Error, Query, Result};
 /// Utterances that may wait for Whisper.
 const MOST_WAITING: usize = 4;
 
+/// Numbers the microphones, each of which is a conversation.
+static MICROPHONES: AtomicU64 = AtomicU64::new(0);
+
 enum Recording {
-    Samples(Vec<f32>),
+    Microphone { samples: Vec<f32>, number: u64, over_speech: bool },
     File(Vec<u8>),
 }
 
@@ -28,30 +32,47 @@ pub(super) struct Utterance {
 /// Takes a live microphone's sound, and makes a query of each utterance in it. The answers go to the runtime's sink.
 pub struct Ear {
     runtime: Handle,
+    number: u64,
     activity: Activity,
+    /// Of what is heard while the runtime speaks.
+    interruption: Activity,
 }
 
 impl Ear {
     /// Takes the next mono samples at 16 kHz, and returns at once.
     pub fn hear(&mut self, samples: &[f32]) {
-        for utterance in self.activity.hear(samples) {
-            self.runtime.utter(Recording::Samples(utterance), None);
-        }
+        let interruption = self.interruption.finish();
+        self.utter(interruption, true);
+        let utterances = self.activity.hear(samples);
+        self.utter(utterances, false);
+    }
+
+    /// The same while an answer is being said, when the sound may be the runtime's own voice. Only "Stop" is obeyed.
+    pub fn hear_over_speech(&mut self, samples: &[f32]) {
+        let utterances = self.interruption.hear(samples);
+        self.utter(utterances, true);
     }
 
     /// Ends the utterance that is under way, as when a talk button is let go.
     pub fn finish(&mut self) {
-        self.activity
-            .finish()
-            .into_iter()
-            .for_each(|utterance| self.runtime.utter(Recording::Samples(utterance), None));
+        let interruption = self.interruption.finish();
+        self.utter(interruption, true);
+        let utterance = self.activity.finish();
+        self.utter(utterance, false);
+    }
+
+    fn utter(&self, utterances: impl IntoIterator<Item = Vec<f32>>, over_speech: bool) {
+        for samples in utterances {
+            self.runtime.utter(Recording::Microphone { samples, number: self.number, over_speech }, None);
+        }
     }
 }
 
 impl Handle {
-    /// For one microphone.
+    /// For one microphone, whose queries form one conversation.
     pub fn ear(&self) -> Ear {
-        Ear { runtime: self.clone(), activity: Activity::default() }
+        let number = MICROPHONES.fetch_add(1, Ordering::Relaxed);
+        Ear { runtime: self.clone(), number, activity: Activity::default(), interruption: Activity::default() }
     }
 
     /// As [`Self::submit`], for the bytes of a sound file of up to 30 s.
@@ -84,14 +105,20 @@ pub(super) fn run(runtime: &Handle, pool: &Pool, phrase: Option<&str>) -> Result
         shared.changed.wait_while(&mut state, |state| !state.stopped && state.utterances.is_empty());
         let Some(Utterance { recording, ended, asker }) = state.utterances.pop_front() else { return Ok(()) };
         drop(state);
-        let understand = || {
-            let samples = match recording {
-                Recording::Samples(samples) => samples,
-                Recording::File(bytes) => audio::decode(bytes)?,
-            };
-            let words = pool.transcribe(&samples)?;
-            let words = if asker.is_some() { words } else { words.and_then(|words| wake.admit(&words, ended)) };
-            words.as_deref().map(Query::heard).transpose()
+        let understand = || match recording {
+            Recording::File(bytes) => pool.transcribe(&audio::decode(bytes)?)?.as_deref().map(Query::heard).transpose(),
+            Recording::Microphone { samples, number, over_speech } => {
+                let Some(words) = pool.transcribe(&samples)?.and_then(|words| wake.admit(&words, ended)) else {
+                    return Ok(None);
+                };
+                let mut query = Query::heard(&words)?.in_conversation(format!("microphone {number}"));
+                query.audience = match phrase {
+                    _ if over_speech => Audience::OverSpeech,
+                    Some(_) => Audience::Addressed,
+                    None => Audience::Overheard,
+                };
+                Ok(Some(query))
+            }
         };
         match (understand(), asker) {
             (Ok(Some(query)), asker) => {

@@ -31,11 +31,17 @@ pub(crate) struct Asker {
     has_left: Box<dyn Fn() -> bool + Send>,
     /// Wants the keyframes with the answer, however the query is put.
     pub pictures: bool,
+    conversation: Option<String>,
 }
 
 impl Asker {
     pub fn new(reply: impl FnOnce(Answer) + Send + 'static) -> Self {
-        Self { reply: Box::new(reply), has_left: Box::new(|| false), pictures: false }
+        Self { reply: Box::new(reply), has_left: Box::new(|| false), pictures: false, conversation: None }
+    }
+
+    /// For a recording, which cannot name its conversation itself.
+    pub fn in_conversation(self, id: Option<&str>) -> Self {
+        Self { conversation: id.map(String::from), ..self }
     }
 
     /// Once `has_left` holds, a query that still waits is dropped with no answer.
@@ -142,6 +148,7 @@ impl Handle {
 
     pub(super) fn enqueue(&self, mut request: Request) {
         request.query.pictures |= request.asker.pictures;
+        request.query.conversation = request.query.conversation.or(request.asker.conversation.take());
         self.0.state.lock().drop_abandoned();
         let refused = self.0.update(|state| match () {
             () if state.stopped => Some((request, AnswerStatus::Error, Error::Stopped.to_string())),

@@ -6,6 +6,7 @@ use super::recall::{Models, Recall};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
 use crate::nets::encoder::Encoder;
+use crate::query::Conversations;
 use crate::scene::{Memory, Reel, Selector};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
 
@@ -13,6 +14,7 @@ use crate::{Answer, Error, Frame, Motion, Query, Result};
 pub struct Observer {
     tracker: Tracker,
     pub(crate) recall: Recall,
+    conversations: Conversations,
     /// For [`Settings::unmeasured`].
     clip_encoder: Option<Encoder>,
 }
@@ -25,7 +27,7 @@ impl Observer {
         let (memory, tracker) = (settings.open_memory(&models.0[1])?, Tracker::on(&compute, settings)?);
         let recall = Recall::load(&compute, &models, memory, &settings.without)?;
         let clip_encoder = settings.unmeasured.then(|| Encoder::for_clips(&*recall.lane, &models.0[0])).transpose()?;
-        Ok(Self { tracker, recall, clip_encoder })
+        Ok(Self { tracker, recall, conversations: Conversations::default(), clip_encoder })
     }
 
     /// Reads `source` to its end. `each` gets every frame's motion. What it saw before is forgotten, unless
@@ -35,6 +37,7 @@ impl Observer {
     pub fn watch(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<()> {
         if !self.recall.memory.is_stored() {
             self.recall.memory = Memory::new(self.tracker.settings.memory_budget);
+            self.conversations = Conversations::default();
         }
         let origin = self.recall.memory.resumes_at();
         self.recall.memory.movements.t = origin;
@@ -89,7 +92,8 @@ impl Observer {
             return Err(Error::Query("fresh and watch need a running runtime".into()));
         }
         let start = Instant::now();
-        let (answer, _) = self.recall.answer(query)?;
+        let (answer, leads) = self.recall.answer(query, self.conversations.earlier(query))?;
+        self.conversations.note(query, &answer, &leads);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })
     }
 }

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use super::handle::{Forgetting, Request, Shared, State};
 use super::pool::Pool;
 use super::recall::Recall;
-use crate::message::{AnswerStatus, Forgotten, SourceState};
-use crate::query::Lead;
+use crate::message::{AnswerStatus, Audience, Forgotten, Intent, SourceState};
+use crate::query::{Conversations, Lead};
 use crate::scene::{Memory, View};
-use crate::{Answer, Error, Result};
+use crate::{Answer, Error, Query, Result};
 
 /// The encoder cannot be interrupted, so it waits this long after a query in case another follows.
 const QUIET: Duration = Duration::from_secs(2);
@@ -27,12 +27,19 @@ enum Job {
     Save,
 }
 
+/// What a watch follows, and the conversation that began it.
+struct Watched {
+    number: u64,
+    lead: Lead,
+    conversation: Option<String>,
+}
+
 struct QueryLane<'a> {
     shared: &'a Shared,
     pool: &'a Pool,
     memory: Memory,
-    /// What each watch follows.
-    leads: Vec<(u64, Lead)>,
+    watched: Vec<Watched>,
+    conversations: Conversations,
     quiet_at: Instant,
     save_at: Instant,
     answered_last: bool,
@@ -120,7 +127,7 @@ impl QueryLane<'_> {
     /// Finds each watched object in memory again, and carries it through the frames that have come meanwhile.
     fn correct_watches(&mut self) {
         let (memory, shared) = (&self.memory, self.shared);
-        self.leads.retain_mut(|(number, lead)| {
+        self.watched.retain_mut(|Watched { number, lead, .. }| {
             let mut bearing = lead.bearing(memory);
             let mut state = shared.state.lock();
             if let Some((bearing, newest)) = bearing.as_mut().zip(memory.keyframes().last()) {
@@ -135,9 +142,18 @@ impl QueryLane<'_> {
         });
     }
 
-    fn answer(&mut self, request: &Request) -> Result<Answer> {
-        let (mut answer, lead) = self.pool.recall(&mut self.memory, |recall| recall.answer(&request.query))?;
-        let lead = lead.filter(|_| request.query.watch).and_then(|mut lead| Some((lead.bearing(&self.memory)?, lead)));
+    fn end_watches(&mut self, conversation: &str) {
+        for ended in self.watched.extract_if(.., |watched| watched.conversation.as_deref() == Some(conversation)) {
+            self.shared.state.lock().watches.cancel(ended.number);
+        }
+    }
+
+    fn answer(&mut self, query: &Query) -> Result<Answer> {
+        let earlier = self.conversations.earlier(query);
+        let (mut answer, leads) = self.pool.recall(&mut self.memory, |recall| recall.answer(query, earlier))?;
+        self.conversations.note(query, &answer, &leads);
+        let lead = leads.into_iter().next().filter(|_| query.watch && !answer.objects.is_empty());
+        let lead = lead.and_then(|mut lead| Some((lead.bearing(&self.memory)?, lead)));
         let mut state = self.shared.state.lock();
         answer.pending = state.pending.count();
         for object in
@@ -147,11 +163,11 @@ impl QueryLane<'_> {
             object.in_view.take_if(|in_view| !*in_view);
         }
         if answer.status == AnswerStatus::NotFound && answer.pending > 0 {
-            answer.text += &format!(" Keyframes not yet looked at: {}.", answer.pending);
+            answer.text += &format!(" {}", crate::query::backlog(answer.pending));
         }
         if let Some((bearing, lead)) = lead.filter(|_| !state.source_ended) {
             let number = *answer.watch.insert(state.watches.begin(answer.objects[0].track_id, bearing));
-            self.leads.push((number, lead));
+            self.watched.push(Watched { number, lead, conversation: query.conversation.clone() });
             drop(state);
             self.correct_watches();
         }
@@ -161,7 +177,15 @@ impl QueryLane<'_> {
     fn deliver(&mut self, request: Request, answered: Result<Answer>) -> Result<()> {
         self.quiet_at = Instant::now() + QUIET;
         match answered {
-            Ok(answer) => self.shared.deliver(request, answer),
+            Ok(answer) if answer.intent == Some(Intent::None) && request.query.audience != Audience::Addressed => {
+                tracing::debug!("what was overheard asks for nothing");
+            }
+            Ok(answer) => {
+                if let Some(conversation) = request.query.conversation.as_deref().filter(|_| answer.is_stop()) {
+                    self.end_watches(conversation);
+                }
+                self.shared.deliver(request, answer);
+            }
             Err(error) => {
                 self.shared.refuse(request, AnswerStatus::Error, &error.to_string());
                 // These are the client's fault, or a stored picture's. After any other the lane cannot be trusted.
@@ -178,7 +202,7 @@ impl QueryLane<'_> {
         self.answered_last = matches!(job, Job::Answer(_) | Job::Fresh(..));
         match job {
             Job::Answer(request) => {
-                let answered = self.answer(&request);
+                let answered = self.answer(&request.query);
                 self.deliver(request, answered)?;
             }
             Job::Fresh(request, view) => {
@@ -186,6 +210,8 @@ impl QueryLane<'_> {
                 let answered = view.ok_or_else(none).and_then(|view| {
                     self.pool.recall(&mut self.memory, |recall| recall.answer_from(&view, &request.query))
                 });
+                // Its objects are not in memory, so nothing can refer to them.
+                answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
                 self.deliver(request, answered)?;
             }
             Job::Digest(view) => {
@@ -220,7 +246,8 @@ pub(super) fn run(shared: &Shared, pool: &Pool, mut memory: Memory) -> Result<()
         shared,
         pool,
         memory,
-        leads: Vec::new(),
+        watched: Vec::new(),
+        conversations: Conversations::default(),
         quiet_at,
         save_at,
         answered_last: false,

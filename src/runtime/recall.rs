@@ -10,13 +10,13 @@ use crate::query::{Answerer, Lead, Part, Scene};
 use crate::scene::{Memory, View};
 use crate::{Answer, Query, Result};
 
-/// The Video-LLM and the detector, their files checked.
-pub struct Models(pub [Model; 2]);
+/// The Video-LLM, the detector and the reader, their files checked.
+pub struct Models(pub [Model; 3]);
 
 impl Models {
     /// Refuses those that will not fit in memory.
     pub fn open(settings: &Settings, compute: &Compute) -> Result<Self> {
-        let models = [settings.open(Family::Smolvlm)?, settings.open(Family::Owlvit)?];
+        let models = [settings.open(Family::Smolvlm)?, settings.open(Family::Owlvit)?, settings.open(Family::Bert)?];
         let weights = models.iter().map(|model| Ok(model.weights()?.count())).sum::<Result<_>>()?;
         super::room::check(weights, compute.precision(), settings.ram).map(|()| Self(models))
     }
@@ -33,7 +33,7 @@ pub struct Recall {
 
 impl Recall {
     pub fn load(compute: &Compute, Models(models): &Models, memory: Memory, without: &[Part]) -> Result<Self> {
-        let (lane, [video_llm, detector]) = (compute.lane(Priority::Query)?, models);
+        let (lane, [video_llm, detector, _]) = (compute.lane(Priority::Query)?, models);
         let mut names = NameEncoder::load(&*lane, detector)?;
         let embeddings = names.embed_built_in(&*lane)?;
         let mut answerer = Answerer::load(&*lane, models, names, &embeddings)?;
@@ -61,16 +61,16 @@ impl Recall {
         (&mut self.answerer, Scene { lane: &mut *self.lane, memory: &mut self.memory, encoder: &mut self.encoder })
     }
 
-    pub fn answer(&mut self, query: &Query) -> Result<(Answer, Option<Lead>)> {
+    pub fn answer(&mut self, query: &Query, earlier: &[Lead]) -> Result<(Answer, Vec<Lead>)> {
         let (answerer, mut scene) = self.split();
-        answerer.answer(&mut scene, query)
+        answerer.answer(&mut scene, query, earlier)
     }
 
     /// Answers from `view` alone, which is not kept.
     pub fn answer_from(&mut self, view: &View, query: &Query) -> Result<Answer> {
         let fresh = self.memory.fresh();
         let kept = std::mem::replace(&mut self.memory, fresh);
-        let answered = self.digest(view).and_then(|()| self.answer(query));
+        let answered = self.digest(view).and_then(|()| self.answer(query, &[]));
         self.memory = kept;
         Ok(answered?.0)
     }

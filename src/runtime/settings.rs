@@ -6,7 +6,9 @@ use crate::capture::{CameraFormat, Resolution, Setup};
 use crate::compute::{Backend, Compute};
 use crate::frame::Mount;
 use crate::motion::{Head, Rig};
-use crate::nets::{DEFAULT_DETECTOR, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family, Manifest, Model};
+use crate::nets::{
+    DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family, Manifest, Model,
+};
 use crate::query::Part;
 use crate::scene::Memory;
 use crate::{Error, Result};
@@ -31,6 +33,9 @@ pub struct Settings {
     /// The detector: owlvit-base-patch32, or a manifest file.
     #[arg(long, global = true, env = "EGOSENSE_DETECTOR", default_value = DEFAULT_DETECTOR)]
     pub detector: String,
+    /// The model that reads queries: minilm-l6, or a manifest file.
+    #[arg(long, global = true, env = "EGOSENSE_READER", default_value = DEFAULT_READER)]
+    pub reader: String,
     /// The speech model: whisper-base, or a manifest file.
     #[arg(long, global = true, env = "EGOSENSE_SPEECH_MODEL", default_value = DEFAULT_SPEECH)]
     pub speech_model: String,
@@ -105,6 +110,7 @@ impl Default for Settings {
             backend: Backend::Auto,
             model: DEFAULT_VIDEO_LLM.into(),
             detector: DEFAULT_DETECTOR.into(),
+            reader: DEFAULT_READER.into(),
             speech_model: DEFAULT_SPEECH.into(),
             model_dir: None,
             exact: false,
@@ -173,13 +179,14 @@ impl Settings {
             Family::Owlvit => &self.detector,
             Family::Whisper => &self.speech_model,
             Family::Piper => &self.voice,
+            Family::Bert => &self.reader,
         };
         Manifest::find(name, family)
     }
 
     pub(crate) fn open(&self, family: Family) -> Result<Model> {
         let mut model = self.manifest(family)?.open(self.model_dir.as_deref())?;
-        model.adapter = self.adapter.clone().filter(|_| family == Family::Smolvlm);
+        model.adapter = self.adapter.clone().filter(|_| matches!(family, Family::Smolvlm | Family::Bert));
         Ok(model)
     }
 

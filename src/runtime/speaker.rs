@@ -25,7 +25,11 @@ impl Speaker {
 
     /// Returns once it has been said.
     pub fn say(&mut self, text: &str) -> Result<()> {
+        self.say_until(text, &|| false)
+    }
+
+    pub(crate) fn say_until(&mut self, text: &str, interrupted: &dyn Fn() -> bool) -> Result<()> {
         let (samples, rate) = self.synthesise(text)?;
-        audio::play(&self.device, &samples, rate)
+        audio::play(&self.device, &samples, rate, interrupted)
     }
 }

@@ -185,6 +185,8 @@ impl Tube {
         Object {
             label,
             score,
+            role: None,
+            location: None,
             track_id: memory.id(self.places[0]),
             start,
             end,

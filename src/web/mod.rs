@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::extract::{Path, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -136,11 +136,19 @@ async fn query(State(views): Views, Path(camera): Path<usize>, body: Body) -> Re
     })
 }
 
-async fn voice(State(views): Views, Path(camera): Path<usize>, body: Body) -> Result<Response, StatusCode> {
+async fn voice(
+    State(views): Views,
+    Path(camera): Path<usize>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<Response, StatusCode> {
     let view = find(&views, camera)?;
     let Ok(_turn) = UPLOADS.try_acquire() else { return Ok(busy("too many recordings are waiting; try again")) };
+    let conversation = headers.get("egosense-conversation").and_then(|id| id.to_str().ok());
     Ok(match read(body, "the recording", MOST_RECORDING_BYTES).await {
-        Ok(file) => ask(view, |runtime, asker| runtime.submit_recording(file.into(), asker)).await,
+        Ok(file) => {
+            ask(view, |runtime, asker| runtime.submit_recording(file.into(), asker.in_conversation(conversation))).await
+        }
         Err(refusal) => reply(&refusal),
     })
 }

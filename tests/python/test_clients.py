@@ -18,7 +18,7 @@ def runtime():
 
 
 def test_the_published_schemas_are_the_programs():
-    assert len(SCHEMAS) == 10
+    assert len(SCHEMAS) == 11
     for name, schema in SCHEMAS.items():
         assert json.loads(run(BINARY, "schema", name).stdout) == schema
         jsonschema.Draft202012Validator.check_schema(schema)
@@ -52,7 +52,7 @@ def test_the_examples(runtime, coffee):
     assert python.count("the camera is") == 5 and "ball at" in python
     rust = run(EXAMPLES / "client", "Pick up the ball", runtime.endpoint).stdout.splitlines()
     assert "ball" in rust[0] and len(rust) == 6
-    assert "Found the spoon" in run(EXAMPLES / "watch", coffee, "Hand me the spoon").stdout
+    assert "I found the spoon" in run(EXAMPLES / "watch", coffee, "Hand me the spoon").stdout
 
 
 def test_bash_completes_a_command_and_a_flag():

@@ -61,6 +61,8 @@ def ask(media):
         ("Fetch the cup on the right", BLUE),
         ("Fetch the biggest cup", RED),
         ("Bring me the blue one", BLUE),
+        ("Fetch a cup, but not the red one", BLUE),
+        ("Fetch the cup that isn't blue", RED),
         ("Fetch the cup to the left of the blue cup", RED),
         ("what is next to the blue cup", RED),
     ],

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from transformers import AutoModelForImageTextToText, AutoProcessor, OwlViTForObjectDetection
 
 import motion_net
+from reader.network import SHIPPED, Reader
 from support import ROOT, cosine, full_case, probe
 
 MODELS = {f"smolvlm2-{size}m": f"HuggingFaceTB/SmolVLM2-{size}M-Video-Instruct" for size in (500, 256)}
@@ -103,3 +104,13 @@ def test_the_motion_network_matches_its_trainer(name, cat, tmp_path):
     ours = np.reshape(probe("motion", *paths, "--model", name)["flow"], (5, -1))[:3]
     assert cosine(ours, head(motion_net.evidence(*tokens))) >= 0.999
     assert motion_net.STRIDE * np.median(ours[:2], axis=1) == pytest.approx([-9, 3], abs=0.2)
+
+
+@pytest.mark.parametrize(("flags", "least"), [(["--exact"], 0.9999), ([], 0.995)])
+def test_the_reader_matches_pytorch(flags, least):
+    text, reader = "Take the crème brûlée off the dumbwaiter, not the red one", Reader().load(SHIPPED).eval()
+    tokens = reader.tokenize([text])
+    logits, words = reader.head(reader.bert(tokens["input_ids"]).last_hidden_state)[0], tokens.word_ids(0)
+    ours = probe("reader", text, *flags)
+    assert cosine(ours["query"], logits.mean(0)) >= least
+    assert cosine(ours["words"], logits[[words.index(word) for word in sorted(set(words) - {None})]]) >= least

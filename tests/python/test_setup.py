@@ -164,4 +164,4 @@ def test_an_installed_binary_needs_no_checkout(origin, coffee, tmp_path):
         shutil.copy2(kept, BINARY)
     shutil.rmtree(tmp_path / "source", ignore_errors=True)
     done = run(tmp_path / "bin/egosense", "ask", "Hand me the spoon", "--source", coffee, cwd=tmp_path)
-    assert "Found the spoon" in done.stdout
+    assert "I found the spoon" in done.stdout

@@ -128,7 +128,7 @@ def test_a_runtime_takes_a_recording_or_a_live_stream_and_answers_aloud(spoken, 
             answer = call(session, "voice", spoken.read_bytes())
             assert "spoon" in words(answer["transcript"]) and answer["objects"][0]["label"] == "spoon"
             ffmpeg("-f", "s16le", "-ar", "16000", "-i", tmp_path / "speaker", tmp_path / "said.wav")
-            assert {"found", "spoon", "seconds"} <= set(words(whisper(tmp_path / "said.wav")[0]))
+            assert {"spoon", "table"} <= set(words(whisper(tmp_path / "said.wav")[0]))
 
             stream = samples("Please bring me the ladder.") + samples("Okay computer, please hand me the spoon.")
             for start in range(0, len(stream), 3200):

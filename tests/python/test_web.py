@@ -73,13 +73,22 @@ def test_it_shows_motion_an_answer_and_latency_on_a_phone(page):
     wait_for_colour(page, "#video", "ffc94d")
     page.fill("#text", "Pick up the ball")
     page.press("#text", "Enter")
-    expect(page.locator("#reply")).to_contain_text("Found the")
-    expect(page.locator("#plan")).to_contain_text("task “pick up the ball”", ignore_case=True)
+    expect(page.locator("#reply")).to_contain_text("the ball")
+    expect(page.locator("#plan")).to_contain_text("locate “ball”", ignore_case=True)
     expect(page.locator("#timeline .best")).to_be_visible()
     wait_for_colour(page, "#best", "5fd68a")
     for plot in ("#motion-plot", "#query-plot"):
         wait_for_colour(page, plot, "6cc4ff")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
+
+
+def test_the_page_keeps_a_conversation_and_shows_warnings(page):
+    for text in ("Pick up the ball from the piano", "Where is it now?"):
+        page.fill("#text", text)
+        page.press("#text", "Enter")
+        expect(page.locator("#query")).to_have_text(text)
+        assert "the ball" in page.locator("#reply").inner_text().lower()
+        assert ("piano" in page.locator("#warnings").inner_text()) == ("piano" in text)
 
 
 def test_a_querys_text_stays_text_whoever_sent_it(page, runtime):

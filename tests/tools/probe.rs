@@ -34,6 +34,8 @@ enum Command {
     Motion { before: PathBuf, after: PathBuf },
     /// Whisper's transcript, and its log-probabilities after some tokens.
     Speech { recording: PathBuf, tokens: Vec<u32> },
+    /// The reader's logits for each word.
+    Reader { text: String },
     /// Builds every graph with TensorRT, and gives each engine's size.
     Engines { folder: PathBuf },
 }
@@ -56,7 +58,8 @@ fn floats(halves: Vec<f16>) -> Vec<f32> {
 
 fn run(Cli { command, settings }: Cli) -> Result<Value> {
     let open = |family| -> Result<Model> {
-        let name = [&settings.model, &settings.detector, &settings.speech_model][family as usize];
+        let name = [&settings.model, &settings.detector, &settings.speech_model, &settings.voice, &settings.reader]
+            [family as usize];
         let mut model = Manifest::find(name, family)?.open(None)?;
         model.adapter = settings.adapter.clone();
         Ok(model)
@@ -116,9 +119,13 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             let mut whisper = Transcriber::load(compute.lane(Priority::Query)?, &open(Family::Whisper)?)?;
             json!({"text": whisper.transcribe(&Listener::read(&recording)?)?, "next": whisper.next(&tokens)?})
         }
+        Command::Reader { text } => {
+            let logits = nets::reader::Reader::load(lane, &open(Family::Bert)?)?.read(lane, &text)?;
+            json!({"query": logits.query, "words": Vec::from_iter(logits.words.iter().map(|word| &word.logits))})
+        }
         Command::Engines { folder } => {
             let (shim, engine, mut sizes) = (Shim::get()?, folder.join("model.engine"), serde_json::Map::new());
-            for family in [Family::Smolvlm, Family::Owlvit, Family::Whisper] {
+            for family in [Family::Smolvlm, Family::Owlvit, Family::Whisper, Family::Bert] {
                 for graph in nets::graphs(family) {
                     let graph = graph(&open(family)?, Precision::F16)?;
                     shim.build(&graph, &engine)?;

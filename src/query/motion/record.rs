@@ -1,10 +1,10 @@
 //! What one subject's measured movements add up to.
 
-use super::clause::{LAST, Measure, Ordinal};
-use super::vocabulary::opposite;
 use crate::Direction::{self, *};
 use crate::Event;
 use crate::message::Subject;
+use crate::query::plan::Measure;
+use crate::query::reading::Ordinal;
 
 /// Movements with less than this between them are one bout, as the strokes of stirring are.
 const PAUSE_S: f64 = 0.15;
@@ -17,15 +17,30 @@ const ROUND: [f32; 2] = [0.25, 4.0];
 /// Two measures that are within this factor are about the same.
 const ALIKE: f32 = 1.1;
 
-/// The name of an empty record that is of no one thing.
-pub const NOTHING: &str = "nothing";
+/// Whose movements a record holds.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Who {
+    Camera,
+    Named(String),
+    /// The largest mover, which the question does not ask the name of.
+    Object,
+    /// The same where it does, and the detector has none.
+    Something,
+}
 
 /// The camera's or a thing's movements, oldest first. With none, it kept still.
 #[derive(Clone)]
 pub struct Record {
-    /// Such as "the ball".
-    pub name: String,
+    pub who: Who,
+    /// Which of its bouts this is, if it is only one.
+    pub bout: Option<Ordinal>,
     pub events: Vec<Event>,
+}
+
+fn opposite(direction: Direction) -> Direction {
+    let pairs = [[Left, Right], [Up, Down], [Clockwise, Anticlockwise], [Nearer, Farther], [Forward, Backward]];
+    let pair = pairs.into_iter().find(|pair| pair.contains(&direction));
+    pair.map_or(direction, |pair| pair[usize::from(pair[0] == direction)])
 }
 
 /// How far an event went each way, in picture widths.
@@ -136,7 +151,7 @@ impl Record {
         let split = |pause: f64| {
             let bouts = self.events.chunk_by(|a, b| b.start - a.end < pause);
             let mut bouts: Vec<Self> =
-                bouts.map(|events| Self { name: self.name.clone(), events: events.into() }).collect();
+                bouts.map(|events| Self { who: self.who.clone(), bout: None, events: events.into() }).collect();
             let largest = bouts.iter().map(Self::size).fold(0.0, f32::max);
             bouts.retain(|bout| bout.size() >= TWITCH * largest);
             bouts
@@ -151,25 +166,7 @@ impl Record {
     /// The bout with this place in the order.
     pub fn bout(&self, ordinal: Ordinal) -> Option<Self> {
         let mut bouts = self.bouts();
-        let mut bout = if ordinal == LAST { bouts.pop() } else { bouts.into_iter().nth(ordinal) }?;
-        bout.name = format!("the {} time, {}", ["first", "second", "third", "last"][ordinal], self.name);
-        Some(bout)
-    }
-
-    /// Such as "the ball moved left, from 0.2 to 1.4 s". With `spin`, it speaks of spinning first.
-    pub fn words(&self, spin: bool) -> String {
-        let (Some(first), Some(last)) = (self.events.first(), self.events.last()) else {
-            return if self.name == NOTHING { "nothing moved".into() } else { format!("{} did not move", self.name) };
-        };
-        let is_round = |way: &Direction| matches!(way, Clockwise | Anticlockwise);
-        let ways = self.ways();
-        let straight: Vec<String> = ways.iter().filter(|way| !is_round(way)).map(ToString::to_string).collect();
-        let what = match self.round() {
-            Some(round) if spin || straight.len() != 1 || ways.iter().any(is_round) => format!("turned {round}"),
-            _ if straight.is_empty() => "moved about".into(),
-            None if spin => format!("did not spin, but moved {}", straight.join(", then ")),
-            _ => format!("moved {}", straight.join(", then ")),
-        };
-        format!("{} {what}, from {:.1} to {:.1} s", self.name, first.start, last.end)
+        let bout = if ordinal == Ordinal::Last { bouts.pop() } else { bouts.into_iter().nth(ordinal as usize) }?;
+        Some(Self { bout: Some(ordinal), ..bout })
     }
 }

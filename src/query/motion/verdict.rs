@@ -1,46 +1,90 @@
 //! Holds a question against the records of what it is about.
 
-use super::choices::Choice;
-use super::clause::{Clause, LAST, Measure};
-use super::record::Record;
-use super::words::Words;
+use super::record::{Record, Who};
 use crate::Direction;
+use crate::query::plan::{Claim, Measure, MotionQuestion, Mover};
+use crate::query::reading::{Choice, Ordinal};
 
-/// A question, and the record of each thing that it speaks of.
+/// How a verdict meets its question.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Stance {
+    /// The fact is the answer.
+    State,
+    Yes,
+    No,
+    Unsure,
+    /// A letter and its words.
+    Option(char, String),
+    /// No one option fits.
+    NoOption,
+}
+
+/// What was measured, or why nothing was.
+pub enum Fact {
+    /// With `spin`, spinning was asked about.
+    Moved {
+        records: Vec<Record>,
+        spin: bool,
+    },
+    Amount(Record, Measure),
+    /// The first has `more` of the measure, or less.
+    Exceeds {
+        pair: [Record; 2],
+        measure: Measure,
+        more: bool,
+    },
+    Alike([Record; 2], Measure),
+    TooFewBouts(Record),
+    NoPair(Record),
+    OnePicture,
+    Unmeasurable,
+    Unseen(String),
+    /// Something moved where the thing with this name is.
+    Unclear(String),
+}
+
+impl Fact {
+    /// Those that it rests on.
+    pub fn records(&self) -> &[Record] {
+        match self {
+            Self::Moved { records, .. } => records,
+            Self::Amount(record, _) | Self::TooFewBouts(record) | Self::NoPair(record) => std::slice::from_ref(record),
+            Self::Exceeds { pair, .. } | Self::Alike(pair, _) => pair,
+            _ => &[],
+        }
+    }
+}
+
+pub struct Verdict {
+    pub stance: Stance,
+    pub fact: Fact,
+}
+
+impl Verdict {
+    pub fn unsure(fact: Fact) -> Self {
+        Self { stance: Stance::Unsure, fact }
+    }
+}
+
+/// A question, and a record for each of its movers.
 pub struct Case<'a> {
-    pub words: &'a Words,
-    pub stem: Clause,
-    pub choices: &'a [Choice],
-    /// In the order of the question. There is at least one.
+    pub question: &'a MotionQuestion,
     pub records: Vec<Record>,
 }
 
-/// The answer, and the records that it rests on.
-pub type Verdict = (String, Vec<Record>);
-
-fn sentence(words: &str) -> String {
-    let mut letters = words.chars();
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(['.']).collect()
-}
-
-fn amount(record: &Record, measure: Measure) -> String {
-    let unit = if measure == Measure::Speed { " a second" } else { "" };
-    format!("{:.2} picture widths{unit}", record.measure(measure))
-}
-
-/// Whether `clause` holds of a record, if that is clear.
-fn holds(clause: &Clause, record: &Record) -> Option<bool> {
+/// Whether `claim` holds of a record, if that is clear.
+fn holds(claim: &Claim, record: &Record) -> Option<bool> {
     let moved = !record.events.is_empty();
-    let truth = match &clause.directions[..] {
-        [] if clause.still || clause.neither => !moved,
-        [] if clause.either.is_some() => clause.either?.iter().any(|&way| record.went(way) == Some(true)),
-        [] if clause.spin => record.round().is_some(),
+    let truth = match &claim.directions[..] {
+        [] if claim.still || claim.choice == Some(Choice::Neither) => !moved,
+        [] if claim.either.is_some() => claim.either?.iter().any(|&way| record.went(way) == Some(true)),
+        [] if claim.spin => record.round().is_some(),
         [] => moved,
-        [_, _, ..] if clause.negated => return None,
+        [_, _, ..] if claim.negated => return None,
         _ if !moved => false,
         directions => {
             // To turn to the right is to turn clockwise, for a thing that only spins.
-            let spins = clause.spin && record.ways().iter().all(|way| Some(*way) == record.round());
+            let spins = claim.spin && record.ways().iter().all(|way| Some(*way) == record.round());
             let each = directions.iter().map(|&direction| match direction {
                 Direction::Right if spins => record.went(Direction::Clockwise),
                 Direction::Left if spins => record.went(Direction::Anticlockwise),
@@ -52,49 +96,51 @@ fn holds(clause: &Clause, record: &Record) -> Option<bool> {
             !each.contains(&Some(false)) && each.into_iter().all(|went| went.is_some()).then_some(order.is_sorted())?
         }
     };
-    Some(truth != clause.negated)
+    Some(truth != claim.negated)
 }
 
 impl Case<'_> {
-    /// The lone choice that `fits`, before `fact`.
-    fn choose(&self, fact: &str, fits: impl Fn(&Choice, &Clause) -> bool) -> String {
-        let fitting: Vec<&Choice> = self.choices.iter().filter(|choice| fits(choice, &choice.clause)).collect();
-        match fitting[..] {
-            [choice] => format!("{}. {} {}", choice.letter, sentence(&choice.text), sentence(fact)),
-            _ => format!("I cannot choose: {fact}."),
+    /// The lone option that `fits`.
+    fn choose(&self, fits: impl Fn(&Claim) -> bool) -> Stance {
+        match Vec::from_iter(self.question.offers.iter().filter(|offer| fits(&offer.claim)))[..] {
+            [offer] => Stance::Option(offer.letter, offer.text.clone()),
+            _ => Stance::NoOption,
         }
     }
 
-    /// `fact`, after a yes or a no where one is asked for.
-    fn confirm(&self, truth: Option<bool>, fact: &str) -> String {
-        let says = |choice: &Choice, words: &str| choice.words.has(words);
-        match truth.filter(|_| !self.words.is_beyond_measuring()) {
-            _ if !self.words.is_yes_or_no() => sentence(fact),
-            Some(truth) if self.choices.iter().any(|choice| says(choice, "yes true")) => {
-                self.choose(fact, |choice, _| says(choice, if truth { "yes true" } else { "no false" }))
-            }
-            Some(true) => format!("Yes. {}", sentence(fact)),
-            Some(false) => format!("No. {}", sentence(fact)),
-            None => format!("I cannot tell: {fact}."),
-        }
+    fn offers_yes(&self) -> bool {
+        self.question.offers.iter().any(|offer| offer.claim.choice == Some(Choice::Yes))
     }
 
     fn offers_more_than_yes_or_no(&self) -> bool {
-        !self.choices.is_empty() && !self.choices.iter().any(|choice| choice.words.has("yes true"))
+        !self.question.offers.is_empty() && !self.offers_yes()
     }
 
-    /// The record among `records` that a choice speaks of.
-    fn named_by(choice: &Choice, clause: &Clause, records: &[Record]) -> Option<usize> {
-        let text = choice.text.to_lowercase();
-        records.iter().position(|record| match record.name.as_str() {
-            "the camera" => clause.camera,
-            name => clause.any_object || name.rsplit(' ').next().is_some_and(|noun| text.contains(noun)),
-        })
+    /// A yes or a no, where one is asked for.
+    fn confirm(&self, truth: Option<bool>) -> Stance {
+        match truth.filter(|_| !self.question.stem.unmeasured) {
+            _ if !self.question.yes_or_no && !self.offers_yes() => Stance::State,
+            Some(truth) if self.offers_yes() => {
+                self.choose(|claim| claim.choice == Some(if truth { Choice::Yes } else { Choice::No }))
+            }
+            Some(true) => Stance::Yes,
+            Some(false) => Stance::No,
+            None => Stance::Unsure,
+        }
+    }
+
+    /// The record that an option speaks of.
+    fn named_by(&self, claim: &Claim) -> Option<usize> {
+        let mover = claim.movers.first()?;
+        let is_object = |record: &Record| record.who != Who::Camera;
+        let unnamed =
+            || self.records.iter().position(is_object).filter(|_| !matches!(mover, Mover::Camera | Mover::Named(_)));
+        self.question.movers.iter().position(|known| known == mover).or_else(unnamed)
     }
 
     pub fn verdict(&self) -> Verdict {
-        let offered = self.choices.iter().map(|choice| &choice.clause);
-        let comparison = self.stem.comparison.or_else(|| offered.filter_map(|clause| clause.comparison).next());
+        let offered = self.question.offers.iter().map(|offer| &offer.claim);
+        let comparison = self.question.stem.comparison.or_else(|| offered.filter_map(|claim| claim.comparison).next());
         match (comparison, &self.records[..]) {
             (Some(comparison), _) => self.compare(comparison),
             (None, [record]) => self.describe(record),
@@ -104,136 +150,122 @@ impl Case<'_> {
 
     /// Which way, and whether.
     fn describe(&self, record: &Record) -> Verdict {
-        let record = match self.stem.ordinals[..] {
-            [ordinal] if !record.events.is_empty() && self.stem.directions.len() < 2 => match record.bout(ordinal) {
+        let stem = &self.question.stem;
+        let record = match stem.ordinals[..] {
+            [ordinal] if !record.events.is_empty() && stem.directions.len() < 2 => match record.bout(ordinal) {
                 Some(bout) => bout,
-                None => {
-                    return (
-                        format!("I cannot tell: {} did not move that many times.", record.name),
-                        vec![record.clone()],
-                    );
-                }
+                None => return Verdict::unsure(Fact::TooFewBouts(record.clone())),
             },
             _ => record.clone(),
         };
-        let fact = record.words(self.stem.spin);
-        let text = if self.offers_more_than_yes_or_no() {
-            let says_something = |clause: &Clause| {
-                !clause.directions.is_empty() || clause.either.is_some() || clause.still || clause.negated
-            };
+        let stance = if self.offers_more_than_yes_or_no() {
+            let says_something =
+                |claim: &Claim| !claim.directions.is_empty() || claim.either.is_some() || claim.still || claim.negated;
             // Of "left" and "left, then up", the one that says all of it fits.
-            let whole = |clause: &Clause| clause.directions.len() >= record.ways().len() || self.stem.spin;
-            let true_of = |clause: &Clause| says_something(clause) && holds(clause, &record) == Some(true);
-            let any_whole = self.choices.iter().map(|choice| &choice.clause).any(|c| true_of(c) && whole(c));
-            self.choose(&fact, |_, clause| true_of(clause) && (whole(clause) || !any_whole))
+            let whole = |claim: &Claim| claim.directions.len() >= record.ways().len() || stem.spin;
+            let true_of = |claim: &Claim| says_something(claim) && holds(claim, &record) == Some(true);
+            let any_whole = self.question.offers.iter().any(|offer| true_of(&offer.claim) && whole(&offer.claim));
+            self.choose(|claim| true_of(claim) && (whole(claim) || !any_whole))
         } else {
-            let unmeasured = self.stem.directions.is_empty() && !record.events.is_empty() && self.words.says_more();
-            self.confirm(holds(&self.stem, &record).filter(|_| !unmeasured), &fact)
+            self.confirm(holds(stem, &record))
         };
-        (text, vec![record])
+        Verdict { stance, fact: Fact::Moved { records: vec![record], spin: stem.spin } }
     }
 
     /// Which of several moved.
     fn tell_apart(&self) -> Verdict {
-        let mut records = self.records.clone();
-        let truths: Vec<Option<bool>> = records.iter().map(|record| holds(&self.stem, record)).collect();
+        let stem = &self.question.stem;
+        let truths: Vec<Option<bool>> = self.records.iter().map(|record| holds(stem, record)).collect();
         let count = truths.iter().filter(|truth| **truth == Some(true)).count();
-        // "Is it the camera that moves, and not the cup?" is about the first.
-        let first = holds(&Clause { negated: false, ..self.stem.clone() }, &records[0]);
-        records.sort_by_key(|record| record.events.is_empty());
-        let fact = records.iter().map(|record| record.words(self.stem.spin)).collect::<Vec<_>>().join("; ");
-        let text = if self.offers_more_than_yes_or_no() {
-            self.choose(&fact, |choice, clause| match Self::named_by(choice, clause, &self.records) {
-                _ if clause.both => count == records.len(),
-                _ if clause.neither || (clause.still && !clause.camera) => count == 0,
-                Some(index) if !clause.directions.is_empty() => holds(clause, &self.records[index]) == Some(true),
-                named => count == 1 && named.is_some_and(|index| truths[index] == Some(true)),
+        let stance = if self.offers_more_than_yes_or_no() {
+            self.choose(|claim| match (claim.choice, self.named_by(claim)) {
+                (Some(Choice::Both), _) => count == self.records.len(),
+                (Some(Choice::Neither), _) => count == 0,
+                (_, None) => claim.still && count == 0,
+                (_, Some(index)) if !claim.directions.is_empty() => holds(claim, &self.records[index]) == Some(true),
+                (_, Some(index)) => count == 1 && truths[index] == Some(true),
             })
-        } else if self.words.has("both and") && !self.stem.negated {
-            self.confirm(truths.iter().all(Option::is_some).then_some(count == records.len()), &fact)
+        } else if matches!(stem.choice, Some(Choice::Both | Choice::Neither)) && !stem.negated {
+            self.confirm(truths.iter().all(Option::is_some).then_some(count == self.records.len()))
         } else {
-            self.confirm(first, &fact)
+            // "Is it the camera that moves, and not the cup?" is about the first.
+            self.confirm(holds(&Claim { negated: false, ..stem.clone() }, &self.records[0]))
         };
-        (text, records)
+        let mut records = self.records.clone();
+        records.sort_by_key(|record| record.events.is_empty());
+        Verdict { stance, fact: Fact::Moved { records, spin: stem.spin } }
+    }
+
+    /// The two bouts of the first record that are compared.
+    fn bouts(&self, measure: Measure, more: bool) -> Option<[Record; 2]> {
+        use Ordinal::*;
+        let (record, stem) = (&self.records[0], &self.question.stem);
+        let bouts = record.bouts();
+        // "Did it speed up?", or options that say so, are about the last beside the first.
+        let is_a_change = self.question.yes_or_no || stem.comparison.is_none();
+        let ordinals = match stem.ordinals[..] {
+            [] if is_a_change && !stem.same => [Last, First],
+            [] if bouts.len() > 3 => return None,
+            [] if bouts.len() == 3 => {
+                let mut ranked = [First, Second, Third];
+                let size = |ordinal: &Ordinal| bouts[*ordinal as usize].measure(measure);
+                ranked.sort_by(|a, b| size(a).total_cmp(&size(b)));
+                if more { [ranked[2], ranked[1]] } else { [ranked[0], ranked[1]] }
+            }
+            [] | [First] => [First, Second],
+            [Second] => [Second, First],
+            [Third] => [Third, Second],
+            [Last] => [Last, First],
+            [asked, other, ..] => [asked, other],
+        };
+        Some([record.bout(ordinals[0])?, record.bout(ordinals[1])?]).filter(|pair| pair[0].events != pair[1].events)
     }
 
     /// Faster or farther: of two things, or of two of one thing's movements.
     fn compare(&self, (measure, more): (Measure, bool)) -> Verdict {
-        let (record, mut ordinals) = (&self.records[0], self.stem.ordinals.clone());
-        let pair: Vec<Record> = if self.records.len() > 1 && ordinals.is_empty() {
-            self.records[..2].into()
+        let (record, stem) = (&self.records[0], &self.question.stem);
+        let pair = if self.records.len() > 1 && stem.ordinals.is_empty() {
+            [record.clone(), self.records[1].clone()]
         } else if record.events.is_empty() {
-            return (self.confirm(Some(false), &record.words(false)), vec![record.clone()]);
-        } else if ordinals.is_empty() && self.choices.is_empty() && !self.words.has("which same equal equally") {
+            let fact = Fact::Moved { records: vec![record.clone()], spin: false };
+            return Verdict { stance: self.confirm(Some(false)), fact };
+        } else if stem.amount && stem.ordinals.len() < 2 && !self.offers_more_than_yes_or_no() {
             // Fast and far are matters of opinion, so the figure is the answer.
-            let fact = format!("{}: {}", record.words(false), amount(record, measure));
-            return (self.confirm(None, &fact), vec![record.clone()]);
-        } else {
-            ordinals = match ordinals[..] {
-                [] if record.bouts().len() > LAST => vec![0, 0],
-                [] if record.bouts().len() == LAST => {
-                    let (mut ranked, bouts) = (vec![0, 1, 2], record.bouts());
-                    ranked.sort_by(|&a, &b| bouts[a].measure(measure).total_cmp(&bouts[b].measure(measure)));
-                    if more { vec![ranked[2], ranked[1]] } else { ranked[..2].into() }
-                }
-                [] | [0] => vec![0, 1],
-                [LAST] => vec![LAST, 0],
-                [only] => vec![only, only - 1],
-                _ => ordinals[..2].into(),
+            return match stem.ordinals.first().map_or(Some(record.clone()), |&ordinal| record.bout(ordinal)) {
+                Some(record) => Verdict { stance: self.confirm(None), fact: Fact::Amount(record, measure) },
+                None => Verdict::unsure(Fact::TooFewBouts(record.clone())),
             };
-            let pair: Option<Vec<Record>> = ordinals.iter().map(|&ordinal| record.bout(ordinal)).collect();
-            match pair.filter(|pair| pair[0].events != pair[1].events) {
+        } else {
+            match self.bouts(measure, more) {
                 Some(pair) => pair,
-                None => {
-                    return (
-                        format!("I cannot tell: there are not just two movements to compare; {}.", record.words(false)),
-                        vec![record.clone()],
-                    );
-                }
+                None => return Verdict::unsure(Fact::NoPair(record.clone())),
             }
         };
 
-        let final_bout = record.bouts().len().saturating_sub(1);
         let exceeds = pair[0].exceeds(&pair[1], measure);
-        let winner = exceeds.map(|exceeds| usize::from(exceeds != more));
-        let fact = match winner {
-            Some(winner) => {
-                let how = [["went less far", "went farther"], ["was slower", "was faster"]]
-                    [usize::from(measure == Measure::Speed)][usize::from(more)];
-                format!(
-                    "{} {how}: {} against {:.2}",
-                    pair[winner].name,
-                    amount(&pair[winner], measure),
-                    pair[1 - winner].measure(measure)
-                )
-            }
-            None => format!(
-                "the two were about the same, at {} and {:.2}",
-                amount(&pair[0], measure),
-                pair[1].measure(measure)
-            ),
-        };
-        let text = if self.offers_more_than_yes_or_no() {
-            self.choose(&fact, |choice, clause| {
-                let by_order = clause.ordinals.first().map(|said| {
-                    ordinals
-                        .iter()
-                        .position(|known| known == said || (*known.min(said) == final_bout && *known.max(said) == LAST))
-                });
-                let named =
-                    by_order.unwrap_or_else(|| Self::named_by(choice, clause, &pair).or(clause.comparison.map(|_| 0)));
-                let more = clause.comparison.map_or(more, |(_, more)| more);
-                if clause.same {
-                    exceeds.is_none()
-                } else {
-                    named.is_some() && named == exceeds.map(|exceeds| usize::from(exceeds != more))
-                }
+        let winner = |more: bool| exceeds.map(|exceeds| usize::from(exceeds != more));
+        let stance = if self.offers_more_than_yes_or_no() {
+            self.choose(|claim| {
+                let bout = |&said: &Ordinal| {
+                    let said = record.bout(said)?;
+                    pair.iter().position(|one| one.events == said.events)
+                };
+                let by_name =
+                    || self.named_by(claim).filter(|_| self.records.len() > 1).or(claim.comparison.map(|_| 0));
+                let named = claim.ordinals.first().map_or_else(by_name, bout);
+                let more = claim.comparison.map_or(more, |(_, more)| more);
+                let is_a_tie = claim.same || claim.choice == Some(Choice::Neither);
+                if is_a_tie { exceeds.is_none() } else { named.is_some() && named == winner(more) }
             })
-        } else if self.stem.same {
-            self.confirm(Some(exceeds.is_none()), &fact)
+        } else if stem.same {
+            self.confirm(Some(exceeds.is_none()))
         } else {
-            self.confirm(winner.map(|winner| (winner == 0) != self.stem.negated), &fact)
+            self.confirm(winner(more).filter(|_| !stem.amount).map(|winner| (winner == 0) != stem.negated))
         };
-        (text, pair)
+        let fact = match winner(more) {
+            Some(winner) => Fact::Exceeds { pair: [pair[winner].clone(), pair[1 - winner].clone()], measure, more },
+            None => Fact::Alike(pair, measure),
+        };
+        Verdict { stance, fact }
     }
 }

@@ -11,6 +11,8 @@ const LONGEST_TALK_MS = 29000;
 
 const camera = Number(new URLSearchParams(location.search).get("camera")) || 0;
 const base = `cameras/${camera}`;
+// One for each tab, so that "it" means what this page was last shown.
+const conversation = (sessionStorage.conversation ??= `page ${crypto.getRandomValues(new Uint32Array(2)).join("-")}`);
 const plots = {
   motion: { canvas: $("motion-plot"), title: "Capture to motion", slots: 300, values: [] },
   answer: { canvas: $("query-plot"), title: "Query to answer", slots: 30, values: [] },
@@ -59,6 +61,7 @@ async function show(answer) {
   $("best").hidden = true;
   $("query").textContent = answer.query;
   $("reply").textContent = answer.text;
+  $("warnings").replaceChildren(...answer.warnings.map((textContent) => element("li", { textContent })));
   $("timeline").replaceChildren(...timeline(answer));
   const step = ({ module, text, result, depth }) =>
     element("li", { textContent: `${module}${text ? ` “${text}”` : ""}: ${result}` }, { marginLeft: `${depth}em` });
@@ -79,7 +82,7 @@ async function ask(route, body) {
   $("notice").textContent = "Thinking…";
   asking += 1;
   try {
-    const response = await fetch(`${base}/${route}`, { method: "POST", body });
+    const response = await fetch(`${base}/${route}`, { method: "POST", body, headers: { "egosense-conversation": conversation } });
     if (!response.headers.get("content-type")?.includes("json")) throw new Error(await response.text());
     await show(await response.json());
     $("notice").textContent = "";
@@ -176,7 +179,7 @@ async function talk() {
 
 $("ask").onsubmit = (event) => {
   event.preventDefault();
-  ask("query", JSON.stringify({ text: $("text").value, id: "page" }));
+  ask("query", JSON.stringify({ text: $("text").value, id: "page", conversation }));
 };
 $("talk").onpointerdown = ({ pointerId }) => {
   // The text above the button wraps as it changes, which can move the button from under a finger.

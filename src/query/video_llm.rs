@@ -2,8 +2,8 @@
 
 use image::imageops;
 
-use super::Answerer;
 use crate::compute::Lane;
+use crate::nets::Model;
 use crate::nets::decoder::{Context, Decoder, Piece};
 use crate::nets::encoder::{Encoder, Tokens};
 use crate::scene::{Memory, Place};
@@ -19,15 +19,10 @@ const USES: &str = "Object: kettle\nTask: I need something to boil water in\n\n\
     Object: ladder\nTask: I need something to climb up on\n\nObject: towel\nTask: I need something to dry myself with\n\n";
 
 /// The last prompt stays in the cache, so that a second question about one picture does not read it again.
-pub struct Chat {
+pub struct VideoLlm {
+    pub decoder: Decoder,
     context: Context,
     read: Vec<(u64, usize)>,
-}
-
-impl Chat {
-    pub fn new(lane: &dyn Lane, decoder: &Decoder) -> Result<Self> {
-        Ok(Self { context: decoder.context(lane, CAPACITY)?, read: Vec::new() })
-    }
 }
 
 pub fn for_yes_or_no(question: &str) -> String {
@@ -45,23 +40,32 @@ pub fn crop(lane: &mut dyn Lane, memory: &Memory, encoder: &mut Encoder, place: 
     encoder.encode(lane, &Frame::from_rgb(imageops::crop_imm(&picture, x, y, width, height).to_image(), 0.0))
 }
 
-impl Answerer {
+pub fn is_there(name: &str) -> String {
+    format!("Is there a {name} in the picture?")
+}
+
+impl VideoLlm {
+    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+        let decoder = Decoder::load(lane, model)?;
+        Ok(Self { context: decoder.context(lane, CAPACITY)?, decoder, read: Vec::new() })
+    }
+
     fn read(&mut self, lane: &dyn Lane, pictures: &[&Tokens], text: &str) -> Result<Vec<f32>> {
         let prompt = self.decoder.vocabulary.chat(pictures, text)?;
         let mark = |piece: &Piece| match *piece {
             Piece::Token(token) => (0, token as usize),
             Piece::Picture(tokens, row) => (tokens.serial, row),
         };
-        let (marks, read): (Vec<_>, _) = (prompt.iter().map(mark).collect(), std::mem::take(&mut self.chat.read));
+        let (marks, read): (Vec<_>, _) = (prompt.iter().map(mark).collect(), std::mem::take(&mut self.read));
         let kept = marks[..marks.len() - 1].iter().zip(&read).take_while(|(new, old)| new == old).count();
-        self.chat.context.rewind(kept);
-        let next = self.decoder.feed(lane, &mut self.chat.context, &prompt[kept..])?;
-        self.chat.read = marks;
+        self.context.rewind(kept);
+        let next = self.decoder.feed(lane, &mut self.context, &prompt[kept..])?;
+        self.read = marks;
         Ok(next)
     }
 
     /// The probability of each.
-    pub(super) fn yes_or_no(&mut self, lane: &dyn Lane, pictures: &[&Tokens], question: &str) -> Result<[f32; 2]> {
+    pub fn yes_or_no(&mut self, lane: &dyn Lane, pictures: &[&Tokens], question: &str) -> Result<[f32; 2]> {
         let next = self.read(lane, pictures, &for_yes_or_no(question))?;
         let chance = |word| -> Result<f32> {
             Ok(self.decoder.vocabulary.encode(word)?.first().map_or(0.0, |&token| next[token as usize].exp()))
@@ -70,9 +74,9 @@ impl Answerer {
     }
 
     /// The reply, and the geometric mean of its tokens' probabilities.
-    pub(super) fn say(&mut self, lane: &dyn Lane, pictures: &[&Tokens], text: &str) -> Result<(String, f32)> {
+    pub fn say(&mut self, lane: &dyn Lane, pictures: &[&Tokens], text: &str) -> Result<(String, f32)> {
         let next = self.read(lane, pictures, text)?;
-        let said = self.decoder.generate(lane, &mut self.chat.context, next, MOST_TOKENS)?;
+        let said = self.decoder.generate(lane, &mut self.context, next, MOST_TOKENS)?;
         let (tokens, logs): (Vec<u32>, Vec<f32>) = said.into_iter().unzip();
         let cut = if tokens.len() == MOST_TOKENS { "…" } else { "" };
         let sureness = (logs.iter().sum::<f32>() / logs.len().max(1) as f32).exp();
@@ -82,35 +86,35 @@ impl Answerer {
     /// Reads `text` with no chat around it.
     fn begin(&mut self, lane: &dyn Lane, text: &str) -> Result<Vec<f32>> {
         let prompt = self.decoder.vocabulary.text(text)?;
-        self.chat.read.clear();
-        self.chat.context.rewind(0);
-        self.decoder.feed(lane, &mut self.chat.context, &prompt)
+        self.read.clear();
+        self.context.rewind(0);
+        self.decoder.feed(lane, &mut self.context, &prompt)
     }
 
     /// The log-probability of each of `endings` after `text`.
-    pub(super) fn continuations(&mut self, lane: &dyn Lane, text: &str, endings: &[String]) -> Result<Vec<f32>> {
+    pub fn continuations(&mut self, lane: &dyn Lane, text: &str, endings: &[String]) -> Result<Vec<f32>> {
         let next = self.begin(lane, text)?;
         let tokens = endings.iter().map(|ending| self.decoder.vocabulary.encode(ending)).collect::<Result<Vec<_>>>()?;
-        self.decoder.score(lane, &self.chat.context, &next, &tokens.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        self.decoder.score(lane, &self.context, &next, &tokens.iter().map(Vec::as_slice).collect::<Vec<_>>())
     }
 
     /// Words that follow "I need something to", for the thing with this name.
-    pub(super) fn use_of(&mut self, lane: &dyn Lane, name: &str) -> Result<String> {
+    pub fn use_of(&mut self, lane: &dyn Lane, name: &str) -> Result<String> {
         let next = self.begin(lane, &format!("{USES}Object: {name}\nTask: I need something to"))?;
         let tokens: Vec<u32> =
-            self.decoder.generate(lane, &mut self.chat.context, next, 10)?.iter().map(|said| said.0).collect();
+            self.decoder.generate(lane, &mut self.context, next, 10)?.iter().map(|said| said.0).collect();
         Ok(self.decoder.vocabulary.decode(&tokens)?.split(['\n', '.']).next().unwrap_or_default().trim().into())
     }
 
     /// The probability that `picture` shows the thing with this name.
-    pub(super) fn sees(&mut self, lane: &dyn Lane, picture: &[&Tokens], name: &str) -> Result<f32> {
-        let [yes, no] = self.yes_or_no(lane, picture, &format!("Is there a {name} in the picture?"))?;
+    pub fn sees(&mut self, lane: &dyn Lane, picture: &[&Tokens], name: &str) -> Result<f32> {
+        let [yes, no] = self.yes_or_no(lane, picture, &is_there(name))?;
         Ok(yes / (yes + no).max(f32::MIN_POSITIVE))
     }
 
     /// The same for the box at `place`.
     #[tracing::instrument(name = "check", level = "debug", skip_all)]
-    pub(super) fn look_closely(
+    pub fn look_closely(
         &mut self,
         lane: &mut dyn Lane,
         (memory, encoder): (&Memory, &mut Encoder),

@@ -1,0 +1,62 @@
+//! `egosense parse`.
+
+use std::io::BufRead;
+
+use super::output::{Output, Words};
+use crate::compute::Priority;
+use crate::message::{Mention, Reading};
+use crate::nets::Family;
+use crate::query::Parser;
+use crate::{Error, Result, Settings};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Queries, each in quotes [default: each line of standard input]
+    text: Vec<String>,
+}
+
+/// A label as JSON spells it.
+fn label(value: impl serde::Serialize) -> String {
+    serde_json::json!(value).as_str().unwrap_or_default().into()
+}
+
+impl Words for Reading {
+    fn words(&self) -> String {
+        let thing = |Mention { name, role, attributes }: &Mention| {
+            let attributes: String = attributes.iter().map(|attribute| format!("{attribute} ")).collect();
+            format!("\n  {}: {attributes}{name}", label(role))
+        };
+        let things: String = self.things.iter().map(thing).collect();
+        let warnings: String = self.warnings.iter().map(|warning| format!("\nWarning: {warning}")).collect();
+        format!("{:?}: {} ({:.2}){things}{warnings}", self.text, label(self.intent), self.confidence)
+    }
+}
+
+fn lines() -> impl Iterator<Item = Result<String>> {
+    std::io::stdin().lock().split(b'\n').map(|line| {
+        let line = line.map_err(Error::at("standard input"))?;
+        let line = String::from_utf8(line).ok().filter(|line| !line.contains('\0'));
+        let line = line.ok_or_else(|| Error::Query("it is not UTF-8 text".into()))?;
+        Ok(line.trim_start_matches('\u{feff}').trim_end_matches('\r').into())
+    })
+}
+
+/// One bad text does not keep the others from being read.
+pub fn run(args: &Args, settings: &Settings, output: Output) -> Result<()> {
+    let lane = settings.compute()?.lane(Priority::Query)?;
+    let mut parser = Parser::load(&*lane, &settings.open(Family::Bert)?)?;
+    let (unit, texts): (&str, Box<dyn Iterator<Item = Result<String>>>) = match args.text.is_empty() {
+        true => ("line", Box::new(lines())),
+        false => ("text", Box::new(args.text.iter().cloned().map(Ok))),
+    };
+    let mut failure = None;
+    for (number, text) in (1..).zip(texts) {
+        match text.and_then(|text| parser.parse(&*lane, &text)) {
+            Err(Error::Query(why)) => {
+                failure.replace(Error::Query(format!("{unit} {number}: {why}"))).iter().for_each(super::report);
+            }
+            reading => output.print(&reading?)?,
+        }
+    }
+    failure.map_or(Ok(()), Err)
+}

@@ -1,0 +1,190 @@
+//! From a reading to its plan.
+
+use std::ops::Range;
+
+use super::things::{Node, Things};
+use super::{MotionQuestion, Plan, Question, Sighting, Thing, Time, What};
+use crate::message::{Mention, Relation, Role, Subject};
+use crate::query::reading::{Form, Kind, Mark, Order, Placing, Reading, Reference, Span, Tense, Way, numbers};
+
+pub struct Planned {
+    pub plan: Plan,
+    pub mentions: Vec<Mention>,
+    /// Words that the plan does not honour.
+    pub dropped: Vec<String>,
+}
+
+/// The time that one span marks, and how the wanted time lies to it.
+fn marked_time(reading: &Reading, span: &Span, sightings: &[Node]) -> Option<(Order, Time)> {
+    let words = reading.words(&span.bytes);
+    let time = match span.kind {
+        Kind::Recent => Time::Recent(numbers::seconds(&words)?),
+        Kind::Sighting => Time::Seen(sightings.iter().find(|node| node.span == *span)?.thing.clone().into()),
+        Kind::Movement => Time::Movement(
+            if span.values.mark == Some(Mark::Camera) { Subject::Camera } else { Subject::Object },
+            if let Some(Way::Towards(direction)) = span.values.way { Some(direction) } else { None },
+        ),
+        // The Video-LLM sees the wearer's hands as someone else's.
+        _ => {
+            let told = words.split(' ').map(|word| if matches!(word, "i" | "we" | "you") { "someone" } else { word });
+            Time::Action(told.collect::<Vec<_>>().join(" "))
+        }
+    };
+    Some((span.values.order.unwrap_or(Order::During), time))
+}
+
+/// The time that a reading keeps to. It is one clause's, or the gap between two.
+fn time(reading: &Reading, sightings: &[Node], dropped: &mut Vec<Range<usize>>) -> Option<Time> {
+    let is_time = |span: &&Span| matches!(span.kind, Kind::Recent | Kind::Sighting | Kind::Action | Kind::Movement);
+    let mut time = None;
+    for span in reading.spans.iter().filter(is_time) {
+        time = match (time, marked_time(reading, span, sightings)) {
+            (None, Some((Order::During, marked))) => Some(marked),
+            (None, Some((Order::After, marked))) => Some(Time::After(marked.into())),
+            (None, Some((Order::Before, marked))) => Some(Time::Before(marked.into())),
+            (Some(Time::After(from)), Some((Order::Before, to))) => Some(Time::Between(from, to.into())),
+            (Some(Time::Before(to)), Some((Order::After, from))) => Some(Time::Between(from.into(), to)),
+            (time, _) => {
+                dropped.push(span.bytes.clone());
+                time
+            }
+        };
+    }
+    time
+}
+
+fn question(reading: &Reading, subject: Option<Thing>, time: Option<Time>) -> Question {
+    let is_kept = |at: &usize| time.is_none() || reading.times.iter().all(|clause| !clause.contains(at));
+    let kept = |end: usize| reading.text[..end].char_indices().filter(|(at, _)| is_kept(at)).map(|(_, letter)| letter);
+    let it =
+        reading.spans.iter().find(|span| span.values.reference == Some(Reference::It) && is_kept(&span.bytes.start));
+    let length = |end: usize| kept(end).map(char::len_utf8).sum();
+    let named = reading.spans.iter().filter(|span| span.kind.is_thing() && span.values.reference.is_none());
+    Question {
+        text: kept(reading.text.len()).collect(),
+        yes_or_no: matches!(reading.form, Form::Verify | Form::Exists),
+        tense: reading.tense,
+        subject,
+        pronoun: it.map(|span| length(span.bytes.start)..length(span.bytes.end)),
+        names: named.filter(|span| is_kept(&span.bytes.start)).map(|span| reading.words(&span.bytes)).collect(),
+        time,
+    }
+}
+
+/// Makes the landmarks part of what is asked. A room is seldom seen as one thing, so it never is.
+fn require_landmarks(thing: &mut Thing) {
+    thing.landmarks.iter_mut().for_each(|landmark| landmark.required = landmark.placing != Placing::At);
+}
+
+/// Sees to it that a search has something to look for.
+fn complete(things: &mut Things, form: Form) {
+    if form == Form::Find {
+        things.add_needs();
+    }
+    let is_loose = |node: &&mut Node| node.span.values.relation == Some(Placing::At);
+    let has_landmark = things.nodes.iter().any(|node| node.span.kind == Kind::Landmark);
+    match form {
+        _ if things.has_sought() => {}
+        // A place that is gone to, with nothing to get there, is itself the target.
+        Form::Find if has_landmark => match things.nodes.iter_mut().find(is_loose) {
+            Some(place) => (place.span.kind, place.thing.role) = (Kind::Target, Role::Target),
+            None => things.add_anything(),
+        },
+        Form::Find => things.add_whole(),
+        Form::Identify | Form::List => things.add_anything(),
+        _ => {}
+    }
+}
+
+/// A thing that is named twice is sought once, in its first role.
+fn without_repeats(mut things: Vec<Thing>) -> Vec<Thing> {
+    let mut kept: Vec<Thing> = Vec::new();
+    things.sort_by_key(|thing| thing.role);
+    for thing in things {
+        let repeats =
+            |other: &Thing| other.what == thing.what && thing.attributes.is_empty() && thing.landmarks.is_empty();
+        if !kept.iter().any(repeats) {
+            kept.push(thing);
+        }
+    }
+    kept
+}
+
+fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan {
+    for thing in &mut things {
+        thing.sighting = match (reading.tense, &time, &thing.what) {
+            (Some(Tense::First), ..) | (_, Some(Time::After(_)), What::Anything) => Some(Sighting::First),
+            (Some(Tense::Last | Tense::Now), ..) | (_, Some(Time::Before(_)), What::Anything) => Some(Sighting::Last),
+            _ => None,
+        };
+        if thing.what == What::Anything || matches!(reading.form, Form::Count | Form::List | Form::Exists) {
+            require_landmarks(thing);
+        }
+    }
+    let first = things.first().cloned();
+    let ask = |subject| Box::new(question(reading, subject, time.clone()));
+    things.iter_mut().for_each(|thing| thing.times.extend(time.clone()));
+    let has_names = !things.is_empty() && things.iter().all(|thing| thing.what != What::Anything);
+    // What a question is about: its first thing, or else the landmark that places an unnamed one.
+    let subject = first.and_then(|thing| match thing.what {
+        What::Anything => thing.landmarks.into_iter().find(|landmark| landmark.required).map(|landmark| landmark.thing),
+        _ => Some(thing),
+    });
+    match reading.form {
+        Form::Find => Plan::Find(things),
+        Form::Identify if things[0].what != What::Anything => Plan::Question(ask(subject)),
+        Form::Identify if time.is_some() || things[0].sighting.is_some() => Plan::Recall(things.swap_remove(0)),
+        Form::Identify if things[0] != Thing::default() => Plan::Find(vec![things.swap_remove(0)]),
+        Form::Count if has_names => Plan::Count(things.swap_remove(0)),
+        Form::List => {
+            let mut thing = things.swap_remove(0);
+            thing.sighting = None;
+            let place = thing.landmarks.iter().find(|landmark| landmark.required);
+            let question = ask(place.map(|landmark| landmark.thing.clone()));
+            // The detector knows no kinds, such as "food", and does not see into containers.
+            match has_names || place.is_some_and(|landmark| landmark.placing == Placing::By(Relation::In)) {
+                true => Plan::Question(question),
+                false => Plan::List(thing, question),
+            }
+        }
+        Form::Exists if has_names => Plan::Presence(things, ask(None)),
+        Form::When if has_names => Plan::When(Time::Seen(things.swap_remove(0).into())),
+        Form::When => time.clone().map_or_else(|| Plan::Question(ask(None)), Plan::When),
+        _ => Plan::Question(ask(subject)),
+    }
+}
+
+pub fn plan(reading: &Reading) -> Planned {
+    let mut things = Things::of(reading);
+    complete(&mut things, reading.form);
+    let mentions = things.mentions();
+    let (plan, dropped) = match reading.form {
+        Form::MotionAsk | Form::MotionCheck => {
+            let (question, dropped) = MotionQuestion::of(reading);
+            (Plan::Motion(question), dropped)
+        }
+        form if form.is_search() => {
+            let (sightings, sought): (Vec<Node>, _) =
+                things.join().into_iter().partition(|node| node.span.kind == Kind::Sighting);
+            let mut dropped = Vec::new();
+            let time = time(reading, &sightings, &mut dropped);
+            if matches!(form, Form::Count | Form::When) {
+                let targets = sought.iter().filter(|node| node.span.kind == Kind::Target);
+                dropped.extend(targets.skip(1).map(|node| node.span.bytes.clone()));
+            }
+            let plan = search(reading, without_repeats(sought.into_iter().map(|node| node.thing).collect()), time);
+            // The Video-LLM is given a question's every word.
+            if !matches!(plan, Plan::Question(_)) {
+                let is_unused = |span: &&Span| matches!(span.kind, Kind::Way | Kind::Comparison | Kind::Unmeasured);
+                dropped.extend(reading.spans.iter().filter(is_unused).map(|span| span.bytes.clone()));
+                dropped.extend(things.dropped);
+            }
+            (plan, dropped)
+        }
+        form => (Plan::Talk(form), Vec::new()),
+    };
+    Planned { plan, mentions, dropped: dropped.iter().map(|bytes| reading.words(bytes)).collect() }
+}
+
+#[cfg(test)]
+mod tests;

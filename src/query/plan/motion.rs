@@ -1,0 +1,201 @@
+//! The slots of a question about motion.
+
+use std::ops::Range;
+
+use crate::Direction;
+use crate::query::reading::{
+    Choice, Comparison, Form, Kind, Mark, Ordinal, Reading, Reference, Span, Tense, Way, options,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Measure {
+    Speed,
+    Distance,
+}
+
+/// What a question says may have moved.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mover {
+    Camera,
+    Named(String),
+    /// "It": the last answer's object, or else whatever moved most.
+    Earlier,
+    /// "The object".
+    Object,
+    /// "What" or "anything", so the reply is to name it.
+    Unknown,
+}
+
+/// What a question's stem, or one of its options, says.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Claim {
+    /// In the order in which they are compared.
+    pub movers: Vec<Mover>,
+    /// In the order of time.
+    pub directions: Vec<Direction>,
+    /// Directions of which any one will do, for "sideways" and the like.
+    pub either: Option<[Direction; 2]>,
+    pub still: bool,
+    pub spin: bool,
+    pub negated: bool,
+    /// A measure, and whether more of it is meant.
+    pub comparison: Option<(Measure, bool)>,
+    /// The two are said to have the same.
+    pub same: bool,
+    /// It asks how much, and compares nothing.
+    pub amount: bool,
+    /// The movement in question, and then the one that it is compared with.
+    pub ordinals: Vec<Ordinal>,
+    pub choice: Option<Choice>,
+    /// It turns on what is not measured, such as a ratio or a place.
+    pub unmeasured: bool,
+}
+
+/// An option of a multiple-choice question.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Offer {
+    pub letter: char,
+    pub text: String,
+    pub claim: Claim,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MotionQuestion {
+    /// For the Video-LLM, as a baseline.
+    pub text: String,
+    pub stem: Claim,
+    pub offers: Vec<Offer>,
+    /// Whose movements it takes to answer. There is at least one.
+    pub movers: Vec<Mover>,
+    pub yes_or_no: bool,
+    /// It asks about what is going on now.
+    pub present: bool,
+}
+
+impl Claim {
+    fn of(reading: &Reading, mut spans: Vec<&Span>) -> Self {
+        use Direction::*;
+        spans.sort_by_key(|span| (span.values.mark != Some(Mark::Prior), span.values.mark == Some(Mark::Than)));
+        let mut claim = Self::default();
+        for span in spans {
+            let values = span.values;
+            match (span.kind, values.reference) {
+                (Kind::Camera, _) => claim.movers.push(Mover::Camera),
+                (Kind::Target, None) => claim.movers.push(Mover::Named(reading.words(&span.bytes))),
+                (Kind::Target, Some(Reference::Person)) => claim.movers.push(Mover::Named("person".into())),
+                (Kind::Target, Some(Reference::It)) => claim.movers.push(Mover::Earlier),
+                (Kind::Target, Some(Reference::What)) => claim.movers.push(Mover::Unknown),
+                (Kind::Target, _) => claim.movers.push(Mover::Object),
+                (Kind::Negation, _) => claim.negated = true,
+                (Kind::Unmeasured, _) => claim.unmeasured = true,
+                _ => {}
+            }
+            match values.way.filter(|_| span.kind == Kind::Way) {
+                Some(Way::Towards(direction)) => claim.directions.push(direction),
+                Some(Way::Horizontal) => claim.either = Some([Left, Right]),
+                Some(Way::Vertical) => claim.either = Some([Up, Down]),
+                Some(Way::Zoom) => claim.either = Some([Forward, Backward]),
+                Some(Way::Spin) => claim.spin = true,
+                Some(Way::Still) => claim.still = true,
+                None => {}
+            }
+            values.comparison.into_iter().for_each(|comparison| claim.compare(comparison));
+            claim.ordinals.extend(values.ordinal);
+            claim.choice = claim.choice.or(values.choice);
+        }
+        claim.directions.dedup();
+        claim.ordinals.dedup();
+        claim.spin |= claim.directions.iter().any(|way| matches!(way, Clockwise | Anticlockwise));
+        claim
+    }
+
+    fn compare(&mut self, comparison: Comparison) {
+        use Comparison::*;
+        let is_amount = matches!(comparison, Speed | Distance);
+        // In "was its speed higher?" the comparison says more than the measure's name.
+        if self.comparison.is_none() || (self.amount && !is_amount) {
+            let is_speed = matches!(comparison, Faster | Slower | SameSpeed | Speed);
+            let measure = if is_speed { Measure::Speed } else { Measure::Distance };
+            self.comparison = Some((measure, !matches!(comparison, Slower | Less)));
+            self.same = matches!(comparison, SameSpeed | SameDistance);
+            self.amount = is_amount;
+        }
+    }
+}
+
+impl MotionQuestion {
+    /// The question, and the words that it does not honour.
+    pub(super) fn of(reading: &Reading) -> (Self, Vec<Range<usize>>) {
+        let layout = options(&reading.text);
+        let claim = |bytes: &Range<usize>| {
+            Claim::of(reading, reading.spans.iter().filter(|span| bytes.contains(&span.bytes.start)).collect())
+        };
+        let stem = claim(&(0..layout.first().map_or(reading.text.len(), |(_, bytes)| bytes.start)));
+        let offer = |(letter, bytes): &(char, Range<usize>)| Offer {
+            letter: *letter,
+            text: reading.text[bytes.clone()].into(),
+            claim: claim(bytes),
+        };
+        let offers: Vec<Offer> = layout.iter().map(offer).collect();
+
+        let is_open = stem.movers.iter().all(|mover| *mover == Mover::Unknown);
+        let offered = offers.iter().flat_map(|offer| &offer.claim.movers);
+        let mut movers: Vec<Mover> = Vec::new();
+        for mover in stem.movers.iter().chain(offered.filter(|mover| is_open || **mover == Mover::Camera)) {
+            // "It" after a name is that thing again.
+            if !movers.contains(mover)
+                && (*mover != Mover::Earlier || movers.iter().all(|known| *known == Mover::Camera))
+            {
+                movers.push(mover.clone());
+            }
+        }
+        // "What moved, the cat or the dog?"
+        if movers.iter().filter(|mover| **mover != Mover::Unknown).count() > 1 {
+            movers.retain(|mover| *mover != Mover::Unknown);
+        }
+        movers.extend(movers.is_empty().then_some(Mover::Object));
+
+        let is_dropped = |span: &&Span| {
+            use Kind::*;
+            matches!(span.kind, Attribute | Landmark | Excluded | Recent | Sighting | Action | Movement)
+        };
+        let question = Self {
+            text: reading.text.clone(),
+            yes_or_no: reading.form == Form::MotionCheck,
+            present: reading.tense == Some(Tense::Now) && stem.ordinals.is_empty(),
+            stem,
+            offers,
+            movers,
+        };
+        (question, reading.spans.iter().filter(is_dropped).map(|span| span.bytes.clone()).collect())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::query::reading::marked;
+
+    fn question(markup: &str) -> MotionQuestion {
+        MotionQuestion::of(&marked(Form::MotionAsk, markup)).0
+    }
+
+    #[test]
+    fn slots_are_put_in_the_order_that_is_meant() {
+        let stem = question("did it go [left=V left] after going [up=V up prior]?").stem;
+        assert_eq!(stem.directions, [Direction::Up, Direction::Left]);
+        let stem = question("compared to the [first=N first than], was the [second=N second] [slower=K slower]?").stem;
+        assert_eq!(
+            (stem.comparison, stem.ordinals),
+            (Some((Measure::Speed, false)), vec![Ordinal::Second, Ordinal::First])
+        );
+    }
+
+    #[test]
+    fn options_name_the_movers_that_the_stem_leaves_open() {
+        let asked = question("[What=T what] moves? A) the [camera=C] B) the [cat=T] C) [both=Y both]");
+        assert_eq!(asked.movers, [Mover::Camera, Mover::Named("cat".into())]);
+        assert_eq!((&asked.offers[1].text[..], asked.offers[2].claim.choice), ("the cat", Some(Choice::Both)));
+        assert_eq!(question("Where does the [cup=T] go? A. [it=T it] [stays=V still] B. [up=V up]").movers.len(), 1);
+    }
+}

@@ -1,0 +1,167 @@
+//! The one place where English is written. A reply is short enough for an earpiece.
+
+mod motion;
+mod objects;
+
+use objects::{Clock, Group};
+
+use super::nouns::{is_plural, plural};
+use super::outcome::{Bound, Finding, Missing, Outcome, Warning};
+use super::reading::{Form, Placing};
+use crate::message::{Object, Relation};
+use crate::scene::Memory;
+
+/// With a capital, and a full stop if it has no other end.
+fn sentence(words: &str) -> String {
+    let mut letters = words.chars();
+    let stop = (!words.ends_with(['.', '!', '?', '…'])).then_some('.');
+    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(stop).collect()
+}
+
+fn list(mut items: Vec<String>) -> String {
+    let last = items.pop().unwrap_or_default();
+    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
+}
+
+/// Such as "on the sofa".
+pub fn place(placing: Placing, landmark: &str) -> String {
+    let preposition = match placing {
+        Placing::At => "at",
+        Placing::By(Relation::NextTo) => "next to",
+        Placing::By(Relation::LeftOf) => "to the left of",
+        Placing::By(Relation::RightOf) => "to the right of",
+        Placing::By(Relation::Above) => "above",
+        Placing::By(Relation::Below) => "under",
+        Placing::By(Relation::On) => "on",
+        Placing::By(Relation::In) => "in",
+        Placing::By(Relation::Behind) => "behind",
+        Placing::By(Relation::InFrontOf) => "in front of",
+    };
+    format!("{preposition} the {landmark}")
+}
+
+/// A clause, with no full stop.
+pub fn missing(missing: &Missing) -> String {
+    let bounded = |bound: &Bound| match bound {
+        Bound::Nothing => "",
+        Bound::Demands => " like that",
+        Bound::Time => " in that time",
+    };
+    match missing {
+        Missing::Thing { name, own, bound: Bound::Nothing } => {
+            format!(
+                "I have not seen {} {name}",
+                if *own {
+                    "your"
+                } else if is_plural(name) {
+                    "any"
+                } else {
+                    "the"
+                }
+            )
+        }
+        Missing::Thing { name, bound, .. } => format!("I saw no {name}{}", bounded(bound)),
+        Missing::Another(name) => format!("I saw no other {name}"),
+        Missing::Person(name) => format!("I cannot tell people apart, so I cannot find {name}"),
+        Missing::Purpose(Some(name), bound) => format!("I saw no {name}{}, or anything else for that", bounded(bound)),
+        Missing::Purpose(None, Bound::Nothing) => "I have not seen anything for that".into(),
+        Missing::Purpose(None, bound) | Missing::Anything(bound) => format!("I saw nothing{}", bounded(bound)),
+        Missing::Referent => "I do not know which thing you mean".into(),
+        Missing::Action => "I did not see that happen".into(),
+        Missing::Movement => "I measured no such movement".into(),
+        Missing::Time => "I saw nothing in that time".into(),
+        Missing::Everything => "I have not seen anything yet".into(),
+    }
+}
+
+pub fn warning(warning: &Warning) -> String {
+    match warning {
+        Warning::Unconfirmed { placing, landmark, seen: true } => {
+            format!("I could not confirm the place, {}.", place(*placing, landmark))
+        }
+        Warning::Unconfirmed { landmark, .. } => {
+            format!("I have not seen the {landmark}, so I could not confirm the place.")
+        }
+        Warning::Unchecked(word) => format!("I took the best match for \"{word}\", but could not confirm it."),
+        Warning::NotExcluded => "I could not tell which one to leave out.".into(),
+        Warning::Fewer { wanted, found } => format!("I saw only {found} of the {wanted}."),
+        Warning::Dropped(words) => format!("I ignored \"{words}\"."),
+        Warning::Misspelt { typed, meant } => format!("I read \"{typed}\" as \"{meant}\"."),
+        Warning::NoReferent => "I do not know which earlier thing you mean, so I left it out.".into(),
+        Warning::NoAlerts => "No alert was set.".into(),
+    }
+}
+
+/// The rest would only lengthen the reply. They are in `warnings` all the same.
+fn is_spoken(warning: &Warning) -> bool {
+    !matches!(warning, Warning::Unchecked(_) | Warning::NoAlerts | Warning::Unconfirmed { placing: Placing::At, .. })
+}
+
+/// The reply to what is no search.
+pub fn talk(form: Form) -> &'static str {
+    match form {
+        Form::Alert => "I cannot set alerts. Ask me whether I have seen it.",
+        Form::Stop => "Stopped.",
+        Form::Forget => {
+            "I have erased nothing. To erase what I saw, run egosense forget --all, or give it a time span."
+        }
+        Form::Setting => "I cannot do that on request. I can find things, and say what I saw.",
+        Form::Greeting => "Hello.",
+        Form::Thanks => "You are welcome.",
+        Form::Help => "I can find things, count them, say what I saw, and tell which way something moved.",
+        Form::Offtopic => "I only know what the camera has seen.",
+        Form::Move => "That names nothing for me to find.",
+        Form::Foreign => "the query does not look like English, which is the only language understood",
+        _ => "All right.",
+    }
+}
+
+/// What follows a search that failed while keyframes were waiting.
+pub fn backlog(keyframes: usize) -> String {
+    format!("I have {keyframes} more {} to look at.", if keyframes == 1 { "view" } else { "views" })
+}
+
+fn yes_or_no(truth: Option<bool>) -> String {
+    truth.map_or("I cannot tell.", |truth| if truth { "Yes." } else { "No." }).into()
+}
+
+/// `objects` are those of the outcome's `found`.
+pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
+    let clock = Clock::of(memory);
+    let groups = Group::all(&outcome.found, objects);
+    let unseen = || outcome.missing.iter().map(|why| sentence(&missing(why)));
+    let things = || objects::found(&groups, clock).into_iter().chain(unseen());
+    let mut sentences: Vec<String> = match &outcome.finding {
+        Finding::Things => things().collect(),
+        Finding::Recalled => Vec::from_iter(groups.iter().map(|group| {
+            let doubt = if group.is_sure() { "" } else { ", but I am not sure" };
+            format!("I saw {}{}{doubt}.", group.phrase(), clock.at(group.first.best.t))
+        })),
+        Finding::Count => match (objects, clock) {
+            ([], _) => unseen().collect(),
+            ([_], _) => vec!["I count only one.".into()],
+            ([first, ..], Clock::Photo) => vec![format!("I count {} {}.", objects.len(), plural(&first.label))],
+            ([first, ..], _) => {
+                vec![format!("I count {} {} in one view. There may be more.", objects.len(), plural(&first.label))]
+            }
+        },
+        Finding::List => vec![format!("I saw {}.", list(groups.iter().map(Group::phrase).collect()))],
+        Finding::Presence { seen, definite } => {
+            std::iter::once(yes_or_no(*seen)).chain(things().filter(|_| *definite)).collect()
+        }
+        Finding::YesOrNo(truth) => vec![yes_or_no(*truth)],
+        Finding::Words(words) => vec![sentence(words)],
+        Finding::Time => Vec::from_iter(outcome.segment.map(|[start, end]| match clock {
+            Clock::Live(_) => sentence(clock.at(end).trim()),
+            _ => format!("From {start:.1} to {end:.1} s."),
+        })),
+        Finding::Motion(verdict) => vec![motion::verdict(verdict)],
+        Finding::Talk(form) => vec![talk(*form).into()],
+        Finding::CannotTell => outcome.missing.iter().map(|why| format!("I cannot tell: {}.", missing(why))).collect(),
+        Finding::NotFound => unseen().collect(),
+    };
+    // Where nothing was found, it no longer matters where it was to be.
+    let matters = |warning: &&Warning| !objects.is_empty() || !matches!(warning, Warning::Unconfirmed { .. });
+    sentences.extend(outcome.warnings.iter().filter(|warning| is_spoken(warning)).filter(matters).map(warning));
+    sentences.join(" ")
+}
