@@ -293,9 +293,6 @@ impl Run<'_> {
         let is_known = |thing: &&Thing| thing.what != What::Earlier || !self.options.earlier.is_empty();
         let leading = things.iter().find(is_known).map_or(Role::Target, |first| first.role);
         for thing in things {
-            if thing.role > leading && found.is_empty() {
-                break;
-            }
             match self.seek(thing, &scope) {
                 Ok(more) => {
                     more.iter().for_each(|one| scope.rule_out(self.memory, &one.tube(self.memory).places));
@@ -308,9 +305,11 @@ impl Run<'_> {
                 Err(halt) => return Err(halt),
             }
         }
-        Ok(match found.is_empty() {
-            true => Outcome { missing, confidence: 1.0 - self.nearest_miss, ..Outcome::default() },
-            false => Outcome { missing, ..Outcome::with_things(Finding::Things, found) },
-        })
+        if found.iter().any(|one| one.role <= leading) {
+            return Ok(Outcome { missing, ..Outcome::with_things(Finding::Things, found) });
+        }
+        // What else the task needs is still given, in its own role.
+        let confidence = 1.0 - self.nearest_miss;
+        Ok(Outcome { missing, confidence, support: 0.0, ..Outcome::with_things(Finding::NotFound, found) })
     }
 }

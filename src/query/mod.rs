@@ -230,7 +230,9 @@ impl Answerer {
         let (attempt, mut outcome) = best.expect("every query has a reading");
         outcome.warnings.extend(attempt.planned.dropped.iter().cloned().map(Warning::Dropped).chain(typos));
         outcome.notes.insert("tried".into(), summaries);
-        let leads = outcome.found.iter().chain(&outcome.subject).map(|found| Lead::to(found, scene.memory)).collect();
+        // Neither "it" nor a watch may pass from a missing target to its destination.
+        let found = outcome.found.iter().filter(|_| !matches!(outcome.finding, Finding::NotFound));
+        let leads = found.chain(&outcome.subject).map(|found| Lead::to(found, scene.memory)).collect();
         Ok((assemble(query, &attempt, outcome, scene.memory), leads))
     }
 }
@@ -244,7 +246,7 @@ fn assemble(query: &Query, attempt: &Attempt, mut outcome: Outcome, memory: &Mem
     }
     let status = match (gives_things, objects.is_empty()) {
         (Some(true), true) => AnswerStatus::NotFound,
-        (Some(true), false) => AnswerStatus::Found,
+        (Some(true), false) if !matches!(outcome.finding, Finding::NotFound) => AnswerStatus::Found,
         _ => outcome.finding.status(),
     };
     let mut answer = Answer::new(query, status, reply::text(&outcome, &objects, memory));

@@ -137,6 +137,7 @@ pub enum Finding {
     Talk(Form),
     /// A question turns on a time that was not found.
     CannotTell,
+    /// What was asked for is in `missing`. Any tools and destinations that were seen are in `found`.
     #[default]
     NotFound,
 }

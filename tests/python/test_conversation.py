@@ -48,6 +48,10 @@ def test_a_named_thing_that_was_not_seen_has_no_substitute(ask):
     answer = ask("where are my keys")
     assert (answer["status"], answer["objects"], answer["missing"]) == ("not_found", [], ["keys"])
     assert answer["text"] == "I have not seen your keys."
+    answer = ask("Put my keys in the cup", conversation="keys", watch=True)
+    assert (answer["status"], roles(answer), answer["missing"]) == ("not_found", [("cup", "destination")], ["keys"])
+    assert answer["text"].startswith("I have not seen your keys. I found the cup.") and "watch" not in answer
+    assert ask("Where is it?", conversation="keys")["objects"] == []
 
 
 def test_thanks_is_no_search(ask):

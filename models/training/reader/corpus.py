@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import alfred, markup
-from .markup import Pattern, Piece, Query
+from .markup import UNKNOWN, Pattern, Piece, Query
 from .vary import Varier
 
 HERE = Path(__file__).parent
-# Each source's share of the draws. The other names are files in queries/.
+# Each source's share of the draws. The names after the first three are files in queries/.
 SHARES = {
     "alfred": 10,
     "openeqa": 5,
+    "tasks": 9,
     "commands": 6,
     "errands": 7,
     "chores": 12,
@@ -32,7 +33,8 @@ SHARES = {
     "talk": 6,
     "chatter": 10,
     "short": 2,
-    "pitfalls": 4,
+    "pitfalls": 3,
+    "appliances": 8,
 }
 # One name in so many is never trained on.
 HELD_OUT = 10
@@ -59,11 +61,20 @@ def openeqa(data: Path, held_out: bool) -> list[Query]:
     return queries
 
 
+def tasks() -> list[Query]:
+    """The purpose head's tasks for one thing. Each is a need as a whole, and its words have no labels."""
+    entries = [line.split(": ", 1) for line in (HERE.parent / "purposes.txt").read_text().splitlines()]
+    lists = [entry[1] for entry in entries if len(entry) == 2 and not {"#", "+"} & {*entry[0]}]
+    texts = [text for texts in lists for text in texts.split("; ")]
+    return [Query("find", "none", [Piece(text, UNKNOWN, clause="need", clause_number=1)]) for text in texts]
+
+
 def draws(data: Path | None, rng: random.Random) -> Iterator[Query]:
     """Varied queries without end. With no `data` they are our own alone."""
     sources: dict[str, list[Pattern] | list[Query]] = {
         path.stem: markup.read(path) for path in sorted(HERE.glob("queries/*.txt"))
     }
+    sources["tasks"] = tasks()
     if data:
         sources |= {"alfred": alfred.read(data / "train/instructions.jsonl"), "openeqa": openeqa(data, False)}
 

@@ -173,8 +173,9 @@ impl Sink for Ros {
     }
 
     fn answer(&self, answer: &Answer) {
-        let (sensor, frame_id, best) =
-            (self.0.sensor.lock(), self.0.picture_frame.lock().clone(), answer.objects.first());
+        // These topics carry no status and no role, so a tool or a destination would pass for the missing target.
+        let objects = if answer.status == AnswerStatus::NotFound { &[] } else { &answer.objects[..] };
+        let (sensor, frame_id, best) = (self.0.sensor.lock(), self.0.picture_frame.lock().clone(), objects.first());
         for (publisher, at) in
             best.into_iter().flat_map(|best| [(&self.0.position, &best.position), (&self.0.place, &best.place)])
         {
@@ -186,7 +187,7 @@ impl Sink for Ros {
         if !matches!(answer.status, AnswerStatus::Busy | AnswerStatus::Error) {
             self.0.detections.put(&Detections {
                 header: sensor.header(best.map_or_else(crate::frame::unix_ns, |best| best.best.stamp_ns), &frame_id),
-                detections: answer.objects.iter().map(|object| sensor.detection(object, &frame_id)).collect(),
+                detections: objects.iter().map(|object| sensor.detection(object, &frame_id)).collect(),
             });
         }
         self.0.answer.put(&answer.to_json());

@@ -158,7 +158,7 @@ pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
         Finding::Motion(verdict) => vec![motion::verdict(verdict)],
         Finding::Talk(form) => vec![talk(*form).into()],
         Finding::CannotTell => outcome.missing.iter().map(|why| format!("I cannot tell: {}.", missing(why))).collect(),
-        Finding::NotFound => unseen().collect(),
+        Finding::NotFound => unseen().chain(objects::found(&groups, clock)).collect(),
     };
     // Where nothing was found, it no longer matters where it was to be.
     let matters = |warning: &&Warning| !objects.is_empty() || !matches!(warning, Warning::Unconfirmed { .. });
