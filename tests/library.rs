@@ -124,7 +124,9 @@ fn a_stalled_lane_skips_to_the_newest_frame_and_excess_queries_are_busy() {
             .map(|answer| answer.id.as_i64().unwrap())
             .collect::<Vec<_>>()
     };
-    assert_eq!((ids(AnswerStatus::Found), ids(AnswerStatus::Busy)), ((0..16).collect(), (16..20).collect()));
+    let texts: Vec<_> = answers.iter().map(|answer| &answer.text).collect();
+    let found_and_busy = (ids(AnswerStatus::Found), ids(AnswerStatus::Busy));
+    assert_eq!(found_and_busy, ((0..16).collect(), (16..20).collect()), "{texts:?}");
 
     let dropped = handle.status().dropped;
     let [_held, newest] = [(); 2].map(|()| motions.recv_timeout(PATIENCE).unwrap());
