@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lexicon::Name;
-use super::locate::is_one_instance;
+use super::locate::{LIKELY, is_one_instance};
 use super::nouns::same_name;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
 use super::plan::{Landmark, Purpose, Quantity, Sighting, Thing, What};
@@ -187,6 +187,9 @@ impl Run<'_> {
             };
             let places = first.tube(self.memory).places;
             scope.rule_out_where(self.memory, &places, is_one_instance);
+            // The Video-LLM would say yes for the sake of the first one.
+            scope.checks = false;
+            scope.least = scope.least_or(LIKELY);
             scope.doubt(self.memory, MAYBE_THE_SAME, |place| {
                 places.iter().all(|shown| shown.keyframe != place.keyframe)
             });
