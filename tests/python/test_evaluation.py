@@ -92,7 +92,7 @@ def test_self_reflection_writes_an_adapter_that_the_runtime_loads(tour, tmp_path
     command = ("eval", "grounded", tmp_path, "--every-plan", "--model", "smolvlm2-256m")
     assert egosense(*command[:3])[-1]["scores"]["grounded accuracy"] == {"right": 1, "of": 1}
     before, _ = egosense(*command)
-    assert len(before["result"]["plan"]["tried"]) == 2
+    assert len(before["result"]["plan"]["tried"]) == 3
     (tmp_path / "results.jsonl").write_text(json.dumps(before))
     paths, model = (
         [tmp_path, tmp_path / "results.jsonl", tmp_path / "adapter"],
@@ -101,3 +101,5 @@ def test_self_reflection_writes_an_adapter_that_the_runtime_loads(tour, tmp_path
     run(sys.executable, ROOT / "models/training/reflect.py", *paths, "--model", model, "--rounds", "2")
     after, _ = egosense(*command, "--adapter", tmp_path / "adapter")
     assert after["result"]["plan"]["yes"] > before["result"]["plan"]["yes"]
+    priors = [[tried["prior"] for tried in one["result"]["plan"]["tried"]] for one in (before, after)]
+    assert priors[0] != priors[1]
