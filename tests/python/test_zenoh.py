@@ -87,7 +87,7 @@ def test_motion_keeps_flowing_while_a_query_runs(session):
         (b"\xff\xfe", "UTF-8"),
         ("cup " * 200, "limit is 500"),
         (b"x" * 1_000_000, "limit is 16384"),
-        ("a" + "\U0001f9ff" * 499, "too long"),
+        ("Get something to clean the floor with " + "\U0001f9ff" * 460, "too long"),
     ],
     ids=["nothing", "blank", "number", "bytes", "long", "huge", "many tokens"],
 )
