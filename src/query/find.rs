@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use super::lexicon::Name;
-use super::locate::{LIKELY, is_one_instance};
+use super::locate::is_one_instance;
 use super::nouns::same_name;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
 use super::plan::{Landmark, Purpose, Quantity, Sighting, Thing, What};
 use super::reading::Placing;
 use super::run::{Halt, Run};
 use super::scope::{Preference, Scope};
-use super::score::chance;
+use super::score::{LIKELY, chance};
 use crate::message::{Relation, Role};
 use crate::scene::{Memory, Place};
 

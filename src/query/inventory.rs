@@ -8,7 +8,7 @@ use super::plan::{Quantity, Question, Thing};
 use super::question::PLAINLY_THERE;
 use super::run::{Halt, Run};
 use super::scope::Scope;
-use super::score::{Shows, chance};
+use super::score::{LIKELY, Shows, chance};
 use super::{Models, nouns};
 use crate::scene::{Memory, Place, Tube, colour};
 
@@ -19,8 +19,6 @@ const SMALLEST: f32 = 0.005;
 const NAMED: usize = 8;
 /// More would not be taken in by ear.
 const MOST_LISTED: usize = 10;
-/// A score from which an object is more likely right than wrong.
-const LIKELY: f32 = 0.5;
 
 impl Models {
     /// Up to `most` things that were plainly seen and meet the demands, each under another name.

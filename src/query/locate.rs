@@ -9,7 +9,7 @@ use super::outcome::{Found, Missing};
 use super::plan::Sighting;
 use super::run::{Halt, Run};
 use super::scope::{Preference, Scope};
-use super::score::{self, Shows, chance, threshold};
+use super::score::{self, LIKELY, Shows, chance, threshold};
 use crate::scene::Place;
 use crate::{Rect, Result};
 
@@ -19,8 +19,6 @@ const IN_DOUBT: std::ops::Range<f32> = 0.15..0.75;
 const MOST_CHECK: f32 = 6.0;
 /// Another box is an instance too when its logit, and its fit to the demands, are within these of the best one's.
 const AS_GOOD: [f32; 2] = [1.5, 1.0];
-/// A thing with no name to go by, or a further instance, must be more likely there than not.
-pub const LIKELY: f32 = 0.5;
 /// Two boxes for one name are of one instance when this share of the smaller lies in the larger.
 const SHARED: f32 = 0.4;
 /// Boxes that are named, in the search for the most prominent thing.

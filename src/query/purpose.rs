@@ -10,7 +10,7 @@ use super::outcome::{Found, Missing};
 use super::plan::Purpose;
 use super::run::{Halt, Run};
 use super::scope::Scope;
-use super::score::{self, Serves, Shows, chance};
+use super::score::{self, LIKELY, Serves, Shows, chance};
 use crate::Result;
 use crate::scene::{Memory, Place, Tube};
 
@@ -22,8 +22,6 @@ const SHOWN: usize = 12;
 const MORE: f32 = 0.5;
 /// Two names whose boxes overlap this much are one object.
 const SAME_OBJECT: f32 = 0.5;
-/// A tool that nobody asked for is added only at this score, at which it is more likely right than wrong.
-const IMPLIED: f32 = 0.5;
 /// A name is given as missing when the purpose head's probability for it is at least this.
 const PLAINLY_NEEDED: f32 = 0.2;
 
@@ -112,7 +110,8 @@ impl Run<'_> {
 
     pub fn serve(&mut self, purpose: &Purpose, scope: &Scope) -> Result<Vec<Found>, Halt> {
         let mut scope = scope.clone();
-        scope.least = scope.least_or(if purpose.implied { IMPLIED } else { 0.0 });
+        // A tool that nobody asked for is added only if it is likely.
+        scope.least = scope.least_or(if purpose.implied { LIKELY } else { 0.0 });
         self.models.needs.read(self.lane, &mut self.models.video_llm.decoder, &purpose.text)?;
         let candidates = self.candidates(purpose, &scope);
         for one in candidates.iter().take(SHOWN) {

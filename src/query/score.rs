@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::nets::detector::Detection;
 
+/// From this score an object is more likely right than wrong.
+pub const LIKELY: f32 = 0.5;
 /// Below this logit most of the detector's boxes on the training photos are wrong.
 const FAINT: f32 = -2.0;
 

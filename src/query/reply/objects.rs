@@ -4,10 +4,8 @@ use super::{list, sentence};
 use crate::message::Object;
 use crate::query::nouns::{is_plural, plural};
 use crate::query::outcome::Found;
+use crate::query::score::LIKELY;
 use crate::scene::Memory;
-
-/// Below this score an object is more likely wrong than right, and the reply says that it is not sure.
-const SURE: f32 = 0.5;
 
 /// What "when" is counted from.
 #[derive(Clone, Copy)]
@@ -76,7 +74,7 @@ impl<'a> Group<'a> {
     }
 
     pub fn is_sure(&self) -> bool {
-        self.first.score >= SURE
+        self.first.score >= LIKELY
     }
 
     fn sighting(&self, clock: Clock) -> Option<String> {
