@@ -209,19 +209,35 @@ impl Frame {
         rows.flat_map(|row| row.chunks_exact_mut(2)).for_each(<[u8]>::reverse);
     }
 
-    /// The picture in RGB with square pixels, scaled down if a side is longer than `longest`.
-    pub(crate) fn to_rgb(&self, longest: usize) -> RgbImage {
-        let Layout { format, width, height, planes, pixel_aspect, .. } = self.layout;
-        let shown = [width as f32 * pixel_aspect, height as f32];
-        let scale = (longest as f32 / shown[0].max(shown[1])).min(1.0);
-        let [across, down] = shown.map(|side| (side * scale).round().max(1.0) as u32);
+    /// One pixel's stored channels.
+    fn channels(&self, x: usize, y: usize) -> [u8; 3] {
+        let planes = &self.layout.planes;
         let at = |plane: usize, x: usize, y: usize| self.data[planes[plane].offset + y * planes[plane].stride + x];
-        let sample = |x: usize, y: usize| match format {
+        match self.layout.format {
             Format::Nv12 => [at(0, x, y), at(1, x & !1, y / 2), at(1, x | 1, y / 2)],
             Format::I420 => [at(0, x, y), at(1, x / 2, y / 2), at(2, x / 2, y / 2)],
             Format::Yuyv => [at(0, 2 * x, y), at(0, x / 2 * 4 + 1, y), at(0, x / 2 * 4 + 3, y)],
             Format::Rgb => [0, 1, 2].map(|colour| at(0, 3 * x + colour, y)),
-        };
+        }
+    }
+
+    /// The pixels at the middles of a grid's cells, in RGB and row by row.
+    pub(crate) fn sampled(&self, [across, down]: [usize; 2]) -> impl Iterator<Item = [u8; 3]> {
+        let matrix = self.layout.rgb_matrix();
+        let middle = |cell: usize, cells: usize, pixels: usize| (2 * cell + 1) * pixels / (2 * cells);
+        (0..down).flat_map(move |row| (0..across).map(move |column| (column, row))).map(move |(column, row)| {
+            let (x, y) = (middle(column, across, self.layout.width), middle(row, down, self.layout.height));
+            let [a, b, c] = self.channels(x, y).map(f32::from);
+            matrix.map(|m| (m[0] * a + m[1] * b + m[2] * c + m[3] + 0.5) as u8)
+        })
+    }
+
+    /// The picture in RGB with square pixels, scaled down if a side is longer than `longest`.
+    pub(crate) fn to_rgb(&self, longest: usize) -> RgbImage {
+        let Layout { width, height, pixel_aspect, .. } = self.layout;
+        let shown = [width as f32 * pixel_aspect, height as f32];
+        let scale = (longest as f32 / shown[0].max(shown[1])).min(1.0);
+        let [across, down] = shown.map(|side| (side * scale).round().max(1.0) as u32);
         let covered = |index: u32, count: u32, stored: usize| {
             let [first, next] = [index, index + 1].map(|index| index as usize * stored / count as usize);
             first..next.max(first + 1)
@@ -230,7 +246,7 @@ impl Frame {
         RgbImage::from_fn(across, down, |x, y| {
             let (columns, rows, mut sum) = (covered(x, across, width), covered(y, down, height), [0.0; 3]);
             let count = (columns.len() * rows.len()) as f32;
-            for values in rows.flat_map(|y| columns.clone().map(move |x| sample(x, y))) {
+            for values in rows.flat_map(|y| columns.clone().map(move |x| self.channels(x, y))) {
                 sum = [0, 1, 2].map(|channel| sum[channel] + f32::from(values[channel]));
             }
             matrix.map(|m| ((m[0] * sum[0] + m[1] * sum[1] + m[2] * sum[2]) / count + m[3] + 0.5) as u8).into()
@@ -277,6 +293,17 @@ impl Rect {
 
     pub(crate) fn centre(self) -> [f32; 2] {
         [(self.0[0] + self.0[2]) / 2.0, (self.0[1] + self.0[3]) / 2.0]
+    }
+
+    /// Its width and its height.
+    pub(crate) fn size(self) -> [f32; 2] {
+        [self.0[2] - self.0[0], self.0[3] - self.0[1]]
+    }
+
+    /// The same box grown about its middle, even out of the picture.
+    pub(crate) fn scaled(self, factor: f32) -> Self {
+        let centre = self.centre();
+        Self(std::array::from_fn(|i| centre[i % 2] + factor * (self.0[i] - centre[i % 2])))
     }
 
     /// The same box moved by `[dx, dy]`, even out of the picture.

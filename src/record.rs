@@ -15,7 +15,7 @@ use crate::capture::jpeg::Encoder;
 use crate::capture::recording::{FORMAT_VERSION, METADATA};
 use crate::frame::unix_ns;
 use crate::message::ros::{self, CompressedImage, Header};
-use crate::message::{Message, Status, Watch, schema};
+use crate::message::{Alert, Message, Status, Tracks, Watch, schema};
 use crate::{Answer, Error, Event, Frame, Motion, Result, Sink};
 
 const QUALITY: u8 = 90;
@@ -242,6 +242,14 @@ impl Sink for Recorder {
 
     fn watch(&self, watch: &Watch) {
         self.json(watch, Some(watch.t));
+    }
+
+    fn tracks(&self, tracks: &Tracks) {
+        self.json(tracks, Some(tracks.t));
+    }
+
+    fn alert(&self, alert: &Alert) {
+        self.json(alert, None);
     }
 
     fn status(&self, status: &Status) {

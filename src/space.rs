@@ -18,6 +18,8 @@ const GRID: usize = 15;
 /// middle shows as much of what is behind the object as of the object.
 const QUORUM: f32 = 0.5;
 const AGREEMENT: f32 = 0.15;
+/// A box takes the position of a measured one that overlaps it this much.
+const SAME_BOX: f32 = 0.6;
 /// 16-bit depth saturates at 65.535 m.
 const RANGE_M: std::ops::Range<f32> = 0.01..65.0;
 
@@ -124,8 +126,26 @@ pub struct Located {
     pub frame: String,
     /// One for each box.
     pub points: Vec<Option<[f32; 3]>>,
+    /// Those boxes. They outlast a change of detector, since the depth picture is not kept.
+    #[serde(default)]
+    pub boxes: Vec<Rect>,
     /// The map's frame, and the camera in it.
     pub map: Option<(String, Pose)>,
+}
+
+impl Located {
+    /// The point of the measured box that is most nearly `rect`.
+    pub fn point(&self, rect: Rect) -> Option<[f32; 3]> {
+        let (nearest, point) =
+            self.boxes.iter().zip(&self.points).max_by(|a, b| a.0.iou(rect).total_cmp(&b.0.iou(rect)))?;
+        point.filter(|_| nearest.iou(rect) >= SAME_BOX)
+    }
+
+    /// The map's frame, and that point in it.
+    pub fn in_map(&self, rect: Rect) -> Option<(&String, [f64; 3])> {
+        let (map, pose) = self.map.as_ref()?;
+        Some((map, to_map(*pose, self.point(rect)?)))
+    }
 }
 
 #[derive(Default)]
@@ -193,7 +213,7 @@ impl Surround {
     }
 
     /// `boxes` are on the picture as `mount` turned it, whose height over its width is `aspect`.
-    pub fn locate(&self, boxes: impl Iterator<Item = Rect>, mount: Mount, aspect: f32) -> Option<Located> {
+    pub fn locate(&self, boxes: Vec<Rect>, mount: Mount, aspect: f32) -> Option<Located> {
         let nearest = self.nearest();
         let ((depth, lens), pose) = (nearest.depth.clone()?, self.pose(&nearest.poses));
         drop(nearest);
@@ -209,7 +229,8 @@ impl Surround {
         }
         Some(Located {
             frame: self.frame.clone(),
-            points: boxes.map(|rect| lens.point(&image, mount.undo(rect))).collect(),
+            points: boxes.iter().map(|rect| lens.point(&image, mount.undo(*rect))).collect(),
+            boxes,
             map: pose.map(|(near, pose)| (near.header.frame_id.clone(), pose)),
         })
     }

@@ -1,4 +1,4 @@
-"""Pairs the tasks of tasks.txt with outlined photos, as a set for `egosense eval tasks`."""
+"""Pairs the tasks of tasks.txt with outlined photos and with videos made of them, as a set for `egosense eval fit`."""
 
 import argparse
 import json
@@ -6,13 +6,11 @@ import random
 from pathlib import Path
 from typing import Any
 
+from walks import Boxes, Walk
+
 # An object smaller than this share of the photo is not asked for.
-SMALLEST = 0.005
-
-# Tasks for any two things that a photo shows.
-PAIRS = ["Put the {} on the {}", "Use the {} with the {}", "Bring me the {} and the {}", "Take the {} to the {}"]
-
-Boxes = dict[str, list[list[float]]]
+SMALLEST = 0.002
+MOST_PURPOSES = 3
 
 
 def read_boxes(outlines: Path, classes: dict[str, str]) -> Boxes:
@@ -37,32 +35,54 @@ def make_row(boxes: Boxes, needs: str, task: str) -> dict[str, Any] | None:
     return row | {"kind": kind, "targets": [{"labels": g, "boxes": t} for g, t in zip(groups, targets, strict=True)]}
 
 
+def read_tasks() -> list[tuple[str, str]]:
+    lines = Path(__file__).with_name("tasks.txt").read_text().splitlines()
+    entries = [line.split(": ", 1) for line in lines if line and not line.startswith("#")]
+    return [(needs, task) for needs, texts in entries for task in texts.split("; ")]
+
+
+def make_rows(boxes: Boxes, classes: list[str], rng: random.Random) -> list[dict[str, Any]]:
+    """Tasks that the outlined things serve, each of those things by its name, and some tasks that nothing serves."""
+    # People are in a third of the photos, and would crowd out the rest.
+    usable = [pair for pair in read_tasks() if pair[0] != "person" or rng.random() < 0.1]
+    purposes = [pair for pair in usable if not pair[1].startswith("=") and "+" not in pair[0]]
+    made = [row for needs, task in rng.sample(purposes, len(purposes)) if (row := make_row(boxes, needs, task))]
+    served = [row for row in made if row["targets"]][:MOST_PURPOSES]
+    unserved = [row for row in made if not row["targets"]][: (len(served) + 1) // 2]
+    present = [name for name in boxes if name != "person" or rng.random() < 0.2]
+    absent = rng.sample([name for name in classes if name not in boxes], (len(present) + 1) // 3)
+    named = [make_row(boxes, name, f"=Find the {name}") for name in present + absent]
+    return served + unserved + [row for row in named if row]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with images/, outlines/ and classes.json")
     parser.add_argument("out", type=Path, help="the folder to write")
+    parser.add_argument("--videos", type=int, default=8, help="how many walks to film")
+    parser.add_argument("--stills", type=int, default=56, help="how many photos to use as they are")
     args = parser.parse_args()
-    lines = Path(__file__).with_name("tasks.txt").read_text().splitlines()
-    entries = [line.split(": ", 1) for line in lines if line and not line.startswith("#")]
-    tasks = [(needs, task) for needs, texts in entries for task in texts.split("; ")]
     classes = json.loads((args.photos / "classes.json").read_text())
-    rng, rows = random.Random(0), []
-    for photo in sorted((args.photos / "images").resolve().glob("*.jpg")):
-        boxes = read_boxes(args.photos / "outlines" / f"{photo.stem}.txt", classes)
-        # People are in a third of the photos, and would crowd out the rest.
-        usable = [pair for pair in tasks if pair[0] != "person" or rng.random() < 0.1]
-        made = [row for needs, task in rng.sample(usable, len(usable)) if (row := make_row(boxes, needs, task))]
-        served = [row for row in made if row["targets"]][:12]
-        unserved = [row for row in made if not row["targets"]][: (len(served) + 1) // 3]
-        names = sorted(name for name in boxes if name != "person")
-        for first, second in (rng.sample(names, 2) for _ in range(min(len(names) - 1, 4))):
-            pair = make_row(boxes, f"{first}+{second}", rng.choice(PAIRS).format(first, second))
-            served += [pair] if pair else []
-        rows += [
-            {"image": str(photo), "outlined": {name: boxes.get(name, []) for name in classes.values()}, **row}
-            for row in served + unserved
-        ]
+    photos = {
+        photo: read_boxes(args.photos / "outlines" / f"{photo.stem}.txt", classes)
+        for photo in sorted((args.photos / "images").resolve().glob("*.jpg"))
+    }
+    rng = random.Random(0)
+    names = list(classes.values())
+    # The photos with the most kinds of thing are the most like rooms.
+    busiest = sorted(photos, key=lambda photo: -len(photos[photo]))
+    stills = busiest[: args.stills]
+    rows = [{"image": str(photo), **row} for photo in stills for row in make_rows(photos[photo], names, rng)]
+
     args.out.mkdir(parents=True, exist_ok=True)
+    busiest = busiest[: args.videos * Walk.PHOTOS]
+    rng.shuffle(busiest)
+    for index in range(len(busiest) // Walk.PHOTOS):
+        walk = Walk({photo: photos[photo] for photo in busiest[index * Walk.PHOTOS :][: Walk.PHOTOS]}, rng)
+        walk.film(args.out / f"{index}.mp4")
+        for row in make_rows(walk.boxes_in_photos, names, rng):
+            targets = [{"labels": one["labels"], "frames": walk.frames(one["labels"])} for one in row["targets"]]
+            rows.append(row | {"video": f"{index}.mp4", "kind": f"{row['kind']}, video", "targets": targets})
     (args.out / "queries.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
 
 

@@ -21,7 +21,7 @@ fn evict(path: &Path) {
 
 /// The seconds to the first motion message and to the first answer.
 pub fn measure(settings: &Settings) -> Result<[f64; 2]> {
-    for family in [Family::Smolvlm, Family::Owlvit, Family::Bert] {
+    for family in [Family::Smolvlm, Family::Owlvit, Family::Bert, Family::Siglip] {
         settings.open(family)?.files().for_each(|(_, path)| evict(path));
     }
     evict(&cache::root()?);

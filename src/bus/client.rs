@@ -10,7 +10,7 @@ use zenoh::handlers::{FifoChannelHandler, RingChannel};
 use zenoh::liveliness::LivelinessToken;
 
 use super::{CLIENTS, Endpoints, ROOT, Role, cause, check_name, failed, open};
-use crate::message::{Forget, Forgotten, Watch};
+use crate::message::{Alerts, Forget, Forgotten, Watch};
 use crate::{Answer, Error, Query, Result};
 
 /// How long a runtime may take to show itself: one that is starting listens before it serves.
@@ -123,6 +123,16 @@ impl Client {
     pub fn forget(&self, name: Option<&str>, forget: &Forget, timeout: Duration) -> Result<Forgotten> {
         forget.check()?;
         self.call(&self.choose(name)?, "forget", forget, timeout)
+    }
+
+    /// The alerts that it has set.
+    pub fn alerts(&self, name: Option<&str>, timeout: Duration) -> Result<Alerts> {
+        self.call(&self.choose(name)?, "alerts", &(), timeout)
+    }
+
+    /// Has it end an alert or a watch, and says whether there was one with that number.
+    pub fn cancel(&self, name: Option<&str>, number: u64, timeout: Duration) -> Result<bool> {
+        self.call(&self.choose(name)?, "cancel", &number, timeout)
     }
 
     /// Asks as [`Self::ask`] does, and then gives `each` the best object's place in every frame, until that returns

@@ -21,6 +21,8 @@ fn merge(query: &Query, mut answers: Vec<(String, Answer)>) -> Answer {
     let read = || answers.iter().map(|(_, answer)| answer).filter(|answer| answer.intent.is_some());
     if let Some(leading) = read().next() {
         (merged.intent, merged.confidence) = (leading.intent, leading.confidence);
+        // Each runtime has a `t` of its own, so only the age can be compared.
+        merged.age_s = read().filter_map(|answer| answer.age_s).reduce(f64::max);
         // A thing is missing only if no robot has seen it.
         merged.missing = leading.missing.clone();
         merged.missing.retain(|name| read().all(|answer| answer.objects.iter().all(|object| object.label != *name)));

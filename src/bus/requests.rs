@@ -92,6 +92,10 @@ fn cancel(call: Call, runtime: &Handle) {
     call.reply(cancelled);
 }
 
+fn alerts(call: Call, runtime: &Handle) {
+    call.reply(Ok(runtime.alerts().to_json()));
+}
+
 /// Serves `runtime` under `prefix`, until the session closes.
 pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result<()> {
     let departed = Arc::<Mutex<VecDeque<String>>>::default();
@@ -105,9 +109,13 @@ pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result
         }
     });
     clients.history(true).background().wait().map_err(failed)?;
-    for (topic, take) in
-        [("query", query as fn(Call, &Handle)), ("voice", voice), ("forget", forget), ("cancel", cancel)]
-    {
+    for (topic, take) in [
+        ("query", query as fn(Call, &Handle)),
+        ("voice", voice),
+        ("forget", forget),
+        ("cancel", cancel),
+        ("alerts", alerts),
+    ] {
         let (key, runtime, departed) = (format!("{prefix}/{topic}"), runtime.clone(), departed.clone());
         let queryable = session.declare_queryable(key.clone());
         queryable

@@ -7,7 +7,7 @@ use zenoh::pubsub::Publisher;
 use zenoh::qos::Priority;
 
 use super::{Endpoints, ROOT, Role, check_name, failed, open, put};
-use crate::message::{Status, Watch};
+use crate::message::{Alert, Status, Tracks, Watch};
 use crate::{Answer, Event, Handle, Motion, Result, Sink, Source};
 
 struct Inner {
@@ -18,6 +18,8 @@ struct Inner {
     event: Publisher<'static>,
     answer: Publisher<'static>,
     watch: Publisher<'static>,
+    tracks: Publisher<'static>,
+    alert: Publisher<'static>,
     status: Publisher<'static>,
     alive: parking_lot::Mutex<Option<zenoh::liveliness::LivelinessToken>>,
 }
@@ -61,14 +63,19 @@ impl Bus {
     fn on(session: zenoh::Session, places: String, name: &str) -> Result<Self> {
         let prefix = format!("{ROOT}/{name}");
         let publisher = |topic: &str, priority| super::publisher(&session, format!("{prefix}/{topic}"), priority);
-        let (motion, watch, event, answer, status) = (
-            publisher("motion", Priority::RealTime)?,
-            publisher("watch", Priority::InteractiveHigh)?,
-            publisher("event", Priority::DataHigh)?,
-            publisher("answer", Priority::Data)?,
-            publisher("status", Priority::DataLow)?,
-        );
-        Ok(Self(Arc::new(Inner { session, prefix, places, motion, watch, event, answer, status, alive: None.into() })))
+        Ok(Self(Arc::new(Inner {
+            motion: publisher("motion", Priority::RealTime)?,
+            watch: publisher("watch", Priority::InteractiveHigh)?,
+            tracks: publisher("tracks", Priority::InteractiveHigh)?,
+            alert: publisher("alert", Priority::DataHigh)?,
+            event: publisher("event", Priority::DataHigh)?,
+            answer: publisher("answer", Priority::Data)?,
+            status: publisher("status", Priority::DataLow)?,
+            alive: None.into(),
+            session,
+            prefix,
+            places,
+        })))
     }
 
     /// Takes queries for `runtime`, and tells clients that it is alive. It does so until [`Bus::close`].
@@ -102,6 +109,14 @@ impl Sink for Bus {
 
     fn watch(&self, watch: &Watch) {
         put(&self.0.watch, watch);
+    }
+
+    fn tracks(&self, tracks: &Tracks) {
+        put(&self.0.tracks, tracks);
+    }
+
+    fn alert(&self, alert: &Alert) {
+        put(&self.0.alert, alert);
     }
 
     fn status(&self, status: &Status) {

@@ -39,6 +39,9 @@ pub struct Args {
     /// Keep giving the best object's box, until Ctrl-C.
     #[arg(long, conflicts_with = "source")]
     watch: bool,
+    /// With --watch: if the thing has not been seen, wait for it.
+    #[arg(long, requires = "watch")]
+    wait: bool,
     /// Leave out objects that score less, from 0 to 1, in place of the built-in threshold.
     #[arg(long, value_name = "SCORE", allow_negative_numbers = true)]
     min_score: Option<f32>,
@@ -172,7 +175,7 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
     else {
         return output.print(&Answer::no_speech());
     };
-    (query.fresh, query.watch) = (args.fresh, args.watch);
+    (query.fresh, query.watch, query.wait) = (args.fresh, args.watch, args.wait);
     query.pictures = args.save.is_some();
     query.conversation = args.conversation.clone();
     if let Some(score) = args.min_score {

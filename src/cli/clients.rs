@@ -1,14 +1,14 @@
-//! For those who write clients: `egosense echo`, `schema` and `completions`.
+//! For those who write clients: `egosense echo`, `alerts`, `schema` and `completions`.
 
 use clap::CommandFactory;
 use clap::builder::PossibleValuesParser;
 use serde::de::DeserializeOwned;
 
 use super::output::{Output, Words, health};
-use crate::message::{Status, Watch, schema};
+use crate::message::{Alert, Status, Tracks, Watch, schema};
 use crate::{Answer, Event, Motion, Result, Settings};
 
-const TOPICS: [&str; 5] = ["motion", "event", "answer", "watch", "status"];
+const TOPICS: [&str; 7] = ["motion", "event", "answer", "watch", "tracks", "alert", "status"];
 
 #[derive(clap::Args)]
 pub struct Echo {
@@ -35,6 +35,8 @@ fn in_words(message: serde_json::Value) -> Option<String> {
         "event" => read(message, Event::words),
         "answer" => read(message, Answer::words),
         "watch" => read(message, Watch::words),
+        "tracks" => read(message, Tracks::words),
+        "alert" => read(message, Alert::words),
         _ => read::<Status>(message, health),
     }
 }
@@ -55,6 +57,25 @@ pub fn echo(Echo { topics, mut count, name, connect }: Echo, settings: &Settings
         count = count.map(|left| left - 1);
         output.line(&line).map(|()| count != Some(0))
     })
+}
+
+#[derive(clap::Args)]
+pub struct Alerts {
+    /// First end the alert with this number.
+    #[arg(long, value_name = "NUMBER")]
+    cancel: Option<u64>,
+    #[command(flatten)]
+    remote: super::Remote,
+}
+
+pub fn alerts(Alerts { cancel, remote }: &Alerts, settings: &Settings, output: Output) -> Result<()> {
+    let (client, name) = (remote.connect(settings)?, remote.name.as_deref());
+    match cancel {
+        Some(number) if !client.cancel(name, *number, remote.timeout)? => {
+            Err(crate::Error::Setting(format!("no alert has the number {number}")))
+        }
+        _ => output.print(&client.alerts(name, remote.timeout)?),
+    }
 }
 
 #[derive(clap::Args)]

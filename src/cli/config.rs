@@ -26,6 +26,8 @@ const SERVICES: [&str; 2] = ["run", "stream"];
 const FLAGS_ONLY: [&str; 2] = ["json", "config"];
 /// Only for `run`: to `ask`, it would mean not to ask the runtime.
 const MEMORY: &str = "memory";
+/// Their values are paths if such a file or folder lies beside the configuration.
+const MAY_BE_PATHS: [&str; 4] = ["source", "model", "detector", "verifier"];
 const CAMERA: &str = "camera";
 const CAMERA_KEYS: [&str; 7] = ["source", "resolution", "camera_format", "rotate", "mirror", "calibration", "mask"];
 
@@ -95,7 +97,7 @@ impl Reader {
                 Value::Boolean(true) if is_switch => return Ok(flag.clone().unwrap_or_default().into()),
                 Value::String(text) if parses == TypeId::of::<PathBuf>() => self.folder.join(text).into(),
                 Value::String(text)
-                    if (key == "source" || text.ends_with(".toml")) && self.folder.join(text).exists() =>
+                    if (MAY_BE_PATHS.contains(&key) || text.ends_with(".toml")) && self.folder.join(text).exists() =>
                 {
                     self.folder.join(text).into()
                 }

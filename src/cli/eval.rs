@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::output::{Output, progress};
 use crate::eval::generate::{Style, generate};
-use crate::eval::{Judged, Variants, draft, grounded, motion, questions, tasks};
+use crate::eval::{Judged, Variants, conversation, draft, fit, grounded, motion, questions, tasks};
 use crate::{Error, Result, Settings, Source};
 
 #[derive(clap::Subcommand)]
@@ -25,6 +25,18 @@ pub enum Command {
         /// Also score with the parser, the check and the reflection switched off in turn.
         #[arg(long)]
         ablate: bool,
+    },
+    /// Score conversations about videos.
+    Conversation {
+        /// A folder with conversation.jsonl.
+        folder: PathBuf,
+    },
+    /// Fit the scores to labelled tasks, for another detector or your own site. Use the result with --scores.
+    Fit {
+        /// A folder with queries.jsonl or tasks.jsonl.
+        folder: PathBuf,
+        /// The TOML file to make.
+        out: PathBuf,
     },
     /// Score questions, and the time that each answer rests on.
     Grounded {
@@ -98,6 +110,19 @@ pub fn run(command: Command, settings: &Settings, output: Output) -> Result<()> 
         }
         Command::Tasks { folder, ablate } => {
             tasks::score(&folder, settings, Variants(ablate), |one, count| show(output, &bar, one, count))
+        }
+        Command::Conversation { folder } => {
+            conversation::score(&folder, settings, |one, count| show(output, &bar, one, count))
+        }
+        Command::Fit { folder, out } => {
+            // A place that cannot be written is refused before the long work.
+            if out.exists() {
+                return Err(Error::Setting(format!("{} exists already; name a new file", out.display())));
+            }
+            let beside = std::path::absolute(&out).map_err(Error::at(&out))?.with_file_name("");
+            tempfile::tempfile_in(&beside).map_err(Error::at(&out))?;
+            let text = fit::fit(&folder, settings, |one, count| show(output, &bar, one, count))?;
+            return std::fs::write(&out, text).map_err(Error::at(&out));
         }
         Command::Grounded { folder, ablate, every_plan } => {
             grounded::score(&folder, settings, (Variants(ablate), every_plan), |one, count| {

@@ -60,6 +60,8 @@ enum Command {
     Ask(ask::Args),
     /// Show how queries are read. It needs no video, and loads only the reader.
     Parse(parse::Args),
+    /// List a running runtime's alerts, or cancel one. `ask "Tell me when you see a person"` sets one.
+    Alerts(clients::Alerts),
     /// Erase a time span, or all, from a running runtime's memory or from --memory DIR.
     Forget(forget::Args),
     /// Read the motion of files, as fast as possible.
@@ -222,6 +224,7 @@ fn dispatch(Cli { command, json, config, settings, .. }: Cli, layers: &Layers) -
         Command::Stream(args) => stream::run(args, settings, output),
         Command::Ask(args) => ask::run(args, settings, layers, output),
         Command::Parse(args) => parse::run(&args, settings, output),
+        Command::Alerts(args) => clients::alerts(&args, settings, output),
         Command::Forget(args) => forget::run(args, settings, output),
         Command::Motion { files, events } => motion(&files, events, settings, output),
         Command::Bench(args) => bench::run(args, settings, &timings, output),

@@ -5,7 +5,7 @@ use std::io::Write;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::eval::Scores;
-use crate::message::{Forgotten, Message, Status, Watch};
+use crate::message::{Alert, Alerts, Forgotten, Message, Status, Tracks, Watch};
 use crate::{Answer, Error, Event, Motion, Result, Summary};
 
 /// A record, as a person reads it.
@@ -143,12 +143,34 @@ pub fn explain(answer: &Answer) -> String {
 impl Words for Watch {
     fn words(&self) -> String {
         let place = match (self.rect, self.turn) {
-            (Some(rect), _) => format!("in {:.2?}", rect.0),
+            (Some(rect), _) => format!("in {:.2?}, confidence {:.2}", rect.0, self.confidence),
             _ if self.gone => "gone".into(),
             (None, Some(turn)) => format!("out of view; turn {}", turn.direction),
             (None, None) => "out of view".into(),
         };
         format!("{:8.2} s  {place}", self.t)
+    }
+}
+
+impl Words for Tracks {
+    fn words(&self) -> String {
+        let tracks =
+            self.tracks.iter().map(|track| format!("{} {} in {:.2?}", track.label, track.track_id, track.rect.0));
+        let tracks = tracks.collect::<Vec<_>>().join("; ");
+        format!("{:8.2} s  {}", self.t, if tracks.is_empty() { "none in view" } else { &tracks })
+    }
+}
+
+impl Words for Alert {
+    fn words(&self) -> String {
+        format!("{:8.2} s  alert {}: {}", self.t, self.alert, self.text)
+    }
+}
+
+impl Words for Alerts {
+    fn words(&self) -> String {
+        let lines = self.alerts.iter().map(|one| format!("{}: {} (fired: {})", one.alert, one.query, one.fired));
+        if self.alerts.is_empty() { "No alert is set.".into() } else { lines.collect::<Vec<_>>().join("\n") }
     }
 }
 

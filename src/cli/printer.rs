@@ -3,7 +3,7 @@
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use super::output::{Output, Words};
-use crate::message::{Message, SourceState, Status, Watch};
+use crate::message::{Alert, Message, SourceState, Status, Tracks, Watch};
 use crate::{Answer, Event, Motion, Result, Sink};
 
 /// Records that may wait. Past this they are dropped.
@@ -16,6 +16,8 @@ enum Record {
     Event(Event),
     Answer(Answer),
     Watch(Watch),
+    Tracks(Tracks),
+    Alert(Alert),
     Status(Status),
 }
 
@@ -49,6 +51,14 @@ impl Sink for Printer {
         let _ = self.0.try_send(Record::Answer(answer.clone()));
     }
 
+    fn tracks(&self, tracks: &Tracks) {
+        let _ = self.0.try_send(Record::Tracks(tracks.clone()));
+    }
+
+    fn alert(&self, alert: &Alert) {
+        let _ = self.0.try_send(Record::Alert(alert.clone()));
+    }
+
     fn status(&self, status: &Status) {
         let _ = self.0.try_send(Record::Status(status.clone()));
     }
@@ -58,9 +68,10 @@ fn show(record: &(impl Message + Words), in_words: bool, name: Option<&str>, out
     if in_words || output.json { output.print_from(name, record) } else { Ok(()) }
 }
 
-/// Prints every record as JSON; in words, only answers, a change of motion and the source's end.
+/// Prints every record as JSON; in words, only answers, alerts, a change of motion or of the tracks in view, and the source's end.
 fn print(records: &Receiver<Record>, name: Option<&str>, output: Output) -> Result<()> {
     let (mut directions, mut printed_at, mut state) = (None, f64::MIN, SourceState::Running);
+    let mut in_view = Vec::new();
     records.iter().try_for_each(|record| match record {
         Record::Motion(motion) => {
             let now = Some((motion.camera.direction, motion.object.direction));
@@ -72,6 +83,11 @@ fn print(records: &Receiver<Record>, name: Option<&str>, output: Output) -> Resu
         }
         Record::Event(event) => show(&event, false, name, output),
         Record::Watch(watch) => show(&watch, false, name, output),
+        Record::Tracks(tracks) => {
+            let before = std::mem::replace(&mut in_view, tracks.tracks.iter().map(|track| track.track_id).collect());
+            show(&tracks, before != in_view, name, output)
+        }
+        Record::Alert(alert) => show(&alert, true, name, output),
         Record::Answer(answer) => show(&answer, true, name, output),
         Record::Status(status) => {
             let change = (std::mem::replace(&mut state, status.state), status.state);

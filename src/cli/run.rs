@@ -15,8 +15,8 @@ use crate::bus::{Relay, Role};
 use crate::record::{self, Recorder};
 use crate::{Bus, Endpoints, Error, Result, Runtime, Settings, Sink, Source, web};
 
-/// How long a stop waits for memory's last save.
-const GRACE: Duration = Duration::from_millis(600);
+/// How long a stop waits for memory's last save. That follows the query lane's job, which is mostly a pass of the detector.
+const GRACE: Duration = Duration::from_secs(3);
 /// How long ROS's router may take to come up.
 const ROUTER_PATIENCE_MS: i32 = 20_000;
 

@@ -10,7 +10,7 @@ use crate::compute::cpu::onnxruntime;
 use crate::compute::{Backend, Compute};
 use crate::deploy::{self, Deployment};
 use crate::message::Message;
-use crate::nets::Family;
+use crate::nets::{Family, Manifest};
 use crate::{Error, Listener, Observer, Result, Settings};
 
 /// GStreamer elements, what each is for, and Debian's package that has it.
@@ -78,7 +78,9 @@ pub fn doctor(settings: &Settings, profile: &str, output: Output) -> Result<()> 
     check("cache", false, cache())?;
     check("GStreamer", false, gstreamer())?;
     check("ONNX Runtime", false, onnxruntime::load().and_then(|()| Ok(onnxruntime::library()?.display().to_string())))?;
-    for (name, family) in ["Video-LLM", "detector", "speech model", "voice", "reader"].into_iter().zip(Family::ALL) {
+    for (name, family) in
+        ["Video-LLM", "detector", "speech model", "voice", "reader", "verifier"].into_iter().zip(Family::ALL)
+    {
         check(
             name,
             matches!(family, Family::Whisper | Family::Piper),
@@ -105,9 +107,10 @@ pub fn models(settings: &Settings) -> Result<()> {
                 done => done?,
             }
         }
+        settings.motion_lender()?.iter().try_for_each(Manifest::download)?;
     }
     // Loading compiles whatever the cache lacks.
-    Observer::new(settings)?;
+    Observer::new(settings)?.warm_up()?;
     Listener::new(settings)?;
     tracing::info!("the models are ready");
     Ok(())

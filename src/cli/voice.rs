@@ -181,4 +181,8 @@ impl Sink for Mouth {
             None => {}
         }
     }
+
+    fn alert(&self, alert: &crate::message::Alert) {
+        self.texts.iter().for_each(|texts| self.queue(texts, alert.text.clone()));
+    }
 }

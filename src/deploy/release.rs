@@ -35,8 +35,9 @@ impl Release {
         } else if may_download {
             files.push(("libonnxruntime.so".into(), onnxruntime::fetch(Some(machine))?));
         }
-        for family in Family::ALL {
-            match settings.open(family) {
+        let models = Family::ALL.map(|family| (family, settings.open(family)));
+        for (family, model) in models.into_iter().chain([(Family::Smolvlm, settings.open_motion())]) {
+            match model {
                 Ok(model) => {
                     let place = |name| format!("models/{}/{name}", model.manifest.repository);
                     files.extend(model.files().map(|(name, path)| (place(name), path.into())));

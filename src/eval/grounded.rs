@@ -18,7 +18,7 @@ struct Row {
     spans: Vec<[f64; 2]>,
 }
 
-fn words(text: &str) -> String {
+pub(super) fn words(text: &str) -> String {
     let lower = text.to_lowercase();
     format!(
         " {} ",

@@ -1,6 +1,8 @@
 //! Scores egosense on a labelled folder. docs/evaluation.md gives the formats and the rules.
 
+pub mod conversation;
 pub mod draft;
+pub mod fit;
 pub mod generate;
 pub mod grounded;
 pub mod motion;

@@ -21,11 +21,21 @@ pub struct Mark {
     pub rect: Rect,
 }
 
+/// The boxes of every acceptable instance in one frame.
 #[derive(Deserialize, Serialize)]
-#[serde(untagged, expecting = "a target with `boxes`, or with `labels`, `visible` and perhaps `tube`")]
+pub struct Outlined {
+    t: f64,
+    boxes: Vec<Rect>,
+}
+
+#[derive(Deserialize, Serialize)]
+#[serde(untagged, expecting = "a target with `boxes`, with `frames`, or with `labels`, `visible` and perhaps `tube`")]
 pub enum Target {
     Boxed {
         boxes: Vec<Rect>,
+    },
+    Framed {
+        frames: Vec<Outlined>,
     },
     Timed {
         labels: Vec<String>,
@@ -36,24 +46,32 @@ pub enum Target {
 }
 
 impl Target {
-    fn is_named(&self, object: &Object) -> bool {
-        matches!(self, Self::Timed { labels, .. } if labels.iter().any(|label| crate::query::same_name(&label.trim().to_lowercase(), &object.label)))
+    fn is_named(&self, name: &str) -> bool {
+        matches!(self, Self::Timed { labels, .. } if labels.iter().any(|label| crate::query::same_name(&label.trim().to_lowercase(), name)))
+    }
+
+    pub fn is_met(&self, name: &str, t: f64, rect: Rect) -> bool {
+        let is_among = |boxes: &[Rect]| boxes.iter().any(|other| other.iou(rect) >= LEAST_IOU);
+        match self {
+            Self::Boxed { boxes } => is_among(boxes),
+            Self::Framed { frames } => {
+                let nearest = frames.iter().min_by(|a, b| (a.t - t).abs().total_cmp(&(b.t - t).abs()));
+                nearest.is_some_and(|frame| is_among(&frame.boxes))
+            }
+            Self::Timed { visible, .. } => {
+                self.is_named(name) && visible.iter().any(|[start, end]| (start - SLACK_S..=end + SLACK_S).contains(&t))
+            }
+        }
     }
 
     fn is_met_by(&self, object: &Object) -> bool {
-        match self {
-            Self::Boxed { boxes } => boxes.iter().any(|rect| rect.iou(object.best.rect) >= LEAST_IOU),
-            Self::Timed { visible, .. } => {
-                self.is_named(object)
-                    && visible.iter().any(|[start, end]| (start - SLACK_S..=end + SLACK_S).contains(&object.best.t))
-            }
-        }
+        self.is_met(&object.label, object.best.t, object.best.rect)
     }
 
     /// The temporal and the spatial IoU of the object with its name, where it has labels for them.
     fn overlaps(&self, objects: &[Object]) -> [Option<f64>; 2] {
         let Self::Timed { visible, tube, .. } = self else { return [None; 2] };
-        let object = objects.iter().find(|object| self.is_named(object));
+        let object = objects.iter().find(|object| self.is_named(&object.label));
         let spans: Vec<[f64; 2]> = object.into_iter().flat_map(Object::appearances).map(|(span, _)| span).collect();
         let iou = |mark: &Mark| {
             object.and_then(|object| box_at(object, mark.t)).map_or(0.0, |rect| f64::from(rect.iou(mark.rect)))
@@ -114,26 +132,47 @@ impl Row {
     }
 }
 
-/// Scores `folder/queries.jsonl` or `folder/tasks.jsonl`. `each` gets every result, and the number of tasks.
+/// Asks every task of `folder/queries.jsonl` or `folder/tasks.jsonl`. `each` gets its line, its row, its answer and
+/// the number of tasks.
+pub(super) fn each_answer(
+    folder: &Path,
+    settings: &Settings,
+    prepare: impl FnOnce(&mut Observer),
+    mut each: impl FnMut(&mut Observer, usize, &Row, Answer, usize) -> Result<()>,
+) -> Result<()> {
+    let file =
+        Some(folder.join("tasks.jsonl")).filter(|path| path.exists()).unwrap_or_else(|| folder.join("queries.jsonl"));
+    let mut rows: Vec<(usize, Row)> = rows(&file)?;
+    rows.iter().try_for_each(|(line, row)| super::check_row(&file, *line, &row.query, &folder.join(&row.video)))?;
+    rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
+    let mut observer = Observer::new(settings)?;
+    prepare(&mut observer);
+    for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
+        observer.watch(&Source::Path(folder.join(&group[0].1.video)), |_| {})?;
+        for (line, row) in group {
+            let answer = super::ask(&mut observer, &Query::new(&row.query)?)?;
+            each(&mut observer, *line, row, answer, rows.len())?;
+        }
+    }
+    Ok(())
+}
+
+/// `each` gets every result, and the number of tasks.
 pub fn score(
     folder: &Path,
     settings: &Settings,
     variants: Variants,
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
-    let file =
-        Some(folder.join("tasks.jsonl")).filter(|path| path.exists()).unwrap_or_else(|| folder.join("queries.jsonl"));
-    let mut rows: Vec<(usize, Row)> = rows(&file)?;
-    rows.iter().try_for_each(|(line, row)| super::check_row(&file, *line, &row.query, &folder.join(&row.video)))?;
-    rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
-    let (mut observer, mut scores) = (Observer::new(settings)?, Scores::default());
-    for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
-        observer.watch(&Source::Path(folder.join(&group[0].1.video)), |_| {})?;
-        for (line, row) in group {
-            let query = Query::new(&row.query)?;
-            let result = super::ask(&mut observer, &query)?;
+    let mut scores = Scores::default();
+    each_answer(
+        folder,
+        settings,
+        |_| {},
+        |observer, line, row, result, count| {
             let right = row.judge(&result, &mut scores, "");
-            variants.each(&mut observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
+            let query = Query::new(&row.query)?;
+            variants.each(observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
             if row.targets.len() == 1 {
                 let (answerer, mut scene) = observer.recall.split();
                 let detected = answerer.models.detect_only(&mut scene, &row.query)?;
@@ -142,8 +181,8 @@ pub fn score(
                     row.is_right(AnswerStatus::Found, detected.as_slice()),
                 );
             }
-            each(&Judged { line: *line, right: Some(right), result }, rows.len())?;
-        }
-    }
+            each(&Judged { line, right: Some(right), result }, count)
+        },
+    )?;
     Ok(scores)
 }

@@ -79,7 +79,7 @@ impl Turn {
 pub struct Watch {
     /// The number that the answer gave as its `watch`.
     pub watch: u64,
-    /// The object's, in that answer.
+    /// The object's, in that answer. It is 0 while the watch waits for a thing that has not been seen.
     pub track_id: u64,
     /// Seconds from the first frame.
     pub t: f64,
@@ -90,6 +90,9 @@ pub struct Watch {
     pub rect: Option<Rect>,
     /// While it is out of view, if the way is known.
     pub turn: Option<Turn>,
+    /// From 0 to 1: how much the box looks like the object. It is 0 while there is no box.
+    #[serde(default)]
+    pub confidence: f32,
     /// Its place has been seen without it.
     pub gone: bool,
     /// This is the watch's last message.
@@ -143,7 +146,7 @@ pub struct Object {
     /// Its part in the task: `target`, `tool` or `destination`.
     #[serde(default)]
     pub role: Option<Role>,
-    /// Where it is, such as "on the sofa", if a landmark of the query bears that out.
+    /// Where it is, such as "on the sofa": by a landmark of the query, or else by its support or a neighbour.
     #[serde(default, rename = "where")]
     pub location: Option<String>,
     /// Names the object: it is the same in every appearance, for as long as memory holds the first.
@@ -152,7 +155,7 @@ pub struct Object {
     pub start: f64,
     /// When it ends.
     pub end: f64,
-    /// The clearest view.
+    /// The clearest view; or the latest good one, if the query asks about now or last.
     pub best: Sighting,
     /// Its box from frame to frame, in that appearance.
     pub track: Vec<Sighting>,
@@ -171,6 +174,12 @@ pub struct Object {
     /// Its place has since been seen without it.
     #[serde(default)]
     pub gone: bool,
+    /// When it was last taken up by a hand or a gripper, if it was seen to be carried.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub picked_up: Option<f64>,
+    /// When it was first seen let go after that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub put_down: Option<f64>,
     /// With depth: where it was last measured, in the camera's optical frame of that moment.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub position: Option<Position>,
@@ -219,7 +228,13 @@ pub struct Answer {
     /// For a count. Each instance is in `objects`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
-    /// What was ignored or could not be confirmed, in words.
+    /// The `t` of the newest frame that the answer knows of. Null if it knows of none.
+    #[serde(default)]
+    pub as_of: Option<f64>,
+    /// How long ago that was, in seconds.
+    #[serde(default)]
+    pub age_s: Option<f64>,
+    /// What was ignored, could not be confirmed or is stale, in words.
     #[serde(default)]
     pub warnings: Vec<String>,
     /// The measured movements that an answer about motion rests on.
@@ -231,6 +246,9 @@ pub struct Answer {
     /// The number of the watch that the query began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub watch: Option<u64>,
+    /// The number of the alert that the query set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alert: Option<u64>,
     /// The keyframes that the answer rests on, if the query asked for them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pictures: Vec<Picture>,

@@ -7,6 +7,7 @@ mod query;
 mod reading;
 pub(crate) mod ros;
 pub(crate) mod schema;
+mod standing;
 
 pub use answer::*;
 pub use motion::*;
@@ -15,6 +16,7 @@ pub use query::*;
 pub use reading::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use standing::*;
 
 /// The `v` of every message.
 pub const VERSION: u32 = 1;
@@ -80,7 +82,7 @@ pub struct Status {
     /// How often the source has been lost. One that is back within a second may show only here.
     #[serde(default)]
     pub outages: u64,
-    /// Keyframes in memory.
+    /// Keyframes in memory that have been looked at.
     pub keyframes: usize,
     /// Keyframes waiting to be looked at.
     pub pending: usize,
@@ -121,4 +123,13 @@ impl Message for Watch {
 }
 impl Message for Forgotten {
     const TYPE: &str = "forgotten";
+}
+impl Message for Alert {
+    const TYPE: &str = "alert";
+}
+impl Message for Alerts {
+    const TYPE: &str = "alerts";
+}
+impl Message for Tracks {
+    const TYPE: &str = "tracks";
 }

@@ -25,6 +25,8 @@ pub struct Query {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) watch: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) wait: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) pictures: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) spoken: bool,
@@ -67,6 +69,8 @@ pub(super) struct Fields {
     fresh: bool,
     /// Keep publishing the best object's box.
     watch: bool,
+    /// As `watch`; and if the thing has not been seen, the watch waits for it.
+    wait: bool,
     /// Send the keyframes that the answer rests on.
     pictures: bool,
     /// The text is a transcript.
@@ -107,6 +111,7 @@ impl Query {
             plan: None,
             fresh: false,
             watch: false,
+            wait: false,
             pictures: false,
             spoken: false,
             min_score: None,
@@ -141,6 +146,11 @@ impl Query {
     /// Has a runtime publish where the best object is in every frame, until the watch is cancelled.
     pub fn watch(self) -> Self {
         Self { watch: true, ..self }
+    }
+
+    /// The same, and if the thing has not been seen the watch waits for it.
+    pub fn watch_or_wait(self) -> Self {
+        Self { wait: true, ..self.watch() }
     }
 
     /// Asks for the keyframes that the answer rests on.
@@ -188,7 +198,7 @@ impl Query {
 
 impl Fields {
     fn into_query(self) -> Result<Query> {
-        let Self { text, id, plan, fresh, watch, pictures, spoken, min_score, conversation, unknown } = self;
+        let Self { text, id, plan, fresh, watch, wait, pictures, spoken, min_score, conversation, unknown } = self;
         let mut query = match (!plan.is_null()).then(|| Plan::from_json(plan)).transpose()? {
             Some(plan) if text.is_empty() => Query::planned(plan)?,
             plan => Query { plan, ..Query::new(&text)? },
@@ -204,7 +214,7 @@ impl Fields {
         // A client may wrap a query as the runtime wraps its own messages.
         let ignored = unknown.keys().filter(|key| !["v", "type"].contains(&key.as_str()));
         let warnings = ignored.map(|key| format!("The key {key:?} is unknown, and was ignored.")).collect();
-        Ok(Query { id, fresh, watch, pictures, spoken, conversation, warnings, ..query })
+        Ok(Query { id, fresh, watch: watch || wait, wait, pictures, spoken, conversation, warnings, ..query })
     }
 }
 

@@ -5,18 +5,24 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use super::query::Fields;
-use super::{Answer, Event, Forget, Forgotten, Message, Motion, Plan, Reading, Status, Summary, VERSION, Watch};
+use super::{
+    Alert, Alerts, Answer, Event, Forget, Forgotten, Message, Motion, Plan, Reading, Status, Summary, Tracks, VERSION,
+    Watch,
+};
 
 type Maker = fn() -> Value;
 
 /// Each name, and what makes its schema.
-pub const ALL: [(&str, Maker); 11] = [
+pub const ALL: [(&str, Maker); 14] = [
     (Motion::TYPE, sent::<Motion>),
     (Event::TYPE, sent::<Event>),
     (Summary::TYPE, sent::<Summary>),
     (Answer::TYPE, sent::<Answer>),
     (Reading::TYPE, sent::<Reading>),
     (Watch::TYPE, sent::<Watch>),
+    (Tracks::TYPE, sent::<Tracks>),
+    (Alert::TYPE, sent::<Alert>),
+    (Alerts::TYPE, sent::<Alerts>),
     (Status::TYPE, sent::<Status>),
     (Forgotten::TYPE, sent::<Forgotten>),
     ("query", taken::<Fields>),

@@ -1,4 +1,4 @@
-//! OWL-ViT's image tower and heads. A box's embedding does not depend on any text, so it can be
+//! The image tower and heads of OWL-ViT and OWLv2. A box's embedding does not depend on any text, so it can be
 //! stored, and scored against whatever is asked later.
 
 use half::f16;
@@ -13,6 +13,8 @@ use crate::{Frame, Rect, Result};
 
 #[derive(serde::Deserialize)]
 pub(super) struct Config {
+    /// `owlvit` or `owlv2`. The towers' weights are named after it.
+    pub model_type: String,
     pub vision_config: smolvlm::Vision,
     pub text_config: Tower,
 }
@@ -27,7 +29,7 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let (tower, patch, size) =
         (config.vision_config.tower, config.vision_config.patch_size.get(), model.manifest.preprocess.size);
     let (width, text_width, side) = (tower.width, config.text_config.width, size / patch);
-    let (vision, boxes) = (weights.at("owlvit.vision_model"), side * side);
+    let (vision, boxes) = (weights.at(format!("{}.vision_model", config.model_type)), side * side);
     let mut g = Graph::new("detector", &weights.hash, precision);
 
     let pixels = g.input(Element::F32, &[1, 3, size, size].map(Fixed), super::probe_picture(size));
@@ -86,7 +88,7 @@ pub struct Detection {
     pub rect: Rect,
     /// Of length 1.
     pub embedding: Box<[f16]>,
-    /// Its highest logit over the built-in names: how much it looks like anything.
+    /// Its highest logit over the listed names: how much it looks like anything.
     pub best_logit: f32,
     /// Added to the product with a text's embedding.
     pub shift: f32,
@@ -101,11 +103,24 @@ impl Detection {
     }
 }
 
+/// At most `size` a side, with black to its right or below it.
+fn padded(frame: &Frame, size: usize) -> Frame {
+    let picture = frame.to_rgb(size);
+    let side = picture.width().max(picture.height());
+    let mut square = image::RgbImage::new(side, side);
+    image::imageops::replace(&mut square, &picture, 0, 0);
+    Frame::from_rgb(square, frame.t)
+}
+
 /// The image tower, with its buffers.
 pub struct Detector {
     preprocessor: Preprocessor,
+    /// OWLv2 was trained on pictures that are padded to a square, where OWL-ViT's are squeezed.
+    pads_to: Option<usize>,
     network: Network,
     names: Buffer,
+    /// The embeddings of the user's own names. They are no input of the graph, so that no engine depends on them.
+    own_names: Vec<f16>,
     boxes: usize,
     width: usize,
     embeddings: Buffer,
@@ -113,13 +128,16 @@ pub struct Detector {
 }
 
 impl Detector {
-    /// Loads it on `lane`. `names` holds the embeddings of the built-in names.
+    /// Loads it on `lane`. `names` holds the embeddings of the built-in names, and then those of the user's.
     pub fn load(lane: &dyn Lane, model: &Model, names: &[f16]) -> Result<Self> {
         let config = model.config::<Config>()?;
         let (boxes, width) =
             ((model.manifest.preprocess.size / config.vision_config.patch_size).pow(2), config.text_config.width);
+        let (names, own_names) = names.split_at(names::built_in().count() * width);
         Ok(Self {
             preprocessor: Preprocessor::new(lane, model.manifest.preprocess)?,
+            pads_to: (config.model_type == "owlv2").then_some(model.manifest.preprocess.size),
+            own_names: own_names.into(),
             network: lane.load(&|precision| graph(model, precision))?,
             names: lane.upload(names)?,
             boxes,
@@ -132,19 +150,19 @@ impl Detector {
     /// One box for each patch, in the patches' order.
     #[tracing::instrument(name = "detect", level = "debug", skip_all)]
     pub fn detect(&mut self, lane: &mut dyn Lane, frame: &Frame) -> Result<Vec<Detection>> {
-        let pixels = self.preprocessor.run(lane, frame)?;
+        let padded = self.pads_to.map(|size| padded(frame, size));
+        let aspect = frame.layout.aspect();
+        let stretch = if padded.is_some() { [aspect.max(1.0), aspect.recip().max(1.0)] } else { [1.0; 2] };
+        let pixels = self.preprocessor.run(lane, padded.as_ref().unwrap_or(frame))?;
         self.network.run(&[], &[pixels, &self.names], &mut [&mut self.embeddings, &mut self.fields])?;
         let embeddings = lane.download::<f16>(&self.embeddings, self.boxes * self.width)?;
         let fields = lane.download::<[f32; FIELDS]>(&self.fields, self.boxes)?;
         let one = |([x, y, width, height, shift, scale, best_logit], embedding): ([f32; FIELDS], &[f16])| {
             let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
-            Detection {
-                rect: Rect(corners.map(|at| at.clamp(0.0, 1.0))),
-                embedding: embedding.into(),
-                best_logit,
-                shift,
-                scale,
-            }
+            let rect = Rect(std::array::from_fn(|i| corners[i] * stretch[i % 2])).clipped();
+            let found = Detection { rect, embedding: embedding.into(), best_logit, shift, scale };
+            let own = self.own_names.chunks(self.width).map(|name| found.logit(name));
+            Detection { best_logit: own.fold(best_logit, f32::max), ..found }
         };
         Ok(fields.into_iter().zip(embeddings.chunks(self.width)).map(one).collect())
     }

@@ -1,13 +1,12 @@
-//! Manifests, and the checked files that they name.
+//! Manifests: which files a model has, where they are, and whether they are whole.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
-use super::hub;
-use super::weights::Weights;
+use super::published::{self, Published, WEIGHTS};
+use super::{Model, hub};
 use crate::compute::Preprocess;
 use crate::{Error, Result, cache};
 
@@ -21,10 +20,12 @@ pub const DEFAULT_SPEECH: &str = "whisper-base";
 pub const DEFAULT_VOICE: &str = "piper-ljspeech";
 /// The reader that is used unless another is named.
 pub const DEFAULT_READER: &str = "minilm-l6";
+/// The verifier that is used unless another is named.
+pub const DEFAULT_VERIFIER: &str = "siglip2-base";
 const FORMAT_VERSION: u32 = 1;
-const WEIGHTS: &str = "model.safetensors";
 
-const MANIFESTS: [(&str, &str); 6] = [
+const MANIFESTS: [(&str, &str); 7] = [
+    ("siglip2-base", include_str!("../../models/siglip2-base.toml")),
     ("minilm-l6", include_str!("../../models/minilm-l6.toml")),
     ("piper-ljspeech", include_str!("../../models/piper-ljspeech.toml")),
     ("whisper-base", include_str!("../../models/whisper-base.toml")),
@@ -32,14 +33,11 @@ const MANIFESTS: [(&str, &str); 6] = [
     ("smolvlm2-256m", include_str!("../../models/smolvlm2-256m.toml")),
     ("owlvit-base-patch32", include_str!("../../models/owlvit-base-patch32.toml")),
 ];
-const HEADS: [(&str, &[u8]); 7] = [
-    ("heads/reader-minilm-l6.safetensors", include_bytes!("../../models/heads/reader-minilm-l6.safetensors")),
-    ("heads/purpose-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/purpose-smolvlm2-500m.safetensors")),
-    ("heads/purpose-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/purpose-smolvlm2-256m.safetensors")),
-    ("heads/paper-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/paper-smolvlm2-500m.safetensors")),
-    ("heads/paper-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/paper-smolvlm2-256m.safetensors")),
-    ("heads/motion-smolvlm2-500m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-500m.safetensors")),
-    ("heads/motion-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-256m.safetensors")),
+/// Models that are known by a short name, and have no manifest.
+const SHORT_NAMES: [(&str, &str); 3] = [
+    ("smolvlm2-2.2b", "HuggingFaceTB/SmolVLM2-2.2B-Instruct"),
+    ("owlv2-base-patch16", "google/owlv2-base-patch16-ensemble"),
+    ("owlv2-large-patch14", "google/owlv2-large-patch14-ensemble"),
 ];
 
 /// An architecture that graphs can be built for.
@@ -48,7 +46,8 @@ const HEADS: [(&str, &[u8]); 7] = [
 pub enum Family {
     /// SigLIP, a pixel-shuffle projector and Llama.
     Smolvlm,
-    /// CLIP with box and class heads.
+    /// CLIP with box and class heads: OWL-ViT and OWLv2.
+    #[serde(alias = "owlv2")]
     Owlvit,
     /// An encoder of sound, and a decoder of its words.
     Whisper,
@@ -56,20 +55,26 @@ pub enum Family {
     Piper,
     /// A text encoder, tuned to read queries.
     Bert,
+    /// An image tower and a text tower.
+    Siglip,
 }
 
 impl Family {
     /// Every one.
-    pub const ALL: [Self; 5] = [Self::Smolvlm, Self::Owlvit, Self::Whisper, Self::Piper, Self::Bert];
+    pub const ALL: [Self; 6] = [Self::Smolvlm, Self::Owlvit, Self::Whisper, Self::Piper, Self::Bert, Self::Siglip];
+
+    fn takes_pictures(self) -> bool {
+        matches!(self, Self::Smolvlm | Self::Owlvit | Self::Siglip)
+    }
 }
 
 /// The motion projector and head that were trained for a Video-LLM.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct MotionEntry {
-    head: String,
-    paper_head: Option<String>,
-    size: usize,
+pub(super) struct MotionEntry {
+    pub head: String,
+    pub paper_head: Option<String>,
+    pub size: usize,
 }
 
 /// A model's description. docs/models.md gives the format.
@@ -83,37 +88,69 @@ pub struct Manifest {
     pub repository: String,
     /// The weights' licence.
     pub licence: String,
-    files: BTreeMap<String, String>,
+    pub(super) files: BTreeMap<String, String>,
     /// How it wants its pictures, if it takes any.
     #[serde(default)]
     pub preprocess: Preprocess,
-    motion: Option<MotionEntry>,
-    purpose_head: Option<String>,
-    reader_head: Option<String>,
+    pub(super) motion: Option<MotionEntry>,
+    pub(super) purpose_head: Option<String>,
+    pub(super) reader_head: Option<String>,
+    pub(super) names_head: Option<String>,
     /// The folder of a manifest that the user wrote.
     #[serde(skip)]
-    beside: Option<PathBuf>,
+    pub(super) beside: Option<PathBuf>,
+    /// Its files and its preprocessing are yet to be read from the publisher's configuration.
+    #[serde(skip)]
+    is_published: bool,
+    /// The folder that holds its files, if the user named one in place of a manifest.
+    #[serde(skip)]
+    folder: Option<PathBuf>,
+}
+
+fn built_in(family: Family) -> impl Iterator<Item = (&'static str, Manifest)> {
+    let all = MANIFESTS.into_iter().filter_map(|(name, text)| Some((name, crate::text::toml::<Manifest>(text).ok()?)));
+    all.filter(move |(_, manifest)| manifest.family == family)
+}
+
+/// Whether it has the form OWNER/MODEL.
+fn is_hub_name(name: &str) -> bool {
+    let is_part = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+    };
+    name.split_once('/').is_some_and(|(owner, model)| is_part(owner) && is_part(model)) && !name.ends_with(".toml")
 }
 
 impl Manifest {
-    /// A built-in manifest by name, or a `.toml` file.
+    /// A built-in manifest by name, or a `.toml` file. A model that takes pictures may also be given by its name
+    /// on the hub, or as a folder.
     pub fn find(name: &str, family: Family) -> Result<Self> {
         let refuse = |why: String| Error::Setting(format!("the model {name} cannot be used: {why}"));
+        let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, repository)| repository);
+        let path = Path::new(name);
+        if let Some((_, known)) = built_in(family).find(|(_, known)| known.repository == name && !path.exists()) {
+            return Ok(known);
+        }
         let (text, beside) = match MANIFESTS.iter().find(|(known, _)| *known == name) {
             Some((_, text)) => (text.to_string(), None),
+            None if family.takes_pictures() && path.is_dir() => {
+                let folder = path.canonicalize().map_err(Error::at(path))?;
+                let repository = format!("local/{}", folder.file_name().unwrap_or_default().display());
+                return Ok(Self::published(family, repository, Some(folder)));
+            }
+            None if family.takes_pictures() && is_hub_name(name) && !path.exists() => {
+                return Ok(Self::published(family, name.into(), None));
+            }
             None => {
-                let fits = |text| crate::text::toml::<Self>(text).is_ok_and(|manifest| manifest.family == family);
-                let known =
-                    Vec::from_iter(MANIFESTS.iter().filter(|(_, text)| fits(text)).map(|(known, _)| *known)).join(", ");
-                let text = std::fs::read_to_string(name)
-                    .map_err(|error| refuse(format!("it is not one of {known}, nor a manifest file ({error})")))?;
-                (text, Path::new(name).parent().map(PathBuf::from))
+                let known = Vec::from_iter(built_in(family).map(|(known, _)| known)).join(", ");
+                let others = if family.takes_pictures() { ", a folder or OWNER/MODEL" } else { "" };
+                let text = std::fs::read_to_string(name).map_err(|error| {
+                    refuse(format!("it is not one of {known}, nor a manifest file{others} ({error})"))
+                })?;
+                (text, path.parent().map(PathBuf::from))
             }
         };
         let manifest: Self = crate::text::toml(&text).map_err(refuse)?;
-        let mut sizes = std::iter::once(manifest.preprocess.size)
-            .chain(manifest.preprocess.via_longest_side)
-            .chain(manifest.motion.as_ref().map(|motion| motion.size));
         if manifest.version != FORMAT_VERSION {
             Err(refuse(format!(
                 "its manifest is version {}, and this release reads {FORMAT_VERSION}",
@@ -121,22 +158,50 @@ impl Manifest {
             )))
         } else if manifest.family != family {
             Err(refuse(format!("it is of the family {:?}, where {family:?} is needed", manifest.family)))
-        } else if let Some(size) =
-            sizes.find(|size| matches!(family, Family::Smolvlm | Family::Owlvit) && !(64..=4096).contains(size))
-        {
-            Err(refuse(format!("a picture size of {size} is outside 64 to 4096")))
         } else {
-            Ok(Self { beside, ..manifest })
+            Self { beside, ..manifest }.checked().map_err(refuse)
         }
+    }
+
+    fn published(family: Family, repository: String, folder: Option<PathBuf>) -> Self {
+        Self {
+            version: FORMAT_VERSION,
+            family,
+            repository,
+            licence: "the publisher's licence".into(),
+            files: BTreeMap::new(),
+            preprocess: Preprocess::default(),
+            motion: None,
+            purpose_head: None,
+            reader_head: None,
+            names_head: None,
+            beside: None,
+            is_published: true,
+            folder,
+        }
+    }
+
+    fn checked(self) -> Result<Self, String> {
+        let mut sizes = std::iter::once(self.preprocess.size)
+            .chain(self.preprocess.via_longest_side)
+            .chain(self.motion.as_ref().map(|motion| motion.size));
+        match sizes.find(|size| self.family.takes_pictures() && !(64..=4096).contains(size)) {
+            Some(size) => Err(format!("a picture size of {size} is outside 64 to 4096")),
+            None => Ok(self),
+        }
+    }
+
+    /// Whether it names a motion head.
+    pub fn has_motion(&self) -> bool {
+        self.motion.is_some()
     }
 
     /// Where `file` is: under `folder` if one is named, otherwise in the hub's cache.
     fn locate(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
         let repository = &self.repository;
-        match folder {
-            Some(folder) => Some(folder.join(repository).join(file))
-                .filter(|path| path.exists())
-                .ok_or_else(|| Error::Model(format!("{} is missing", folder.join(repository).join(file).display()))),
+        match self.folder.clone().or_else(|| Some(folder?.join(repository))).map(|folder| folder.join(file)) {
+            Some(path) if path.exists() => Ok(path),
+            Some(path) => Err(Error::Model(format!("{} is missing", path.display()))),
             None => hub::find(repository, file)?.ok_or_else(|| {
                 Error::Model(format!("{file} of {repository} has not been downloaded; run `egosense models`"))
             }),
@@ -157,6 +222,15 @@ impl Manifest {
 
     /// Downloads the files that are missing or damaged into the hub's cache.
     pub fn download(&self) -> Result<()> {
+        if self.is_published && self.folder.is_none() {
+            let fetch = |file: &str| {
+                self.locate(file, None).or_else(|_| {
+                    tracing::info!("downloading {file} of {}", self.repository);
+                    hub::download(&self.repository, file).and_then(|()| self.locate(file, None))
+                })
+            };
+            published::describe(self.family, &fetch)?;
+        }
         for file in self.files.keys() {
             if self.verified(file, None).is_err() {
                 tracing::info!("downloading {file} of {} ({})", self.repository, self.licence);
@@ -168,101 +242,23 @@ impl Manifest {
 
     /// Checks every file against its hash. It downloads nothing.
     pub fn open(self, folder: Option<&Path>) -> Result<Model> {
+        if self.is_published {
+            return self.open_published(folder);
+        }
         let paths =
             self.files.keys().map(|file| Ok((file.clone(), self.verified(file, folder)?))).collect::<Result<_>>()?;
         Ok(Model { manifest: self, paths, adapter: None })
     }
-}
 
-/// A model whose files are here and whole.
-#[derive(Clone, Debug)]
-pub struct Model {
-    /// Its description.
-    pub manifest: Manifest,
-    paths: BTreeMap<String, PathBuf>,
-    /// A file that DeltaDirect or self-reflection wrote, to be merged into the weights.
-    pub adapter: Option<PathBuf>,
-}
-
-impl Model {
-    pub(crate) fn fault(&self, what: impl std::fmt::Display) -> Error {
-        Error::Model(format!("the model {} cannot be used: {what}", self.manifest.repository))
-    }
-
-    pub(crate) fn path(&self, file: &str) -> Result<&Path> {
-        self.paths
-            .get(file)
-            .map(PathBuf::as_path)
-            .ok_or_else(|| self.fault(format!("its manifest does not list {file}")))
-    }
-
-    /// Each file's name in its repository, and where it is.
-    pub(crate) fn files(&self) -> impl Iterator<Item = (&str, &Path)> {
-        self.paths.iter().map(|(name, path)| (name.as_str(), path.as_path()))
-    }
-
-    /// The name of its file that ends in `ending`.
-    pub(crate) fn file(&self, ending: &str) -> Result<&str> {
-        let found = self.paths.keys().find(|name| name.ends_with(ending));
-        found.map(String::as_str).ok_or_else(|| self.fault(format!("its manifest lists no {ending} file")))
-    }
-
-    /// Identifies its weights.
-    pub(crate) fn hash(&self) -> Option<&str> {
-        self.manifest.files.get(WEIGHTS).map(String::as_str)
-    }
-
-    pub(crate) fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
-        let path = self.path(file)?;
-        let text = std::fs::read(path).map_err(Error::at(path))?;
-        serde_json::from_slice(&text).map_err(|error| self.fault(format!("{file}: {error}")))
-    }
-
-    pub(crate) fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        self.json("config.json")
-    }
-
-    pub(crate) fn weights(&self) -> Result<Weights> {
-        // For the reader, an adapter holds only the output layer.
-        let adapter = self.adapter.as_deref().filter(|_| self.manifest.family != Family::Bert);
-        self.weights_with(adapter.map(Weights::read).transpose()?)
-    }
-
-    pub(super) fn weights_with(&self, adapter: Option<Weights>) -> Result<Weights> {
-        let weights = Weights::map(self.path(WEIGHTS)?, &self.manifest.files[WEIGHTS])?;
-        match adapter {
-            Some(adapter) => weights.adapted(adapter, &self.manifest.repository),
-            None => Ok(weights),
-        }
-    }
-
-    /// A head that lies beside the manifest, or a built-in one.
-    fn head(&self, file: &str) -> Result<Weights> {
-        let own = self.manifest.beside.as_ref().map(|folder| folder.join(file));
-        match (own.filter(|path| path.exists()), HEADS.iter().find(|(name, _)| *name == file)) {
-            (Some(path), _) => Weights::read(&path),
-            (None, Some((name, bytes))) => Weights::new(*bytes, name, &cache::key(&[bytes])),
-            (None, None) => Err(self.fault(format!("its head {file} is missing"))),
-        }
-    }
-
-    /// The motion projector with its head, and the side of the picture that it takes.
-    pub(super) fn motion(&self) -> Result<(Weights, usize)> {
-        let entry = self.manifest.motion.as_ref().ok_or_else(|| self.fault("its manifest has no [motion] table"))?;
-        Ok((self.head(&entry.head)?, entry.size))
-    }
-
-    pub(super) fn purpose_head(&self) -> Result<Option<Weights>> {
-        self.manifest.purpose_head.as_ref().map(|file| self.head(file)).transpose()
-    }
-
-    /// The reader's low-rank updates and its output layer.
-    pub(super) fn reader_head(&self) -> Result<Weights> {
-        self.head(self.manifest.reader_head.as_ref().ok_or_else(|| self.fault("its manifest names no reader_head"))?)
-    }
-
-    pub(crate) fn paper_head(&self) -> Result<Weights> {
-        let file = self.manifest.motion.as_ref().and_then(|entry| entry.paper_head.as_ref());
-        self.head(file.ok_or_else(|| self.fault("its manifest names no paper_head"))?)
+    /// A copy of a built-in model is that model, with our heads for it.
+    fn open_published(self, folder: Option<&Path>) -> Result<Model> {
+        let Published { paths, preprocess } = published::describe(self.family, &|file| self.locate(file, folder))?;
+        let hashed = paths.iter().map(|(file, path)| Ok((file.clone(), cache::sha256(path)?)));
+        let files: BTreeMap<_, _> = hashed.collect::<Result<_>>()?;
+        let same = built_in(self.family).find(|(_, known)| known.files.get(WEIGHTS) == files.get(WEIGHTS));
+        let name = self.repository.clone();
+        let manifest = same.map_or(Self { files, preprocess, ..self }, |(_, known)| known).checked();
+        let manifest = manifest.map_err(|why| Error::Setting(format!("the model {name} cannot be used: {why}")))?;
+        Ok(Model { manifest, paths, adapter: None })
     }
 }

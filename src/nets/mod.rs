@@ -6,18 +6,23 @@ pub mod detector;
 pub mod encoder;
 mod hub;
 mod manifest;
+mod model;
 pub mod motion;
 pub mod names;
+mod published;
 pub(crate) mod purpose;
 pub mod reader;
 mod smolvlm;
 pub(crate) mod tree;
+pub mod verifier;
 mod weights;
 pub(crate) mod whisper;
 
 pub use manifest::{
-    DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family, Manifest, Model,
+    DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VERIFIER, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family,
+    Manifest,
 };
+pub use model::Model;
 pub(crate) use weights::{ANY, Table, Weights};
 
 use crate::Result;
@@ -33,6 +38,7 @@ pub fn graphs(family: Family) -> &'static [GraphFn] {
         Family::Owlvit => &[names::graph, detector::graph],
         Family::Whisper => &[whisper::encoder_graph, whisper::decoder_graph],
         Family::Bert => &[reader::graph],
+        Family::Siglip => &[verifier::image_graph, verifier::text_graph],
         Family::Piper => &[],
     }
 }

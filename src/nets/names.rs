@@ -1,4 +1,6 @@
-//! OWL-ViT's text tower: names to the embeddings that boxes are scored against.
+//! The listed names, and the detector's text tower, which gives the embeddings that boxes are scored against.
+
+use std::path::Path;
 
 use half::f16;
 use tokenizers::models::bpe::BPE;
@@ -19,14 +21,47 @@ use crate::{Error, Result, cache};
 const NAMES: &str = include_str!("../../models/names.txt");
 /// Tokens in one run.
 const MAX_TOKENS: usize = 256;
+/// Each of a user's names costs time at every keyframe.
+const MOST_OWN: usize = 5000;
+
+fn names_in(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).filter(|line| !line.trim().starts_with('#'));
+    let names = lines.flat_map(|line| line.split([',', ';', '\t']));
+    names.map(|name| name.trim().trim_matches('"').trim()).filter(|name| !name.is_empty())
+}
 
 /// The built-in names of things.
 pub fn built_in() -> impl Iterator<Item = &'static str> {
-    let lines = NAMES.lines().filter(|line| !line.starts_with('#'));
-    lines.flat_map(|line| line.split(',')).map(str::trim).filter(|name| !name.is_empty())
+    names_in(NAMES)
 }
 
-/// What the detector is asked, for a name.
+/// The names in a user's file that are not built in.
+pub fn read(path: &Path) -> Result<Vec<String>> {
+    let refuse = |why: String| Error::Setting(format!("the names in {} cannot be used: {why}", path.display()));
+    let text = std::fs::read_to_string(path).map_err(|error| refuse(error.to_string()))?;
+    let tidy = |name: &str| name.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    let mut names: std::collections::BTreeSet<String> = names_in(&text).map(tidy).collect();
+    match names.len() {
+        _ if text.contains('\0') => return Err(refuse("it is not UTF-8 text".into())),
+        0 => return Err(refuse("it lists none".into())),
+        count if count > MOST_OWN => return Err(refuse(format!("it lists {count}, and the limit is {MOST_OWN}"))),
+        _ => built_in().for_each(|known| drop(names.take(known))),
+    }
+    Ok(names.into_iter().collect())
+}
+
+/// What `embed` gives for these names, kept in the cache. `network` identifies what it runs.
+pub(super) fn cached(network: &str, names: &[String], embed: impl FnOnce() -> Result<Vec<f16>>) -> Result<Vec<f16>> {
+    let key = cache::key(&[network.as_bytes(), names.join("\n").as_bytes()]);
+    let file = |folder: &Path| folder.join("embeddings.f16");
+    let folder = cache::entry(&format!("names/embeddings-{key}"), |folder| {
+        tracing::info!("embedding {} names, once", names.len());
+        std::fs::write(file(folder), bytemuck::cast_slice(&embed()?)).map_err(Error::at(folder))
+    })?;
+    Ok(bytemuck::pod_collect_to_vec(&std::fs::read(file(&folder)).map_err(Error::at(&folder))?))
+}
+
+/// What the detector and the verifier are asked, for a name.
 pub fn caption(name: &str) -> String {
     format!("a photo of a {name}")
 }
@@ -34,8 +69,9 @@ pub fn caption(name: &str) -> String {
 /// A tree of embedded tokens `[tokens, width]`, its mask and the numbers of its end tokens,
 /// to f16 unit embeddings `[ends, width]`.
 pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
-    let (tower, weights) = (model.config::<Config>()?.text_config, model.weights()?);
-    let text = weights.at("owlvit.text_model");
+    let Config { model_type, text_config: tower, .. } = model.config()?;
+    let weights = model.weights()?.at(model_type);
+    let text = weights.at("text_model");
     let mut g = Graph::new("names", &weights.hash, precision);
 
     let (tokens, ends) = (g.variable(32, MAX_TOKENS), g.variable(8, MAX_TOKENS));
@@ -45,14 +81,14 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let x = tower.blocks(&mut g, &text.at("encoder"), Style::Clip, x, Some(mask), |_, _, parts| parts)?;
     let x = g.op("Gather", &[x, wanted]);
     let x = tower.norm(&mut g, &text, "final_layer_norm", x)?;
-    let x = linear(&mut g, &weights, "owlvit.text_projection", x, [tower.width; 2])?;
+    let x = linear(&mut g, &weights, "text_projection", x, [tower.width; 2])?;
     let x = g.unit_length(x, 1e-12);
     g.output(x, Element::F16, &[ends, Fixed(tower.width)]);
     Ok(g)
 }
 
 /// CLIP's tokenizer, which OWL-ViT publishes only as its vocabulary and merges.
-fn tokenizer(vocabulary: &std::path::Path, merges: &std::path::Path) -> tokenizers::Result<Tokenizer> {
+fn tokenizer(vocabulary: &Path, merges: &Path) -> tokenizers::Result<Tokenizer> {
     let model = BPE::from_file(&vocabulary.to_string_lossy(), &merges.to_string_lossy());
     let mut tokenizer = Tokenizer::new(model.end_of_word_suffix("</w>".into()).build()?);
     let words = SplitPattern::Regex(r"'(?:s|t|re|ve|m|ll|d)|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+".into());
@@ -79,8 +115,9 @@ pub struct NameEncoder {
 impl NameEncoder {
     /// Loads it on `lane`.
     pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
-        let width = model.config::<Config>()?.text_config.width;
-        let embeddings = model.weights()?.at("owlvit.text_model.embeddings");
+        let config = model.config::<Config>()?;
+        let width = config.text_config.width;
+        let embeddings = model.weights()?.at(config.model_type).at("text_model.embeddings");
         let tokenizer =
             tokenizer(model.path("vocab.json")?, model.path("merges.txt")?).map_err(|error| model.fault(error))?;
         let special =
@@ -141,15 +178,15 @@ impl NameEncoder {
         Ok(out)
     }
 
-    /// The embeddings of the [`built_in`] names, by way of the cache.
+    /// The embeddings of many names, one after another, by way of the cache.
+    pub fn embed_names(&mut self, lane: &dyn Lane, names: &[String]) -> Result<Vec<f16>> {
+        let captions: Vec<String> = names.iter().map(|name| caption(name)).collect();
+        let key = self.network.key().to_owned();
+        cached(&key, &captions, || self.embed(lane, &captions))
+    }
+
+    /// Those of the [`built_in`] names.
     pub fn embed_built_in(&mut self, lane: &dyn Lane) -> Result<Vec<f16>> {
-        let captions: Vec<String> = built_in().map(caption).collect();
-        let key = cache::key(&[self.network.key().as_bytes(), captions.concat().as_bytes()]);
-        let file = |folder: &std::path::Path| folder.join("embeddings.f16");
-        let folder = cache::entry(&format!("names/embeddings-{key}"), |folder| {
-            tracing::info!("embedding {} names, once", captions.len());
-            std::fs::write(file(folder), bytemuck::cast_slice(&self.embed(lane, &captions)?)).map_err(Error::at(folder))
-        })?;
-        Ok(bytemuck::pod_collect_to_vec(&std::fs::read(file(&folder)).map_err(Error::at(&folder))?))
+        self.embed_names(lane, &Vec::from_iter(built_in().map(String::from)))
     }
 }

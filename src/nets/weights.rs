@@ -1,10 +1,10 @@
-//! A safetensors file, read lazily.
+//! Safetensors files, read lazily.
 
 use std::path::Path;
 use std::sync::Arc;
 
 use half::{bf16, f16};
-use safetensors::tensor::Metadata;
+use safetensors::tensor::{Metadata, TensorInfo};
 use safetensors::{Dtype, SafeTensors};
 
 use crate::compute::graph::Weight;
@@ -18,11 +18,34 @@ pub const READER_HEAD: &str = "reader.head";
 
 type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 
-/// A file's tensors, or those under one prefix.
+/// One file of a model's weights.
+struct Shard {
+    bytes: Bytes,
+    /// Where its tensors begin.
+    start: usize,
+    header: Metadata,
+}
+
+impl Shard {
+    fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static, file: &str) -> Result<Self> {
+        let (length, header) = SafeTensors::read_metadata(bytes.as_ref())
+            .map_err(|error| Error::Model(format!("the model file {file} is damaged ({error})")))?;
+        Ok(Self { bytes: Arc::new(bytes), start: size_of::<u64>() + length, header })
+    }
+
+    fn map(path: &Path) -> Result<Self> {
+        let file = std::fs::File::open(path).map_err(Error::at(path))?;
+        // SAFETY: the hub's cache and `deploy` replace files and never rewrite one, and the docs ask the same of a user's folder.
+        let bytes = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::at(path))?;
+        Self::new(bytes, &path.to_string_lossy())
+    }
+}
+
+/// A model's tensors, or those under one prefix.
 #[derive(Clone)]
 pub struct Weights {
-    bytes: Bytes,
-    header: Arc<(usize, Metadata)>,
+    /// There is at least one.
+    shards: Arc<[Shard]>,
     file: Arc<str>,
     /// Identifies the file's contents.
     pub hash: Arc<str>,
@@ -60,25 +83,18 @@ impl Table {
 }
 
 impl Weights {
-    pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static, file: &str, hash: &str) -> Result<Self> {
-        let (length, metadata) = SafeTensors::read_metadata(bytes.as_ref())
-            .map_err(|error| Error::Model(format!("the model file {file} is damaged ({error})")))?;
-        let header = Arc::new((size_of::<u64>() + length, metadata));
-        Ok(Self {
-            bytes: Arc::new(bytes),
-            header,
-            file: file.into(),
-            hash: hash.into(),
-            prefix: String::new(),
-            adapter: None,
-        })
+    fn of(shards: Vec<Shard>, file: &str, hash: &str) -> Self {
+        Self { shards: shards.into(), file: file.into(), hash: hash.into(), prefix: String::new(), adapter: None }
     }
 
-    pub fn map(path: &Path, hash: &str) -> Result<Self> {
-        let file = std::fs::File::open(path).map_err(Error::at(path))?;
-        // SAFETY: the hub's cache and `deploy` replace files and never rewrite one, and the docs ask the same of `--model-dir`.
-        let bytes = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::at(path))?;
-        Self::new(bytes, &path.to_string_lossy(), hash)
+    pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static, file: &str, hash: &str) -> Result<Self> {
+        Ok(Self::of(vec![Shard::new(bytes, file)?], file, hash))
+    }
+
+    /// `paths` holds at least one.
+    pub fn map(paths: &[&Path], hash: &str) -> Result<Self> {
+        let shards = paths.iter().map(|path| Shard::map(path)).collect::<Result<_>>()?;
+        Ok(Self::of(shards, &paths[0].to_string_lossy(), hash))
     }
 
     /// For a small file of the user's, which training may write again while it is in use.
@@ -98,7 +114,7 @@ impl Weights {
         if about("repository") != repository {
             return refuse(format!("it was tuned for {}, not {repository}", about("repository")));
         }
-        for name in adapter.header.1.tensors().keys().filter(|name| !name.starts_with(READER_HEAD)) {
+        for name in adapter.shards[0].header.tensors().keys().filter(|name| !name.starts_with(READER_HEAD)) {
             if !self.has(LORA.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)) {
                 return refuse(format!("the model has nothing that {name} belongs to"));
             }
@@ -108,16 +124,21 @@ impl Weights {
 
     /// A value of the file's metadata.
     pub fn about(&self, key: &str) -> &str {
-        self.header.1.metadata().as_ref().and_then(|all| all.get(key)).map_or("none", String::as_str)
+        self.shards[0].header.metadata().as_ref().and_then(|all| all.get(key)).map_or("none", String::as_str)
     }
 
-    /// How many numbers the whole file holds.
+    /// How many numbers its files hold.
     pub fn count(&self) -> u64 {
-        self.header.1.tensors().values().map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum()
+        let tensors = self.shards.iter().flat_map(|shard| shard.header.tensors().into_values());
+        tensors.map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum()
+    }
+
+    fn info(&self, whole_name: &str) -> Option<(&Shard, &TensorInfo)> {
+        self.shards.iter().find_map(|shard| Some((shard, shard.header.info(whole_name)?)))
     }
 
     fn has(&self, name: &str) -> bool {
-        self.header.1.info(&format!("{}{name}", self.prefix)).is_some()
+        self.info(&format!("{}{name}", self.prefix)).is_some()
     }
 
     /// The tensors whose names start with `name.`.
@@ -128,15 +149,14 @@ impl Weights {
     fn find(&self, name: &str, wanted: &[usize]) -> Result<(Vec<usize>, Table)> {
         let name = format!("{}{name}", self.prefix);
         let fault = |what| Error::Model(format!("{name} in {} {what}", self.file));
-        let info = self.header.1.info(&name).ok_or_else(|| fault("is missing".to_string()))?;
+        let (shard, info) = self.info(&name).ok_or_else(|| fault("is missing".to_string()))?;
         let fits = info.shape.len() == wanted.len()
             && info.shape.iter().zip(wanted).all(|(&found, &wanted)| found > 0 && (wanted == ANY || found == wanted));
         if !fits || !matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
             return Err(fault(format!("is {:?} {:?}, where floats of {wanted:?} are needed", info.dtype, info.shape)));
         }
-        let (start, rows, width) =
-            (self.header.0 + info.data_offsets.0, info.shape[0], info.shape[1..].iter().product());
-        Ok((info.shape.clone(), Table { bytes: self.bytes.clone(), start, dtype: info.dtype, rows, width }))
+        let (start, rows, width) = (shard.start + info.data_offsets.0, info.shape[0], info.shape[1..].iter().product());
+        Ok((info.shape.clone(), Table { bytes: shard.bytes.clone(), start, dtype: info.dtype, rows, width }))
     }
 
     /// A tensor that must have this shape.

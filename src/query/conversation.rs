@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use super::lexicon::Name;
 use super::outcome::Found;
+use crate::Result;
 use crate::message::{Answer, AnswerStatus, Query};
-use crate::scene::{Bearing, Memory, Tube};
+use crate::scene::{Fix, Memory, Tube};
 
 /// Past this, the conversation that has been quiet the longest is dropped.
 const MOST_CONVERSATIONS: usize = 256;
@@ -31,11 +32,12 @@ impl Lead {
         Some(Found::new(self.name.clone(), self.ids.iter().find_map(|&id| memory.place(id))?, self.score))
     }
 
-    /// Where it is now.
-    pub fn bearing(&mut self, memory: &Memory) -> Option<Bearing> {
-        let tube = Tube::follow(memory, self.found(memory)?.place, &self.name.embedding);
-        self.ids[1] = memory.id(*tube.places.last()?);
-        Some(tube.bearing(memory))
+    /// Where it is now, and what it last looked like. There is none once it has been forgotten.
+    pub fn fix(&mut self, memory: &Memory) -> Result<Option<Fix>> {
+        let Some(found) = self.found(memory) else { return Ok(None) };
+        let tube = Tube::follow(memory, found.place, &self.name.embedding);
+        self.ids[1] = memory.id(tube.latest());
+        Fix::of(memory, &tube).map(Some)
     }
 }
 

@@ -1,7 +1,8 @@
 //! For evaluation: tasks proposed from what was seen, and the detector alone as a baseline.
 
+use super::candidates::Effort;
 use super::outcome::Found;
-use super::scope::Scope;
+use super::run::{Options, Run};
 use super::score::chance;
 use super::{Models, Scene};
 use crate::Result;
@@ -11,7 +12,10 @@ impl Models {
     /// The box that the detector finds most like the raw text, under the name that it would give that box.
     pub fn detect_only(&mut self, scene: &mut Scene, text: &str) -> Result<Option<Object>> {
         let (embedding, memory) = (self.lexicon.embed(scene.lane, text.into())?, &*scene.memory);
-        let logits = memory.places().map(|place| (place, memory.detection(place).logit(&embedding)));
+        let logits = memory
+            .places()
+            .filter(|place| place.index < memory.keyframes()[place.keyframe].whole)
+            .map(|place| (place, memory.detection(place).logit(&embedding)));
         Ok(logits.max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(place, logit)| {
             let name = self.lexicon.label(memory.detection(place))?.clone();
             Some(Found::new(name, place, chance(logit)).object(memory))
@@ -20,7 +24,9 @@ impl Models {
 
     /// Up to `most` things that were plainly seen, each with the Video-LLM's words for what it is used for.
     pub fn draft(&mut self, scene: &mut Scene, most: usize) -> Result<Vec<(Object, String)>> {
-        let things = self.things_seen(scene.memory, &Scope::whole(scene.memory), most);
+        let mut effort = Effort::of_a_query();
+        let mut run = Run::new(self, scene, &mut effort, Options { checks: true, ..Options::default() });
+        let things = run.things_seen(&run.scope(), most)?;
         things
             .iter()
             .map(|thing| Ok((thing.object(scene.memory), self.video_llm.use_of(scene.lane, &thing.name.text)?)))

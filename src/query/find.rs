@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::lexicon::Name;
-use super::locate::is_one_instance;
+use super::census::is_one_instance;
+use super::lexicon::{Kind, Name};
 use super::nouns::same_name;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
 use super::plan::{Landmark, Purpose, Quantity, Sighting, Thing, What};
 use super::reading::Placing;
 use super::run::{Halt, Run};
 use super::scope::{Preference, Scope};
-use super::score::{LIKELY, chance};
+use super::score::LIKELY;
 use crate::message::{Relation, Role};
 use crate::scene::{Memory, Place};
 
@@ -18,6 +18,8 @@ use crate::scene::{Memory, Place};
 const UNCONFIRMED: f32 = 0.6;
 /// With no name to compare, a box is an excluded thing when its logit for that is within this of its best name's.
 const AS_LIKELY: f32 = 1.0;
+/// A closer look at a landmark takes in this many times its size: for what is on or in it, and for what is beside it.
+const AROUND: [f32; 2] = [1.2, 2.5];
 /// The log-odds taken from "the other one" in a keyframe that does not show the first, where it may be the first again.
 const MAYBE_THE_SAME: f32 = -1.5;
 
@@ -30,14 +32,6 @@ fn describe(found: &[Found], memory: &Memory) -> String {
 }
 
 impl Run<'_> {
-    /// All of memory, for things that the answer will hold.
-    pub fn scope_of_objects(&self) -> Scope {
-        let mut scope = Scope::whole(self.memory);
-        scope.least = self.options.min_score.unwrap_or(scope.least);
-        scope.least_is_given = self.options.min_score.is_some();
-        scope
-    }
-
     fn name_of(&mut self, thing: &Thing) -> Result<Option<Arc<Name>>, Halt> {
         Ok(match &thing.what {
             What::Named(name) | What::Another(Some(name)) => Some(self.name(name)?),
@@ -56,7 +50,7 @@ impl Run<'_> {
     /// Narrows `scope` to a landmark, and keeps that from being returned itself.
     fn place(&mut self, scope: &mut Scope, landmark: &Landmark, sought: Option<&Name>) -> Result<(), Halt> {
         let Landmark { placing, thing, required } = landmark;
-        let mut within = scope.of_same_time(self.memory);
+        let mut within = self.scope_of_same_time(scope);
         within.checks = *required;
         scope.besides.extend(thing.name().map(String::from));
         let found = match self.seek(thing, &within) {
@@ -75,19 +69,23 @@ impl Run<'_> {
         let mut anchors = found.tube(self.memory).places;
         // Any chair will do for "next to the chair", but not for "next to the red chair".
         if matches!(thing.what, What::Named(_)) && thing.attributes.is_empty() && thing.landmarks.is_empty() {
-            anchors.extend(self.instances(&found, &within));
+            let others = self.sightings(&found, &within).into_iter().filter(|(_, score)| *score >= within.least / 2.0);
+            anchors.extend(others.map(|(place, _)| place));
             anchors.sort_by_key(|place| place.keyframe);
         }
         // Left and right are plain in a picture. Support and nearness are not, so they rule nothing out.
         let binds = *required || matches!(placing, Placing::By(Relation::LeftOf | Relation::RightOf));
         scope.relate(self.memory, *placing, &found.name.text, &anchors, binds);
+        let is_within = matches!(placing, Placing::By(Relation::On | Relation::In));
+        scope.anchors.push((found.place, AROUND[usize::from(!is_within)]));
+        let is_part = is_within && sought.is_some_and(|sought| self.models.lexicon.is(sought, Kind::Part));
         let memory = &*self.memory;
         let outdoes = |place: &Place| {
             let logit = |name: &Name| memory.detection(*place).logit(&name.embedding);
             sought.is_none_or(|sought| match same_name(&sought.text, &found.name.text) {
                 // "The cup next to the blue cup."
                 true => !thing.attributes.is_empty(),
-                false => logit(&found.name) > logit(sought),
+                false => is_part || logit(&found.name) > logit(sought),
             })
         };
         anchors.retain(outdoes);
@@ -96,14 +94,16 @@ impl Run<'_> {
     }
 
     /// A cup that is red in one view is the red cup in all, though the light may hide that.
-    fn rule_out_instances(&self, scope: &mut Scope, name: &Arc<Name>, demands: &Scope) {
-        let Some((place, shows)) = demands.best_boxes(self.memory, &[name])[0] else { return };
-        let best = Found::new(name.clone(), place, chance(shows.asked()));
+    fn rule_out_instances(&mut self, scope: &mut Scope, name: &Arc<Name>, demands: &Scope) -> Result<(), Halt> {
+        let demands = Scope { checks: false, ..demands.clone() };
+        let Some(&place) = demands.best_boxes(self.memory, &[(name, 0.0)], 1).first() else { return Ok(()) };
+        let best = Found::new(name.clone(), place, self.first_look(place, name, &demands));
         if best.score >= demands.least && demands.is_met(place) {
-            for instance in self.all_like(best, demands).iter().filter(|one| demands.is_met(one.place)) {
+            for instance in self.all_like(best, &demands)?.iter().filter(|one| demands.is_met(one.place)) {
                 scope.rule_out(self.memory, &instance.tube(self.memory).places);
             }
         }
+        Ok(())
     }
 
     /// Rules out every box that is the excluded thing.
@@ -130,7 +130,7 @@ impl Run<'_> {
         strict.landmarks.iter_mut().for_each(|landmark| landmark.required = true);
         let name = own_name.as_ref().or(sought);
         scope.excludes_some |= name.zip(sought).is_some_and(|(name, sought)| same_name(&name.text, &sought.text));
-        let demands = match self.demands(&strict, name, &scope.of_same_time(self.memory)) {
+        let demands = match self.demands(&strict, name, &self.scope_of_same_time(scope)) {
             // Nothing lies at a landmark that was not seen.
             Err(Halt::Missing(_)) => {
                 self.warn(Warning::NotExcluded);
@@ -141,7 +141,7 @@ impl Run<'_> {
         if !demands.preferences.is_empty() {
             // "Not the big one" picks one instance out of several. A lone one would be picked whatever its look.
             match name.map(|name| self.locate(name, false, &demands)) {
-                Some(Ok(found)) if self.all_like(found.clone(), &demands).len() > 1 => {
+                Some(Ok(found)) if self.all_like(found.clone(), &demands)?.len() > 1 => {
                     scope.rule_out(self.memory, &found.tube(self.memory).places)
                 }
                 Some(Err(Halt::Failed(error))) => return Err(error.into()),
@@ -150,7 +150,7 @@ impl Run<'_> {
             return Ok(());
         }
         if let Some(name) = name.filter(|_| !is_bare) {
-            self.rule_out_instances(scope, name, &demands);
+            self.rule_out_instances(scope, name, &demands)?;
         }
         let memory = &*self.memory;
         let is_it = |place: Place| {
@@ -174,7 +174,12 @@ impl Run<'_> {
         }
         scope.preferences.extend(thing.sighting.map(Preference::Sighting));
         thing.attributes.iter().for_each(|attribute| scope.describe(self.memory, attribute));
-        for landmark in &thing.landmarks {
+        let whole = thing.name().and_then(|name| self.models.lexicon.whole_and_part(name)).map(|(whole, _)| Landmark {
+            placing: Placing::By(Relation::In),
+            thing: Thing::new(What::Named(whole.into())),
+            required: false,
+        });
+        for landmark in thing.landmarks.iter().chain(&whole) {
             self.place(&mut scope, landmark, name.map(|name| &**name))?;
         }
         for excluded in &thing.excluded {
@@ -187,8 +192,6 @@ impl Run<'_> {
             };
             let places = first.tube(self.memory).places;
             scope.rule_out_where(self.memory, &places, is_one_instance);
-            // The Video-LLM would say yes for the sake of the first one.
-            scope.checks = false;
             scope.least = scope.least_or(LIKELY);
             scope.doubt(self.memory, MAYBE_THE_SAME, |place| {
                 places.iter().all(|shown| shown.keyframe != place.keyframe)
@@ -228,8 +231,8 @@ impl Run<'_> {
         found.own = thing.own;
         Ok(match thing.quantity {
             Quantity::One => vec![found],
-            Quantity::Several(count) => self.all_like(found, scope).into_iter().take(count).collect(),
-            Quantity::All => self.all_like(found, scope),
+            Quantity::Several(count) => self.all_like(found, scope)?.into_iter().take(count).collect(),
+            Quantity::All => self.all_like(found, scope)?,
         })
     }
 
@@ -256,6 +259,9 @@ impl Run<'_> {
             one.score *= if is_unconfirmed { UNCONFIRMED } else { 1.0 };
             one.location = scope.location(one.place);
             one.role = thing.role;
+            if thing.role != Role::Landmark {
+                self.situate(one)?;
+            }
         }
         for preference in &scope.preferences {
             if let Preference::Look(word) = preference {

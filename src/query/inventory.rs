@@ -1,56 +1,31 @@
 //! How many there are, what there is, and whether there is one.
 
+use std::collections::HashSet;
+
 use serde_json::json;
 
-use super::locate::is_backdrop;
+use super::census::{PLAIN, is_one_instance};
+use super::lexicon::Kind;
+use super::nouns;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
-use super::plan::{Quantity, Question, Thing};
+use super::plan::{Quantity, Question, Sighting, Thing};
 use super::question::PLAINLY_THERE;
+use super::reading::Tense;
 use super::run::{Halt, Run};
 use super::scope::Scope;
-use super::score::{LIKELY, Shows, chance};
-use super::{Models, nouns};
-use crate::scene::{Memory, Place, Tube, colour};
+use super::score::LIKELY;
+use crate::Result;
+use crate::scene::{Place, colour};
 
-/// A thing is listed when it is seen this surely, and fills this share of the picture.
-const SURE: f32 = 0.6;
-const SMALLEST: f32 = 0.005;
-/// Boxes of each keyframe that are named.
-const NAMED: usize = 8;
+/// A box may be a thing from this logit for its best name, and from this share of the picture.
+pub const THING: f32 = -3.0;
+const SMALLEST: f32 = 0.002;
+/// Instances that are named for a list.
+const NAMED: usize = 48;
 /// More would not be taken in by ear.
 const MOST_LISTED: usize = 10;
-
-impl Models {
-    /// Up to `most` things that were plainly seen and meet the demands, each under another name.
-    pub(super) fn things_seen(&self, memory: &Memory, scope: &Scope, most: usize) -> Vec<Found> {
-        let score =
-            |place: Place| chance(Shows::at(memory.detection(place), memory.detection(place).best_logit).alone());
-        let is_plain =
-            |place: &Place| score(*place) >= scope.least_or(SURE) && memory.detection(*place).rect.area() >= SMALLEST;
-        let places: Vec<Place> = scope.places(memory).filter(|place| is_plain(place) && scope.is_met(*place)).collect();
-        let by_keyframe = places.chunk_by(|a, b| a.keyframe == b.keyframe);
-        let mut ranked: Vec<(usize, Place)> =
-            by_keyframe.flat_map(|group| group.iter().copied().take(NAMED).enumerate()).collect();
-        // Every keyframe's best comes before any one's second, so that a short list covers the whole video.
-        ranked.sort_by(|a, b| a.0.cmp(&b.0).then(score(b.1).total_cmp(&score(a.1))));
-        let mut things: Vec<Found> = Vec::new();
-        let mut taken: Vec<Place> = Vec::new();
-        for (_, place) in ranked {
-            if things.len() == most || taken.contains(&place) {
-                continue;
-            }
-            let is_new = |name: &str| {
-                let known = things.iter().map(|thing| &thing.name.text).chain(&scope.besides);
-                !is_backdrop(name) && known.into_iter().all(|known| !nouns::is_kind_of(name, known))
-            };
-            if let Some(name) = self.lexicon.label(memory.detection(place)).filter(|name| is_new(&name.text)) {
-                taken.extend(Tube::follow(memory, place, &name.embedding).places);
-                things.push(Found::new(name.clone(), place, score(place)));
-            }
-        }
-        things
-    }
-}
+/// With no box above this score, a thing is absent without the Video-LLM's word.
+const PLAINLY_ABSENT: f32 = 0.08;
 
 /// `thing`, freed of its landmark, if that is what was not seen.
 fn unplaced(thing: &Thing, missing: &Missing) -> Option<Thing> {
@@ -62,9 +37,70 @@ fn unplaced(thing: &Thing, missing: &Missing) -> Option<Thing> {
 }
 
 impl Run<'_> {
-    /// The most that one keyframe shows.
+    /// Up to `most` things that were plainly seen and meet the demands, each under another name.
+    pub fn things_seen(&mut self, scope: &Scope, most: usize) -> Result<Vec<Found>> {
+        let worth = |place: &Place| {
+            let seen = self.memory.detection(*place);
+            seen.best_logit + 0.3 * seen.rect.area().min(0.1).ln()
+        };
+        let is_plain = |place: &Place| {
+            let seen = self.memory.detection(*place);
+            seen.best_logit >= THING && seen.rect.area() >= SMALLEST && scope.is_met(*place)
+        };
+        let mut places: Vec<Place> = scope.places(self.memory).filter(is_plain).collect();
+        places.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
+        let mut instances = HashSet::new();
+        places.retain(|place| instances.insert(self.memory.instance_id(*place)));
+
+        let mut things: Vec<Found> = Vec::new();
+        let mut taken: Vec<Place> = Vec::new();
+        let mut labels = HashSet::new();
+        for place in places {
+            let rect = self.memory.detection(place).rect;
+            let is_taken = |known: &Place| {
+                let other = self.memory.detection(*known).rect;
+                known.keyframe == place.keyframe && is_one_instance(other, rect) && other.iou(rect) > 0.3
+            };
+            if things.len() == most || labels.len() == NAMED {
+                break;
+            }
+            // The verifier's time goes to the best box of each of the detector's labels.
+            let label = self.models.lexicon.label(self.memory.detection(place)).cloned();
+            let is_new = |name: &super::lexicon::Name, lexicon: &super::lexicon::Lexicon| {
+                let known = things.iter().flat_map(|thing| &thing.name.known_as).chain(&scope.besides);
+                let is_like = |known: &String| {
+                    name.known_as.iter().any(|text| nouns::is_kind_of(text, known) || nouns::is_kind_of(known, text))
+                };
+                !lexicon.is(name, Kind::Backdrop) && !known.into_iter().any(is_like)
+            };
+            if taken.iter().any(is_taken)
+                || !label.is_some_and(|label| is_new(&label, &self.models.lexicon) && labels.insert(label.text.clone()))
+            {
+                continue;
+            }
+            let Some((name, score)) = self.identify(place, scope, true)? else { continue };
+            let least = if self.memory.crop_embedding(place).is_some() { LIKELY } else { PLAIN };
+            if score >= scope.least_or(least) && is_new(&name, &self.models.lexicon) {
+                let found = Found::new(name, place, score);
+                taken.extend(found.tube(self.memory).places);
+                things.push(found);
+            }
+        }
+        Ok(things)
+    }
+
+    /// For things that the answer will hold. With `now`, it has the newest examined keyframe alone.
+    fn scope_of(&self, now: bool) -> Scope {
+        let mut scope = self.scope_of_objects();
+        if let Some(newest) = self.memory.examined().next_back().filter(|_| now) {
+            scope.keyframes = newest..newest + 1;
+        }
+        scope
+    }
+
     pub fn count(&mut self, thing: &Thing) -> Result<Outcome, Halt> {
-        match self.seek(&Thing { quantity: Quantity::All, ..thing.clone() }, &self.scope_of_objects()) {
+        let scope = self.scope_of(thing.sighting == Some(Sighting::Last));
+        match self.seek(&Thing { quantity: Quantity::All, ..thing.clone() }, &scope) {
             Ok(found) => Ok(Outcome::with_things(Finding::Count, found)),
             Err(Halt::Missing(why @ Missing::Thing { .. })) => {
                 if let Some(freed) = unplaced(thing, &why) {
@@ -79,20 +115,25 @@ impl Run<'_> {
 
     pub fn list(&mut self, thing: &Thing, question: &Question) -> Result<Outcome, Halt> {
         let work = |run: &mut Self| {
-            let scope = run.demands(thing, None, &run.scope_of_objects())?;
-            let mut found = run.models.things_seen(run.memory, &scope, MOST_LISTED);
+            let scope = run.demands(thing, None, &run.scope_of(question.tense == Some(Tense::Now)))?;
+            let mut found = run.things_seen(&scope, MOST_LISTED)?;
             if found.is_empty() && scope.hints().next().is_some() {
                 for (placing, landmark) in scope.hints().filter_map(|hint| hint.landmark.clone()) {
                     run.warn(Warning::Unconfirmed { placing, landmark, seen: true });
                 }
-                found = run.models.things_seen(run.memory, &scope.without_hints(), MOST_LISTED);
+                found = run.things_seen(&scope.without_hints(), MOST_LISTED)?;
             }
             let is_measured = |attribute: &&String| attribute.rsplit(' ').next().and_then(colour::named).is_some();
             for attribute in thing.attributes.iter().filter(|attribute| !found.is_empty() && !is_measured(attribute)) {
                 run.warn(Warning::Dropped(attribute.clone()));
             }
-            found.iter_mut().for_each(|one| one.location = scope.location(one.place));
-            Ok(found)
+            let unverified = Scope { checks: false, ..scope.clone() };
+            let mut all = Vec::new();
+            for one in found {
+                all.extend(run.all_like(one, &unverified)?);
+            }
+            all.iter_mut().for_each(|one| one.location = scope.location(one.place));
+            Ok(all)
         };
         match self.step("list", None, work, |found, _| format!("{} things", found.len())) {
             Ok(found) if !found.is_empty() => Ok(Outcome::with_things(Finding::List, found)),
@@ -113,7 +154,14 @@ impl Run<'_> {
         }
     }
 
-    /// The detector and the Video-LLM must not disagree for the answer to be yes or no.
+    /// Whether a thing that was seen is there now. That is not known of one that is out of view.
+    fn is_still_there(&self, found: &Found) -> Option<bool> {
+        let tube = found.tube(self.memory);
+        let is_in_view = Some(tube.latest().keyframe) == self.memory.examined().next_back();
+        if tube.is_gone() { Some(false) } else { is_in_view.then_some(true) }
+    }
+
+    /// Unless the detector and the verifier are sure, the Video-LLM must not disagree for the answer to be yes or no.
     pub fn presence(&mut self, things: &[Thing], question: &Question) -> Result<Outcome, Halt> {
         let mut scope = self.scope_of_objects();
         let span = question.time.as_ref().map(|time| self.time(time)).transpose()?;
@@ -122,21 +170,29 @@ impl Run<'_> {
         let mut seen = Some(true);
         for thing in things {
             let sought = self.seen(&Thing { times: Vec::new(), ..thing.clone() }, &scope)?;
+            let is_sure = sought.as_ref().map_or(self.nearest_miss < PLAINLY_ABSENT, |found| found[0].score >= PLAIN);
             let shown = sought.as_ref().ok().map(|found| found[0].place.keyframe);
-            let glimpse = self.glimpse(thing, shown, &scope)?;
-            self.notes.extend([("yes".into(), json!(glimpse.yes)), ("prompt".into(), json!(glimpse.prompt))]);
-            outcome.keyframes = vec![glimpse.keyframe];
+            let mut yes = sought.as_ref().map_or(0.0, |found| found[0].score);
+            outcome.keyframes = Vec::from_iter(shown);
+            if !is_sure {
+                let glimpse = self.glimpse(thing, shown, &scope)?;
+                self.notes.extend([("yes".into(), json!(glimpse.yes)), ("prompt".into(), json!(glimpse.prompt))]);
+                (yes, outcome.keyframes) = (glimpse.yes, vec![glimpse.keyframe]);
+            }
             // It is asked about the thing alone, so its word cannot stand against a landmark or an exclusion.
-            let is_plain = glimpse.yes >= PLAINLY_THERE;
+            let is_plain = yes >= PLAINLY_THERE;
             let (here, support) = match &sought {
-                Ok(found) if is_plain || (found[0].score >= LIKELY && glimpse.yes >= LIKELY) => {
-                    (Some(true), found[0].score.max(glimpse.yes))
+                Ok(found) if is_plain || (found[0].score >= LIKELY && yes >= LIKELY) => {
+                    (Some(true), found[0].score.max(yes))
                 }
                 Ok(_) => (None, 0.0),
                 Err(_) if is_plain && thing.landmarks.is_empty() && thing.excluded.is_empty() => (None, 0.0),
                 Err(_) => (Some(false), 1.0 - self.nearest_miss),
             };
+            let is_now = question.tense == Some(Tense::Now) && here == Some(true);
+            let here = sought.as_ref().ok().filter(|_| is_now).map_or(here, |found| self.is_still_there(&found[0]));
             match (sought, here) {
+                (Ok(found), _) if is_now => outcome.found.extend(found),
                 (Ok(found), Some(true)) => outcome.found.extend(found),
                 (Err(why), Some(false)) => outcome.missing.push(why),
                 _ => {}
@@ -148,7 +204,12 @@ impl Run<'_> {
             let [start, end] = span.unwrap_or([f64::MIN, f64::MAX]);
             outcome.segment = Some([object.start, object.end].map(|t| t.clamp(start, end)));
         }
-        let finding = Finding::Presence { seen, definite: things.len() > 1 || things.iter().any(|thing| thing.own) };
+        let finding = Finding::Presence {
+            seen,
+            definite: things.len() > 1
+                || question.tense == Some(Tense::Now) && !outcome.found.is_empty()
+                || things.iter().any(|thing| thing.own),
+        };
         Ok(Outcome { finding, confidence: outcome.support, ..outcome })
     }
 }

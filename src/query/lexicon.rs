@@ -1,6 +1,6 @@
-//! Names, in the forms that the decoder and the detector each need.
+//! Names, in the forms that the decoder, the detector and the verifier each need.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use half::f16;
@@ -11,69 +11,183 @@ use crate::compute::Lane;
 use crate::nets::decoder::Vocabulary;
 use crate::nets::detector::Detection;
 use crate::nets::names::{self, NameEncoder};
+use crate::nets::verifier::Verifier;
+
+const SYNONYMS: &str = include_str!("../../models/synonyms.txt");
+const KINDS: &str = include_str!("../../models/kinds.txt");
+/// The verifier's embeddings of unlisted names that are remembered.
+const MOST_CAPTIONS: usize = 512;
+
+/// models/kinds.txt explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Support,
+    Container,
+    Holder,
+    Backdrop,
+    Part,
+}
 
 pub struct Name {
     pub text: String,
     pub tokens: Vec<u32>,
+    /// The detector's.
     pub embedding: Vec<f16>,
-    pub is_built_in: bool,
+    /// Its listed form or else its own text, and then its synonyms.
+    pub known_as: Vec<String>,
+    pub is_listed: bool,
 }
 
-/// The built-in names, and the means to add a query's own.
+/// The listed names, which are the built-in ones and the user's, and the means to add a query's own.
 pub struct Lexicon {
     pub names: Vec<Arc<Name>>,
-    words: HashSet<&'static str>,
+    /// The verifier's embedding of each, one after another.
+    pub captions: Vec<f16>,
+    other_captions: HashMap<String, Box<[f16]>>,
+    kinds: HashMap<Kind, Vec<&'static str>>,
+    words: HashSet<String>,
     encoder: NameEncoder,
 }
 
-fn name(vocabulary: &Vocabulary, text: &str, embedding: &[f16], is_built_in: bool) -> Result<Arc<Name>> {
-    Ok(Arc::new(Name {
-        text: text.into(),
-        tokens: vocabulary.encode(&format!(" {text}"))?,
-        embedding: embedding.into(),
-        is_built_in,
-    }))
+/// Each line of a table as the names before its colon and those after it. With no colon, both are all of them.
+fn entries(table: &'static str) -> impl Iterator<Item = [impl Iterator<Item = &'static str>; 2]> {
+    let lines = table.lines().filter(|line| !line.starts_with('#'));
+    lines.map(|line| {
+        <[_; 2]>::from(line.split_once(':').unwrap_or((line, line))).map(|side| side.split(',').map(str::trim))
+    })
+}
+
+fn known_as(text: &str) -> Vec<String> {
+    let mut all = vec![text.to_owned()];
+    for [mut left, right] in entries(SYNONYMS) {
+        if left.any(|name| same_name(name, text)) {
+            all.extend(right.filter(|name| *name != text).map(String::from));
+        }
+    }
+    all
+}
+
+pub fn unit(values: &[f32]) -> Vec<f16> {
+    let length = values.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
+    values.iter().map(|value| f16::from_f32(value / length)).collect()
 }
 
 impl Lexicon {
-    /// `embeddings` are those of the built-in names.
-    pub fn new(encoder: NameEncoder, embeddings: &[f16], vocabulary: &Vocabulary) -> Result<Self> {
-        let all = names::built_in().zip(embeddings.chunks(encoder.width()));
+    /// `embeddings` and `captions` are the detector's and the verifier's for the `listed` names.
+    pub fn new(
+        encoder: NameEncoder,
+        listed: &[String],
+        embeddings: &[f16],
+        captions: Vec<f16>,
+        vocabulary: &Vocabulary,
+    ) -> Result<Self> {
+        let name = |(text, embedding): (&String, &[f16])| {
+            let tokens = vocabulary.encode(&format!(" {text}"))?;
+            Ok(Arc::new(Name {
+                text: text.clone(),
+                tokens,
+                embedding: embedding.into(),
+                known_as: known_as(text),
+                is_listed: true,
+            }))
+        };
+        let members = |kind: Kind| {
+            let label = format!("{kind:?}").to_lowercase();
+            let lines = entries(KINDS).filter_map(|[mut left, right]| left.any(|own| own == label).then_some(right));
+            (kind, lines.flatten().collect())
+        };
         Ok(Self {
-            names: all.map(|(text, embedding)| name(vocabulary, text, embedding, true)).collect::<Result<_>>()?,
-            words: names::built_in().flat_map(|name| name.split([' ', '-'])).collect(),
+            names: listed.iter().zip(embeddings.chunks(encoder.width())).map(name).collect::<Result<_>>()?,
+            captions,
+            other_captions: HashMap::new(),
+            kinds: [Kind::Support, Kind::Container, Kind::Holder, Kind::Backdrop, Kind::Part].map(members).into(),
+            words: listed.iter().flat_map(|name| name.split([' ', '-'])).map(String::from).collect(),
             encoder,
         })
     }
 
-    /// Whether a built-in name holds `word`, or its singular.
+    /// Whether a listed name holds `word`, or its singular.
     pub fn has_word(&self, word: &str) -> bool {
         ["", "s", "es"].into_iter().filter_map(|ending| word.strip_suffix(ending)).any(|stem| self.words.contains(stem))
     }
 
-    /// The built-in name that is `text`, or its plural or singular.
+    /// The listed name that is `text`, or its plural or singular.
     fn listed(&self, text: &str) -> Option<&Arc<Name>> {
         let exact = self.names.iter().find(|name| name.text == text);
         exact.or_else(|| self.names.iter().find(|name| same_name(&name.text, text)))
     }
 
-    /// Any words, as a name.
+    pub fn is(&self, name: &Name, kind: Kind) -> bool {
+        self.kinds[&kind].iter().any(|member| name.known_as.iter().any(|text| same_name(text, member)))
+    }
+
+    pub fn of_kind(&self, kind: Kind) -> Vec<Arc<Name>> {
+        self.names.iter().filter(|name| self.kinds[&kind].contains(&&*name.text)).cloned().collect()
+    }
+
+    /// The whole and the part of a name such as "fridge handle", which is not listed itself.
+    pub fn whole_and_part<'a>(&self, text: &'a str) -> Option<(&'a str, &'a str)> {
+        let (whole, part) = text.rsplit_once(' ')?;
+        let whole = whole.trim_end_matches("'s").trim_end_matches("’s");
+        let is_known = |text: &str| self.listed(text).is_some() || known_as(text).len() > 1;
+        let is_part = self.kinds[&Kind::Part].iter().any(|known| same_name(known, part));
+        (is_part && is_known(whole) && !is_known(text)).then_some((whole, part))
+    }
+
+    /// Any words, as a name. The detector is asked for its own form of it and for its synonyms, and the user hears theirs.
     pub fn name(&mut self, lane: &dyn Lane, vocabulary: &Vocabulary, text: &str) -> Result<Arc<Name>> {
         let text = text.trim().to_lowercase();
-        match self.listed(&text) {
-            // The detector is asked for its own form of the name, and the user hears theirs.
-            Some(listed) => name(vocabulary, &text, &listed.embedding, true),
-            None => name(vocabulary, &text, &self.embed(lane, names::caption(&text))?, false),
+        let is_listed = self.listed(&text).is_some();
+        let mut known_as = self.listed(&text).map_or_else(|| known_as(&text), |listed| listed.known_as.clone());
+        known_as.extend(self.whole_and_part(&text).map(|(_, part)| part.to_owned()));
+        let mut sum = vec![0.0; self.encoder.width()];
+        for one in &known_as {
+            let listed = self.names.iter().find(|name| name.text == *one).map(|name| name.embedding.clone());
+            let embedding = listed.map_or_else(|| self.embed(lane, names::caption(one)), Ok)?;
+            sum.iter_mut().zip(embedding).for_each(|(sum, value)| *sum += f32::from(value));
         }
+        let tokens = vocabulary.encode(&format!(" {text}"))?;
+        Ok(Arc::new(Name { text, tokens, embedding: unit(&sum), known_as, is_listed }))
     }
 
     pub fn embed(&mut self, lane: &dyn Lane, text: String) -> Result<Vec<f16>> {
         self.encoder.embed(lane, &[text])
     }
 
+    /// The verifier's embedding of a name.
+    pub fn caption(&mut self, lane: &dyn Lane, verifier: &mut Verifier, text: &str) -> Result<Box<[f16]>> {
+        let width = self.captions.len() / self.names.len();
+        if let Some(index) = self.names.iter().position(|name| name.text == text) {
+            return Ok(self.captions[index * width..][..width].into());
+        }
+        if !self.other_captions.contains_key(text) {
+            if self.other_captions.len() == MOST_CAPTIONS {
+                self.other_captions.clear();
+            }
+            self.other_captions.insert(text.into(), verifier.embed_name(lane, text)?);
+        }
+        Ok(self.other_captions[text].clone())
+    }
+
     /// What the detector would call a box.
     pub fn label(&self, seen: &Detection) -> Option<&Arc<Name>> {
         let logits = self.names.iter().map(|name| (seen.logit(&name.embedding), name));
         logits.max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_kinds_are_of_listed_names_and_synonyms_go_the_way_that_they_are_written() {
+        for [mut kind, members] in entries(KINDS) {
+            let is_part = kind.any(|kind| kind == "part");
+            let unlisted = Vec::from_iter(members.filter(|member| names::built_in().all(|name| name != *member)));
+            assert!(is_part || unlisted.is_empty(), "{unlisted:?}");
+        }
+        assert_eq!(known_as("couch"), ["couch", "sofa"]);
+        assert_eq!([known_as("puppies"), known_as("dog")], [vec!["puppies", "dog"], vec!["dog"]]);
     }
 }

@@ -4,9 +4,16 @@
 //! text ─► reading ─► typed plan ─► run ─► unsure? run the next reading ─► outcome ─► reply
 //! ```
 
+mod alerts;
+mod candidates;
+mod census;
 mod conversation;
 mod draft;
+mod evidence;
 mod find;
+mod fit;
+mod freshness;
+mod handling;
 mod inventory;
 mod lexicon;
 mod locate;
@@ -23,30 +30,39 @@ mod run;
 mod scope;
 mod score;
 mod spelling;
+mod standing;
+mod state;
+mod surroundings;
 mod time;
 mod video_llm;
 
+pub use alerts::{Alerts, Wanted};
 use base64::Engine;
+use candidates::Effort;
 pub use conversation::{Conversations, Lead};
+pub use fit::{Trial, Weighed};
 use half::f16;
 use lexicon::Lexicon;
 use needs::Needs;
 pub use nouns::same_name;
-use outcome::{Finding, Missing, Outcome, Warning};
+use outcome::{Finding, Missing, Outcome, Standing, Warning};
 use plan::{Plan, Planned};
 pub use reading::Parser;
 use reading::{Form, Reading};
-pub use reply::backlog;
 use run::{Options, Run};
+pub use score::Grounding;
 use serde_json::{Value, json};
+pub use standing::Spotted;
 use video_llm::VideoLlm;
 
 use crate::compute::Lane;
 use crate::message::{self, Answer, AnswerStatus, Audience, Gives, Picture, Query};
 use crate::nets::Model;
+use crate::nets::detector::Detector;
 use crate::nets::encoder::Encoder;
 use crate::nets::names::NameEncoder;
 use crate::nets::purpose::PurposeHead;
+use crate::nets::verifier::Verifier;
 use crate::scene::Memory;
 use crate::{Error, Result};
 
@@ -56,6 +72,8 @@ const MOST_TRIED: usize = 3;
 const UNSURE: f32 = 0.5;
 /// A reading with less than this share of the likeliest one's probability is no rival to it.
 const RIVAL: f32 = 0.25;
+/// Regions that the detector looks at for one reading, at most.
+const MOST_ZOOMS: usize = 2;
 
 /// A part of the reasoning that can be switched off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -63,7 +81,7 @@ const RIVAL: f32 = 0.25;
 pub enum Part {
     /// Relations, attributes and times. Without it a query is one plain task or question.
     Parser,
-    /// The Video-LLM's look at an object that is in doubt.
+    /// The second look at an object that is in doubt.
     Check,
     /// Trying other plans when the first is unsure.
     Reflection,
@@ -74,6 +92,40 @@ pub struct Scene<'a> {
     pub lane: &'a mut dyn Lane,
     pub memory: &'a mut Memory,
     pub encoder: &'a mut Encoder,
+    pub detector: &'a mut Detector,
+}
+
+/// What a query is asked in the midst of.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances<'a> {
+    /// The objects of the conversation's last answer.
+    pub earlier: &'a [Lead],
+    /// A running runtime's.
+    pub alerts: Option<&'a Alerts>,
+}
+
+/// An answer, and what a runtime needs to follow it up.
+pub struct Answered {
+    pub answer: Answer,
+    /// One for each of its objects.
+    pub leads: Vec<Lead>,
+    /// The first thing that it sought, for a watch to wait for.
+    pub wanted: Option<Wanted>,
+}
+
+/// The files of the models that queries need, checked.
+pub struct Checkpoints {
+    pub video_llm: Model,
+    pub detector: Model,
+    pub verifier: Model,
+    pub reader: Model,
+}
+
+/// The built-in names and the user's, with the detector's text tower and its embeddings of them.
+pub struct Listed {
+    pub names: Vec<String>,
+    pub encoder: NameEncoder,
+    pub embeddings: Vec<f16>,
 }
 
 /// The networks that a plan runs on.
@@ -81,6 +133,8 @@ pub struct Models {
     video_llm: VideoLlm,
     needs: Needs,
     lexicon: Lexicon,
+    pub verifier: Verifier,
+    pub grounding: Grounding,
 }
 
 /// Reads a query, and runs its readings until one is borne out.
@@ -90,6 +144,8 @@ pub struct Answerer {
     pub without: Vec<Part>,
     /// Runs the next readings too, however sure the first is. Training compares them.
     pub exhaustive: bool,
+    /// Gives every search a second look, and notes its evidence for [`Grounding::fitted`].
+    pub is_fitting: bool,
 }
 
 /// A plan, and where it came from.
@@ -98,6 +154,7 @@ struct Attempt {
     tree: message::Plan,
     form: Form,
     probability: f32,
+    asks_where: bool,
     /// Null for a client's plan.
     labels: Value,
 }
@@ -106,7 +163,15 @@ impl Attempt {
     fn of(reading: &Reading) -> Self {
         let planned = plan::plan(reading);
         let tree = planned.plan.tree(&reading.text);
-        Self { planned, tree, form: reading.form, probability: reading.probability, labels: reading.to_json() }
+        let asks_where = reading.asks_where() || matches!(planned.plan, Plan::Placed(..) | Plan::Handled(..));
+        Self {
+            planned,
+            tree,
+            asks_where,
+            form: reading.form,
+            probability: reading.probability,
+            labels: reading.to_json(),
+        }
     }
 
     /// For the list of the plans that were tried.
@@ -129,7 +194,7 @@ impl Parser {
             Query::new(text)?;
         }
         let allowed: fn(Form) -> bool = if has_words { |_| true } else { |form| form == Form::Remark };
-        let Attempt { planned, tree, form, probability, labels } = Attempt::of(&self.read(lane, text, allowed)?[0]);
+        let Attempt { planned, tree, form, probability, labels, .. } = Attempt::of(&self.read(lane, text, allowed)?[0]);
         let dropped = planned.dropped.into_iter().map(|words| reply::warning(&Warning::Dropped(words)));
         Ok(message::Reading {
             text: text.into(),
@@ -144,19 +209,17 @@ impl Parser {
 }
 
 impl Answerer {
-    /// `embeddings` are those that `names` gives for the built-in names.
-    pub fn load(
-        lane: &dyn Lane,
-        [video_llm, detector, reader]: &[Model; 3],
-        names: NameEncoder,
-        embeddings: &[f16],
-    ) -> Result<Self> {
-        let head = PurposeHead::load(video_llm, detector)?;
-        let mut video_llm = VideoLlm::load(lane, video_llm)?;
+    pub fn load(lane: &dyn Lane, files: &Checkpoints, listed: Listed, grounding: Grounding) -> Result<Self> {
+        let head = PurposeHead::load(&files.video_llm, &files.detector)?;
+        let mut video_llm = VideoLlm::load(lane, &files.video_llm)?;
         let needs = Needs::new(lane, &mut video_llm.decoder, head)?;
-        let lexicon = Lexicon::new(names, embeddings, &video_llm.decoder.vocabulary)?;
-        let models = Models { video_llm, needs, lexicon };
-        Ok(Self { parser: Parser::load(lane, reader)?, models, without: Vec::new(), exhaustive: false })
+        let mut verifier = Verifier::load(lane, &files.verifier)?;
+        let captions = verifier.embed_names(lane, &listed.names)?;
+        let vocabulary = &video_llm.decoder.vocabulary;
+        let lexicon = Lexicon::new(listed.encoder, &listed.names, &listed.embeddings, captions, vocabulary)?;
+        let models = Models { video_llm, needs, lexicon, verifier, grounding };
+        let parser = Parser::load(lane, &files.reader)?;
+        Ok(Self { parser, models, without: Vec::new(), exhaustive: false, is_fitting: false })
     }
 
     fn uses(&self, part: Part) -> bool {
@@ -193,12 +256,15 @@ impl Answerer {
         if let Some(tree) = query.plan.clone() {
             let mut read = |text: &str, allowed| Ok(self.parser.read(lane, text, allowed)?.swap_remove(0));
             let (planned, form) = plan::from_client(&tree, &mut read)?;
-            return Ok((vec![Attempt { planned, tree, form, probability: 1.0, labels: Value::Null }], Vec::new()));
+            return Ok((
+                vec![Attempt { planned, tree, form, probability: 1.0, asks_where: false, labels: Value::Null }],
+                Vec::new(),
+            ));
         }
         let (readings, typos) = self.read(lane, query)?;
         let least = if self.exhaustive { 0.0 } else { RIVAL * readings[0].probability };
         let rivals = readings[1..].iter().filter(|other| other.form.is_search() && other.probability >= least);
-        let reflects = self.uses(Part::Reflection) && readings[0].form.is_search();
+        let reflects = self.uses(Part::Reflection) && !self.is_fitting && readings[0].form.is_search();
         let mut attempts = vec![Attempt::of(&readings[0])];
         for rival in rivals.filter(|_| reflects).map(Attempt::of) {
             if attempts.len() < MOST_TRIED && attempts.iter().all(|known| known.planned.plan != rival.planned.plan) {
@@ -208,11 +274,43 @@ impl Answerer {
         Ok((attempts, typos))
     }
 
-    /// Gives the answer, and a lead to each of its objects. `earlier` holds those of the conversation's last answer.
+    /// Runs a plan; and once more, if it wished for closer looks and any could be afforded.
+    fn run(&mut self, scene: &mut Scene, plan: &Plan, effort: &mut Effort, options: Options) -> Result<Outcome> {
+        let outcome = Run::new(&mut self.models, scene, effort, options).plan(plan)?;
+        let mut zooms = Vec::new();
+        for wish in &outcome.wishes {
+            if zooms.len() < MOST_ZOOMS && scene.memory.is_new(&wish.zoom) && effort.take_zoom() {
+                scene
+                    .memory
+                    .zoom(wish.zoom, &[&wish.name.embedding], |frame| scene.detector.detect(scene.lane, frame))?;
+                zooms.push(json!({"t": scene.memory.keyframes()[wish.zoom.keyframe].t, "region": wish.zoom.region}));
+            }
+        }
+        if zooms.is_empty() {
+            return Ok(outcome);
+        }
+        let mut outcome = Run::new(&mut self.models, scene, effort, options).plan(plan)?;
+        outcome.notes.insert("zooms".into(), zooms.into());
+        Ok(outcome)
+    }
+
     #[tracing::instrument(name = "query", level = "debug", skip_all)]
-    pub fn answer(&mut self, scene: &mut Scene, query: &Query, earlier: &[Lead]) -> Result<(Answer, Vec<Lead>)> {
+    pub fn answer(
+        &mut self,
+        scene: &mut Scene,
+        query: &Query,
+        Circumstances { earlier, alerts }: Circumstances,
+    ) -> Result<Answered> {
         let (attempts, typos) = self.attempts(scene.lane, query)?;
-        let options = Options { checks: self.uses(Part::Check), min_score: query.min_score, earlier };
+        let newest = scene.memory.newest_waiting().filter(|last| last + 1 == scene.memory.keyframes().len());
+        if let Some(newest) = newest.filter(|_| attempts[0].planned.plan.wants_the_latest()) {
+            scene.memory.examine(newest, None, |frame| scene.detector.detect(scene.lane, frame))?;
+        }
+        let checks = self.uses(Part::Check);
+        let asks_where = attempts[0].asks_where;
+        let options =
+            Options { checks, asks_where, is_fitting: self.is_fitting, alerts, min_score: query.min_score, earlier };
+        let mut effort = Effort::of_a_query();
         let mut tried: Vec<(Attempt, Outcome)> = Vec::new();
         for attempt in attempts {
             // Another reading would put some other thing in the place of a named one that was not seen.
@@ -220,7 +318,7 @@ impl Answerer {
                 outcome.support >= UNSURE || outcome.missing.iter().any(Missing::is_named)
             };
             if self.exhaustive || !tried.iter().any(is_settled) {
-                let outcome = Run::new(&mut self.models, scene, options).plan(&attempt.planned.plan)?;
+                let outcome = self.run(scene, &attempt.planned.plan, &mut effort, options)?;
                 tried.push((attempt, outcome));
             }
         }
@@ -229,11 +327,20 @@ impl Answerer {
         let best = tried.into_iter().reduce(|best, other| if weight(&other) > weight(&best) { other } else { best });
         let (attempt, mut outcome) = best.expect("every query has a reading");
         outcome.warnings.extend(attempt.planned.dropped.iter().cloned().map(Warning::Dropped).chain(typos));
+        let found_nothing = !outcome.missing.is_empty();
+        outcome.warnings.extend(freshness::warnings(&attempt.planned.plan, scene.memory, found_nothing));
         outcome.notes.insert("tried".into(), summaries);
         // Neither "it" nor a watch may pass from a missing target to its destination.
         let found = outcome.found.iter().filter(|_| !matches!(outcome.finding, Finding::NotFound));
         let leads = found.chain(&outcome.subject).map(|found| Lead::to(found, scene.memory)).collect();
-        Ok((assemble(query, &attempt, outcome, scene.memory), leads))
+        let wanted = match &attempt.planned.plan {
+            Plan::Find(things) => Some(Wanted(things.iter().take(1).cloned().collect())),
+            _ => None,
+        };
+        let answer = assemble(query, &attempt, outcome, scene.memory);
+        // What the second look added may have taken memory past its budget.
+        scene.memory.fit();
+        Ok(Answered { answer, leads, wanted })
     }
 }
 
@@ -250,7 +357,7 @@ fn assemble(query: &Query, attempt: &Attempt, mut outcome: Outcome, memory: &Mem
         _ => outcome.finding.status(),
     };
     let mut answer = Answer::new(query, status, reply::text(&outcome, &objects, memory));
-    if outcome.keyframes.is_empty() && !matches!(attempt.planned.plan, Plan::Talk(_)) {
+    if outcome.keyframes.is_empty() && attempt.planned.plan.is_search() {
         outcome.keyframes.extend(memory.keyframes().len().checked_sub(1));
     }
     let picture = |&keyframe: &usize| {
@@ -267,8 +374,13 @@ fn assemble(query: &Query, attempt: &Attempt, mut outcome: Outcome, memory: &Mem
     };
     outcome.notes.extend([("tree".into(), tree), ("form".into(), json!(attempt.form))]);
     answer.warnings.extend(outcome.warnings.iter().map(reply::warning));
+    let as_of = freshness::as_of(&attempt.planned.plan, memory);
     Answer {
         intent: Some(attempt.form.intent()),
+        as_of: as_of.map(|(t, _)| t),
+        age_s: as_of.map(|(_, age_s)| age_s),
+        pending: memory.backlog(),
+        alert: if let Finding::Standing(Standing::Set(alert, _)) = outcome.finding { Some(alert) } else { None },
         confidence: Some(attempt.probability * outcome.confidence),
         missing: outcome.missing.iter().filter_map(Missing::name).map(String::from).collect(),
         count: matches!(outcome.finding, Finding::Count).then_some(objects.len()),

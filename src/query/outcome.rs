@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
+use super::candidates::Wish;
+use super::handling::Handling;
 use super::lexicon::Name;
 use super::motion::Verdict;
-use super::reading::{Form, Placing};
+use super::reading::{Form, Handled, Placing};
 use super::reply;
 use crate::Event;
-use crate::message::{AnswerStatus, Object, Relation, Role};
-use crate::scene::{Memory, Place, Tube};
+use crate::message::{AnswerStatus, Object, Relation, Role, StandingAlert};
+use crate::scene::{Memory, Outage, Place, Tube};
 
 /// A thing that was found.
 #[derive(Clone)]
@@ -21,13 +23,14 @@ pub struct Found {
     pub role: Role,
     /// The user calls it theirs.
     pub own: bool,
-    /// How it was seen to lie to a landmark, and that one's name.
+    /// How it was seen to lie to a landmark, a support or a neighbour, and that one's name.
     pub location: Option<(Relation, String)>,
+    pub handling: Option<Handling>,
 }
 
 impl Found {
     pub fn new(name: Arc<Name>, place: Place, score: f32) -> Self {
-        Self { name, place, score, role: Role::Target, own: false, location: None }
+        Self { name, place, score, role: Role::Target, own: false, location: None, handling: None }
     }
 
     pub fn tube(&self, memory: &Memory) -> Tube {
@@ -38,6 +41,8 @@ impl Found {
         Object {
             role: Some(self.role),
             location: self.location.as_ref().map(|(relation, name)| reply::place(Placing::By(*relation), name)),
+            picked_up: self.handling.as_ref().map(|handling| handling.picked_up),
+            put_down: self.handling.as_ref().and_then(|handling| handling.put_down),
             ..self.tube(memory).object(memory, self.name.text.clone(), self.score)
         }
     }
@@ -113,6 +118,21 @@ pub enum Warning {
     },
     NoReferent,
     NoAlerts,
+    /// Nothing is known of so many seconds, because of the source or because memory is behind.
+    Outage(Outage, f64),
+    Stale(f64),
+    /// Keyframes that have yet to be examined.
+    Backlog(usize),
+}
+
+/// What came of a request about alerts.
+pub enum Standing {
+    /// Its number, and the names that it waits for.
+    Set(u64, Vec<String>),
+    Full,
+    NoRuntime,
+    Listed(Vec<StandingAlert>),
+    Cancelled(Vec<StandingAlert>),
 }
 
 #[derive(Default)]
@@ -129,6 +149,14 @@ pub enum Finding {
         definite: bool,
     },
     YesOrNo(Option<bool>),
+    /// Whether the state that was asked about holds, and the one that the `subject` was last seen in.
+    State {
+        holds: bool,
+        state: &'static str,
+    },
+    /// Those in `found` were handled so.
+    Handled(Handled),
+    Standing(Standing),
     /// The Video-LLM's own.
     Words(String),
     /// The `segment`.
@@ -169,6 +197,7 @@ pub struct Outcome {
     /// The keyframes that it rests on.
     pub keyframes: Vec<usize>,
     pub notes: Map<String, Value>,
+    pub wishes: Vec<Wish>,
 }
 
 impl Outcome {

@@ -10,8 +10,7 @@ use super::plan::{MotionQuestion, Question, Sighting, Thing};
 use super::reading::Tense;
 use super::run::{Halt, Run};
 use super::scope::Scope;
-use super::score::{Shows, chance};
-use super::video_llm::{crop, for_yes_or_no, is_there};
+use super::video_llm::{for_yes_or_no, is_there};
 use crate::Result;
 use crate::compute::{Lane, Transfer};
 use crate::nets::encoder::Tokens;
@@ -23,8 +22,10 @@ const OVERVIEW: usize = 3;
 const SMALL: f32 = 0.1;
 /// The summary names the clearest things of this many keyframes, so many of each.
 const SUMMARY: [usize; 2] = [6, 2];
+/// From this logit the detector's best name for a box is more often right than wrong.
+const SUMMARISED: f32 = -1.6;
 /// "Yes" and "No" must be split at least this unevenly to be said.
-const SURE: f32 = 0.65;
+pub const SURE: f32 = 0.65;
 /// The Video-LLM leans to "yes": on generated clips it gave most wrong names 0.6 to 0.88. Above this it is believed.
 pub const PLAINLY_THERE: f32 = 0.9;
 /// Two views repeat each other when their tokens change by less than this on average,
@@ -82,13 +83,13 @@ impl Run<'_> {
             let names = question.names.iter().map(|name| self.name(name)).collect::<Result<Vec<_>>>()?;
             let keyframes = match () {
                 () if question.tense == Some(Tense::Now) => Vec::from_iter(scope.keyframes.clone().last()),
-                () if names.iter().all(|name| !name.is_built_in) => spread(scope.keyframes.clone(), OVERVIEW),
+                () if names.iter().all(|name| !name.is_listed) => spread(scope.keyframes.clone(), OVERVIEW),
                 () => Vec::from_iter(self.most_relevant(&names, scope)),
             };
             return Ok((None, keyframes));
         };
-        // On a live source, "is the door open?" is about the door as it last was.
-        if self.memory.movements.live && question.tense.is_none() {
+        // "Is the light blinking?" is about the light as it last was. On a live source, so is any question in the present.
+        if question.tense.is_none() && (question.yes_or_no || self.memory.movements.live || question.is_of_contents) {
             subject.sighting = Some(Sighting::Last);
         }
         match self.seek(&subject, scope) {
@@ -111,7 +112,7 @@ impl Run<'_> {
         let mut names: Vec<&str> = Vec::new();
         for keyframe in spread(0..self.memory.keyframes().len(), SUMMARY[0]) {
             let boxes = self.memory.keyframes()[keyframe].boxes.iter().take(SUMMARY[1]);
-            let sure = boxes.filter(|seen| chance(Shows::at(seen, seen.best_logit).alone()) > 0.5);
+            let sure = boxes.filter(|seen| seen.best_logit > SUMMARISED);
             for name in sure.filter_map(|seen| self.models.lexicon.label(seen)) {
                 if !names.contains(&&name.text[..]) {
                     names.push(&name.text);
@@ -122,7 +123,7 @@ impl Run<'_> {
     }
 
     fn consult(&mut self, question: &Question) -> Result<Outcome, Halt> {
-        let mut scope = Scope::whole(self.memory);
+        let mut scope = self.scope();
         let span = question.time.as_ref().map(|time| self.time(time)).transpose()?;
         span.into_iter().for_each(|span| scope.narrow(self.memory, span));
         let (region, wanted) = self.subject(question, &scope)?;
@@ -139,7 +140,7 @@ impl Run<'_> {
         }
         let small =
             region.as_ref().map(|found| found.place).filter(|&place| memory.detection(place).rect.area() < SMALL);
-        let close = small.map(|place| crop(self.lane, memory, self.encoder, place)).transpose()?;
+        let close = small.map(|place| self.encoder.encode(self.lane, &memory.crop(place)?)).transpose()?;
         pictures.extend(&close);
 
         let mut words = question.text.clone();

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value, json};
 
+use super::alerts::Alerts;
+use super::candidates::{Effort, Wish};
 use super::conversation::Lead;
 use super::lexicon::Name;
 use super::outcome::{Finding, Missing, Outcome, Warning};
 use super::plan::Plan;
 use super::reading::Form;
+use super::scope::Scope;
 use super::{Models, Scene, reply};
 use crate::compute::Lane;
 use crate::nets::encoder::Encoder;
@@ -41,10 +44,16 @@ impl From<Missing> for Halt {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
-    /// Whether the Video-LLM looks at an object that is in doubt.
+    /// Whether an object that is in doubt gets a second look.
     pub checks: bool,
+    /// Every search gets one, and notes all its evidence, for `eval fit`.
+    pub is_fitting: bool,
+    /// The query is about a place, so what an object rests on is worth a second look too.
+    pub asks_where: bool,
+    /// A running runtime's.
+    pub alerts: Option<&'a Alerts>,
     pub min_score: Option<f32>,
     /// The objects of the conversation's last answer.
     pub earlier: &'a [Lead],
@@ -56,6 +65,9 @@ pub struct Run<'a> {
     pub memory: &'a mut Memory,
     pub encoder: &'a mut Encoder,
     pub options: Options<'a>,
+    pub effort: &'a mut Effort,
+    /// Closer looks that might change the outcome, the most promising first.
+    pub wishes: Vec<Wish>,
     pub notes: Map<String, Value>,
     /// The best score of a box that was turned down.
     pub nearest_miss: f32,
@@ -65,10 +77,44 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(models: &'a mut Models, scene: &'a mut Scene, options: Options<'a>) -> Self {
-        let Scene { lane, memory, encoder } = scene;
-        let (notes, warnings, steps) = Default::default();
-        Self { models, lane: *lane, memory, encoder, options, notes, nearest_miss: 0.0, warnings, steps, depth: 0 }
+    pub fn new(models: &'a mut Models, scene: &'a mut Scene, effort: &'a mut Effort, options: Options<'a>) -> Self {
+        let Scene { lane, memory, encoder, .. } = scene;
+        let (wishes, notes, warnings, steps) = Default::default();
+        let lane = &mut **lane;
+        Self {
+            models,
+            lane,
+            memory,
+            encoder,
+            options,
+            effort,
+            wishes,
+            notes,
+            nearest_miss: 0.0,
+            warnings,
+            steps,
+            depth: 0,
+        }
+    }
+
+    /// All of memory, with no demands.
+    pub fn scope(&self) -> Scope {
+        Scope::whole(self.memory, self.models.grounding.threshold)
+    }
+
+    /// The same keyframes as `other`, with no demands.
+    pub fn scope_of_same_time(&self, other: &Scope) -> Scope {
+        Scope { keyframes: other.keyframes.clone(), ..self.scope() }
+    }
+
+    pub fn scope_of_one_view(&self, keyframe: usize) -> Scope {
+        Scope { keyframes: keyframe..keyframe + 1, ..self.scope() }
+    }
+
+    /// All of memory, for things that the answer will hold.
+    pub fn scope_of_objects(&self) -> Scope {
+        let least = self.options.min_score.unwrap_or(self.models.grounding.threshold);
+        Scope { least, least_is_given: self.options.min_score.is_some(), ..self.scope() }
     }
 
     /// Does one step's work, and lists it with its result before those that it calls.
@@ -118,7 +164,14 @@ impl<'a> Run<'a> {
                 }
                 Ok(Outcome::new(Finding::Talk(*form), 1.0))
             }
-            _ if self.memory.keyframes().is_empty() => Err(Missing::Everything.into()),
+            Plan::Alerting(alerting) => Ok(self.alerting(alerting)),
+            _ if self.memory.examined().next().is_none() => Err(Missing::Everything.into()),
+            _ if self.memory.movements.outage.is_some() && plan.needs_the_present() => {
+                Ok(Outcome::new(Finding::YesOrNo(None), 0.0))
+            }
+            Plan::State(thing, states, question) => self.state(thing, *states, question.time.as_ref()),
+            Plan::Placed(thing, landmark, question) => self.is_placed(thing, landmark, question.time.as_ref()),
+            Plan::Handled(how, thing, question) => self.handled(*how, thing, question),
             Plan::Find(things) => self.find(things),
             Plan::Recall(thing) => {
                 let found = self.seek(thing, &self.scope_of_objects()).map_err(Halt::undecided)?;
@@ -147,11 +200,11 @@ impl<'a> Run<'a> {
         let kind = match plan {
             Plan::Find(_) | Plan::Recall(_) => "task",
             Plan::Motion(_) => "motion",
-            Plan::Talk(_) => "talk",
+            Plan::Talk(_) | Plan::Alerting(_) => "talk",
             _ => "question",
         };
         self.notes.entry("kind").or_insert(kind.into());
         self.notes.insert("steps".into(), self.steps.into());
-        Ok(Outcome { notes: self.notes, warnings: self.warnings, ..outcome })
+        Ok(Outcome { notes: self.notes, warnings: self.warnings, wishes: self.wishes, ..outcome })
     }
 }

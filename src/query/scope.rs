@@ -6,26 +6,29 @@ use super::lexicon::Name;
 use super::outcome::Bound;
 use super::plan::Sighting;
 use super::reading::{Placing, numbers};
-use super::score::{Shows, threshold};
 use crate::Rect;
 use crate::message::Relation;
 use crate::scene::{MOST_BOXES, Memory, Place, colour};
 
 /// The log-odds taken from a box that plainly does not fit.
 const UNFIT: f32 = -8.0;
-/// The detector finds a box's best logit in its own precision, which may be off by this much.
-const ROUNDING: f32 = 0.1;
+/// A name's logit may pass a box's best by this much: by rounding, and since synonyms are blended into it.
+const ROUNDING: f32 = 0.5;
+/// The best boxes for a name hold no more than this many of one instance.
+const VIEWS_OF_ONE: usize = 3;
 /// A thing has a colour when this share of its box does.
 const COLOURED: f32 = 0.2;
 /// Lighting turns white, grey, black and brown into one another, so lacking one costs no more than this.
 const DULL_UNFIT: f32 = -2.0;
+/// Among instances that all have a colour, one gains this in log-odds for each share of its box that has it, up to the second.
+const COLOUR_LEAD: [f32; 2] = [6.0, 0.6];
 /// A box with every edge within this is in full view.
 const WHOLE: Range<f32> = 0.02..0.98;
 const CUT_UNFIT: f32 = -1.0;
 /// The most that is taken from a box for not lying at a landmark that only narrows the search.
 const HINT_UNFIT: f32 = -2.5;
 /// A box lies in a relation when its fit is above this.
-const RELATED: f32 = -1.5;
+pub const RELATED: f32 = -1.5;
 /// A box has a colour when it loses less than this share of the most that it could.
 const NEARLY_COLOURED: f32 = 0.1;
 /// A box that overlaps one that is ruled out by this much is the same thing.
@@ -78,7 +81,7 @@ fn relation_fit(relation: Relation, thing: Rect, anchor: Rect, aspect: f32) -> f
     if holds && thing.iou(anchor) < 0.6 { (-far * (gap - 0.2).max(0.0)).max(UNFIT) } else { UNFIT }
 }
 
-fn placing_fit(placing: Placing, thing: Rect, anchor: Rect, aspect: f32) -> f32 {
+pub fn placing_fit(placing: Placing, thing: Rect, anchor: Rect, aspect: f32) -> f32 {
     let fit = |relation| relation_fit(relation, thing, anchor, aspect);
     match placing {
         Placing::By(relation) => fit(relation),
@@ -106,10 +109,13 @@ impl Demand {
 #[derive(Clone)]
 pub struct Scope {
     pub keyframes: Range<usize>,
-    demands: Vec<Demand>,
+    pub(super) demands: Vec<Demand>,
     /// Boxes that are never returned, by keyframe. It is empty until there is one.
-    forbidden: Vec<[bool; MOST_BOXES]>,
+    pub(super) forbidden: Vec<[bool; MOST_BOXES]>,
     pub preferences: Vec<Preference>,
+    pub(super) colours: Vec<&'static str>,
+    /// The landmarks' best boxes, each with how many times its size a closer look should take in.
+    pub anchors: Vec<(Place, f32)>,
     /// The names of landmarks and of excluded things.
     pub besides: Vec<String>,
     /// A landmark that was to narrow the search was not seen.
@@ -120,20 +126,22 @@ pub struct Scope {
     pub least_is_given: bool,
     /// Some instances of the kind that is sought are excluded.
     pub excludes_some: bool,
-    /// Whether a box in doubt is worth the Video-LLM's time.
+    /// Whether a box in doubt is worth a second look.
     pub checks: bool,
 }
 
 impl Scope {
-    pub fn whole(memory: &Memory) -> Self {
+    pub fn whole(memory: &Memory, least: f32) -> Self {
         Self {
             keyframes: 0..memory.keyframes().len(),
             demands: Vec::new(),
             forbidden: Vec::new(),
             preferences: Vec::new(),
+            colours: Vec::new(),
+            anchors: Vec::new(),
             besides: Vec::new(),
             unconfirmed: false,
-            least: threshold(),
+            least,
             least_is_given: false,
             excludes_some: false,
             checks: true,
@@ -143,11 +151,6 @@ impl Scope {
     /// The least score in a search that has a stricter threshold of its own.
     pub fn least_or(&self, stricter: f32) -> f32 {
         if self.least_is_given { self.least } else { self.least.max(stricter) }
-    }
-
-    /// The same keyframes, with no demands.
-    pub fn of_same_time(&self, memory: &Memory) -> Self {
-        Self { keyframes: self.keyframes.clone(), ..Self::whole(memory) }
     }
 
     /// Keeps the keyframes whose view was had between two times.
@@ -190,6 +193,7 @@ impl Scope {
         });
         match (colour::named(word), measure(word), numbers::ordinal(word), ordered) {
             (Some(wanted), ..) => {
+                self.colours.push(wanted);
                 let floor = if ["white", "grey", "black", "brown"].contains(&wanted) { DULL_UNFIT } else { UNFIT };
                 self.demands.push(self.demand(memory, NEARLY_COLOURED * floor, |place| {
                     let share = colour::share(&memory.keyframes()[place.keyframe].palettes[place.index], wanted);
@@ -275,22 +279,39 @@ impl Scope {
         self.demands.iter().all(|demand| demand.is_met(place))
     }
 
-    /// For each name, the box that most likely shows it and meets the demands. One pass serves them all, since
-    /// reading a large memory costs more than scoring it.
-    pub fn best_boxes(&self, memory: &Memory, names: &[&Name]) -> Vec<Option<(Place, Shows)>> {
-        let mut best = vec![(f32::MIN, None); names.len()];
+    /// If colours are asked for: log-odds of 0 or less that prefer the box with the most of them.
+    pub fn colour_fit(&self, memory: &Memory, place: Place) -> Option<f32> {
+        let palette = &memory.keyframes()[place.keyframe].palettes[place.index];
+        let share =
+            self.colours.iter().map(|wanted| colour::share(palette, wanted)).reduce(|sum, share| sum + share)?;
+        Some(COLOUR_LEAD[0] * (share - COLOUR_LEAD[1]).min(0.0))
+    }
+
+    /// The `most` boxes that best show any of the names and meet the demands, with few of any one instance. Each name
+    /// comes with what is added to its logits, which is 0 or less and falls along the list. One pass serves them all,
+    /// since reading a large memory costs more than scoring it.
+    pub fn best_boxes(&self, memory: &Memory, names: &[(&Name, f32)], most: usize) -> Vec<Place> {
+        let mut best: Vec<(f32, Place)> = Vec::with_capacity(most + 1);
         for place in self.places(memory) {
             let seen = memory.detection(place);
-            for (name, best) in names.iter().zip(&mut best) {
-                // No built-in name has a higher logit than the box's best.
-                if !name.is_built_in || seen.best_logit + ROUNDING > best.0 {
-                    let value = seen.logit(&name.embedding) + self.fit(place);
-                    *best = if value > best.0 { (value, Some(place)) } else { *best };
+            let fit = self.fit(place) + 0.5 * self.colour_fit(memory, place).unwrap_or(0.0);
+            let least = best.get(most - 1).map_or(f32::MIN, |last| last.0);
+            // No listed name has a higher logit than the box's best.
+            let may_lead =
+                |(name, offset): &&(&Name, f32)| !name.is_listed || seen.best_logit + ROUNDING + offset + fit > least;
+            let logits = names.iter().take_while(may_lead).map(|(name, offset)| seen.logit(&name.embedding) + offset);
+            let value = logits.fold(f32::MIN, f32::max) + fit;
+            if value > least {
+                best.insert(best.partition_point(|other| other.0 >= value), (value, place));
+                let mut same =
+                    (0..best.len()).filter(|&at| memory.instance_id(best[at].1) == memory.instance_id(place));
+                if let Some(surplus) = same.nth(VIEWS_OF_ONE) {
+                    best.remove(surplus);
                 }
+                best.truncate(most);
             }
         }
-        let shown = |place, name: &Name| (place, Shows::of(memory.detection(place), &name.embedding));
-        names.iter().zip(best).map(|(name, (_, place))| Some(shown(place?, name))).collect()
+        best.into_iter().map(|(_, place)| place).collect()
     }
 }
 

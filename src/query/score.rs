@@ -1,124 +1,207 @@
-//! A candidate's score: the log-odds that its name serves the task, plus those that its box shows it.
+//! Logistic models of whether a box shows a name, and of whether it serves a purpose. `egosense eval fit` writes their weights.
 
-use std::sync::LazyLock;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::nets::detector::Detection;
+use crate::{Error, Result};
 
 /// From this score an object is more likely right than wrong.
 pub const LIKELY: f32 = 0.5;
-/// Below this logit most of the detector's boxes on the training photos are wrong.
-const FAINT: f32 = -2.0;
+const FORMAT_VERSION: u32 = 1;
 
-/// What speaks for a name. As weights, the same fields hold each one's factor.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Serves {
-    /// Always 1.
-    pub bias: f32,
-    /// The decoder's log-probability of the name's first token, after this task.
-    pub likelihood: f32,
-    /// The same after tasks that say nothing.
-    pub prior: f32,
-    /// The purpose head's log-probability for it, among the built-in names.
-    pub suits: f32,
+/// Defines a list of named features. As weights, the same fields hold each one's factor.
+macro_rules! features {
+    ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident,)* }) => {
+        $(#[$about])*
+        #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$doc])* pub $field: f32,)*
+        }
+
+        impl $name {
+            pub fn values(&self) -> impl Iterator<Item = f32> + use<> {
+                [$(self.$field),*].into_iter()
+            }
+
+            pub fn from_values(values: &mut impl Iterator<Item = f32>) -> Self {
+                Self { $($field: values.next().unwrap_or_default(),)* }
+            }
+
+            fn weigh(&self, weights: &Self) -> f32 {
+                self.values().zip(weights.values()).map(|(feature, weight)| feature * weight).sum()
+            }
+        }
+    };
 }
 
-/// What speaks for a box.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Shows {
-    /// The detector's logit for the name.
-    pub logit: f32,
-    /// How far that is below the level at which the detector is mostly right, or about 0.
-    pub faint: f32,
-    /// How far the logit falls short of the box's best name.
-    pub margin: f32,
-    /// The log of the box's share of the picture.
-    pub size: f32,
-}
-
-/// models/grounding.toml, which models/training/fit_grounding.py writes.
-#[derive(Deserialize)]
-struct Weights {
-    threshold: f32,
-    serves: Serves,
-    shows: Shows,
-    /// From the best candidate's log-odds to those that it is right.
-    winner: Line,
-    /// From a box's log-odds to those that it shows the name, whatever the task.
-    alone: Line,
-    /// The same for a name that the query gives, which is likelier to be there.
-    asked: Line,
-    /// From the Video-LLM's log-odds that the thing is in the picture to what they add.
-    check: Line,
-}
-
-#[derive(Deserialize)]
-struct Line {
-    scale: f32,
-    bias: f32,
-}
-
-impl Line {
-    fn at(&self, x: f32) -> f32 {
-        self.scale * x + self.bias
+features! {
+    /// What the detector's boxes say for a box showing a name.
+    Shows {
+        /// Always 1.
+        bias,
+        /// The detector's logit for the name.
+        logit,
+        /// How far that is below the level at which the detector is mostly right, or about 0.
+        faint,
+        /// How far it falls short of the box's best name.
+        margin,
+        /// How far it falls short of the best box for the name that overlaps this one.
+        lag,
+        /// The log of the box's share of the picture.
+        size,
+        /// 1 if the picture's edge cuts it off.
+        cut,
+        /// 1 if it is from a closer look.
+        zoomed,
+        /// The log of 1 plus the instance's other sightings, each weighed by how plainly it shows the name.
+        views,
+        /// The mean logit of the instance's sightings, less this one's.
+        steadiness,
+        /// The log of 1 plus the pictures that showed the instance's place without it.
+        misses,
+        /// The log of its picture's sharpness over that of the instance's sharpest.
+        blur,
+        /// The log of the number of keyframes that were searched. Each is another chance of a false match.
+        crowd,
     }
 }
 
-static WEIGHTS: LazyLock<Weights> = LazyLock::new(|| {
-    toml::from_str(include_str!("../../models/grounding.toml")).expect("the built-in weights are valid")
-});
+features! {
+    /// What the verifier says of the box's crop.
+    Crop {
+        /// Its logit for the name.
+        logit,
+        /// The name's log-probability among the listed names.
+        share,
+        /// That probability.
+        probability,
+        /// The cosine of the name with what the verifier takes the crop for, so that a near miss costs little.
+        kinship,
+    }
+}
 
-/// The least score of an object in an answer.
-pub fn threshold() -> f32 {
-    WEIGHTS.threshold
+features! {
+    /// What speaks for a box serving a purpose.
+    Serves {
+        /// Always 1.
+        bias,
+        /// The log of the sum, over all names, of the probabilities that the name is needed and that the box shows it.
+        mass,
+        /// The same with the root of the first, which gives the second choices more say.
+        spread,
+        /// For its likeliest name: the two log-probabilities, and the decoder's two of [`Need`].
+        suits,
+        shown,
+        likelihood,
+        prior,
+    }
+}
+
+features! {
+    /// From the best candidate's log-odds to those that it is right.
+    Line {
+        bias,
+        scale,
+    }
+}
+
+/// What speaks for a name being what a purpose needs.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Need {
+    /// The purpose head's log-probability for it, among the listed names.
+    pub suits: f32,
+    /// The decoder's log-probability of the name's first token after this task, and after tasks that say nothing.
+    pub likelihood: f32,
+    pub prior: f32,
+}
+
+/// The evidence that one box shows one name.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Claim {
+    pub shows: Shows,
+    /// After a second look.
+    pub crop: Option<Crop>,
+    /// If the name is proposed for a purpose.
+    pub need: Option<Need>,
+}
+
+/// The weights, as in models/grounding.toml.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Grounding {
+    version: u32,
+    /// The least score of an object in an answer.
+    pub threshold: f32,
+    pub first_look: Shows,
+    /// These and `crop` take the place of `first_look` once the verifier has seen the box.
+    pub second_look: Shows,
+    pub crop: Crop,
+    pub purpose: Serves,
+    pub verified_purpose: Serves,
+    pub named_winner: Line,
+    pub purpose_winner: Line,
 }
 
 pub fn chance(log_odds: f32) -> f32 {
     1.0 / (1.0 + (-log_odds).exp())
 }
 
-pub fn winner(log_odds: f32) -> f32 {
-    WEIGHTS.winner.at(log_odds)
-}
-
-pub fn checked(log_odds: f32) -> f32 {
-    WEIGHTS.check.at(log_odds)
-}
-
-fn weigh<const N: usize>(features: [f32; N], weights: [f32; N]) -> f32 {
-    features.iter().zip(weights).map(|(feature, weight)| feature * weight).sum()
-}
-
-impl Serves {
-    pub fn log_odds(&self) -> f32 {
-        let list = |s: &Self| [s.bias, s.likelihood, s.prior, s.suits];
-        weigh(list(self), list(&WEIGHTS.serves))
-    }
-}
-
-impl Shows {
-    pub fn of(detection: &Detection, name: &[half::f16]) -> Self {
-        Self::at(detection, detection.logit(name))
+impl Grounding {
+    /// Those in a user's file, or else the built-in ones.
+    pub fn load(path: Option<&Path>) -> Result<Self> {
+        let text = path.map_or(Ok(include_str!("../../models/grounding.toml").into()), std::fs::read_to_string);
+        let parsed = text.map_err(|error| error.to_string()).and_then(|text| crate::text::toml::<Self>(&text));
+        parsed.and_then(Self::checked).map_err(|why| {
+            Error::Setting(format!("the scores in {} cannot be used: {why}", path.unwrap_or(Path::new("")).display()))
+        })
     }
 
-    pub fn at(detection: &Detection, logit: f32) -> Self {
-        let (faint, margin) = (-(FAINT - logit).exp().ln_1p(), (logit - detection.best_logit).min(0.0));
-        Self { logit, faint, margin, size: detection.rect.area().ln() }
+    fn checked(self) -> Result<Self, String> {
+        let looks = self.first_look.values().chain(self.second_look.values()).chain(self.crop.values());
+        let purposes = self.purpose.values().chain(self.verified_purpose.values());
+        let mut weights = looks.chain(purposes).chain(self.named_winner.values()).chain(self.purpose_winner.values());
+        match self.version {
+            FORMAT_VERSION if !(0.0..=1.0).contains(&self.threshold) => Err("the threshold is not from 0 to 1".into()),
+            FORMAT_VERSION if !weights.all(|weight| weight.abs() < 1e6) => Err("a weight is no usable number".into()),
+            FORMAT_VERSION => Ok(self),
+            version => Err(format!("they are version {version}, and this release reads {FORMAT_VERSION}")),
+        }
     }
 
-    pub fn log_odds(&self) -> f32 {
-        let list = |s: &Self| [s.logit, s.faint, s.margin, s.size];
-        weigh(list(self), list(&WEIGHTS.shows))
+    /// The log-odds that the box shows the name, given that someone asks for it.
+    pub fn shown(&self, claim: &Claim) -> f32 {
+        match claim.crop {
+            Some(crop) => claim.shows.weigh(&self.second_look) + crop.weigh(&self.crop),
+            None => claim.shows.weigh(&self.first_look),
+        }
     }
 
-    /// The log-odds that the box shows the name.
-    pub fn alone(&self) -> f32 {
-        WEIGHTS.alone.at(self.log_odds())
+    /// For one box's claims of a purpose: the index of the likeliest, and what they all come to.
+    pub fn serves(&self, claims: &[Claim]) -> Option<(usize, Serves)> {
+        let rate = |claim: &Claim| Some((claim.need?, chance(self.shown(claim)).max(1e-9).ln()));
+        let rated: Vec<(Need, f32)> = claims.iter().map(rate).collect::<Option<_>>()?;
+        let total = |power: f32| rated.iter().map(|(need, shown)| (power * need.suits + shown).exp()).sum::<f32>();
+        let joint = |index: &usize| rated[*index].0.suits + rated[*index].1;
+        let best = (0..rated.len()).max_by(|a, b| joint(a).total_cmp(&joint(b)))?;
+        let (Need { suits, likelihood, prior }, shown) = rated[best];
+        let [mass, spread] = [1.0, 0.5].map(|power| total(power).max(1e-12).ln());
+        Some((best, Serves { bias: 1.0, mass, spread, suits, shown, likelihood, prior }))
     }
 
-    /// The same for a name that the query gives.
-    pub fn asked(&self) -> f32 {
-        WEIGHTS.asked.at(self.log_odds())
+    /// The index of a box's likeliest claim, and the log-odds that the box is what is sought.
+    pub fn judge(&self, claims: &[Claim]) -> (usize, f32) {
+        match self.serves(claims) {
+            Some((best, serves)) if claims[best].crop.is_some() => (best, serves.weigh(&self.verified_purpose)),
+            Some((best, serves)) => (best, serves.weigh(&self.purpose)),
+            None => (0, self.shown(&claims[0])),
+        }
+    }
+
+    /// The log-odds that a box is right, were it the answer.
+    pub fn as_winner(&self, claims: &[Claim]) -> f32 {
+        let line = if claims[0].need.is_some() { &self.purpose_winner } else { &self.named_winner };
+        Line { bias: 1.0, scale: self.judge(claims).1 }.weigh(line)
     }
 }

@@ -3,7 +3,6 @@
 use super::outcome::{Finding, Missing, Outcome};
 use super::plan::{Thing, Time};
 use super::run::{Halt, Run};
-use super::scope::Scope;
 use crate::message::Role;
 
 /// Windows that the Video-LLM scores, and the keyframes in each.
@@ -57,7 +56,7 @@ impl Run<'_> {
             Time::Span(span) => *span,
             Time::Recent(seconds) => [(now - seconds).max(first), now],
             Time::Seen(thing) => {
-                let object = self.seek(thing, &Scope::whole(self.memory))?[0].object(self.memory);
+                let object = self.seek(thing, &self.scope())?[0].object(self.memory);
                 [object.start, object.end]
             }
             Time::Action(text) => self.action(text)?,
@@ -102,7 +101,7 @@ impl Run<'_> {
                 ..Outcome::with_things(Finding::Time, found)
             });
         }
-        let (span, mut scope) = (self.time(time)?, Scope::whole(self.memory));
+        let (span, mut scope) = (self.time(time)?, self.scope());
         scope.narrow(self.memory, span);
         Ok(Outcome {
             segment: Some(span),

@@ -1,19 +1,15 @@
 //! Questions to the Video-LLM about pictures.
 
-use image::imageops;
-
+use crate::Result;
 use crate::compute::Lane;
 use crate::nets::Model;
 use crate::nets::decoder::{Context, Decoder, Piece};
 use crate::nets::encoder::{Encoder, Tokens};
 use crate::scene::{Memory, Place};
-use crate::{Frame, Result};
 
 /// Tokens for a question's pictures, its words and the reply.
 const CAPACITY: usize = 1000;
 const MOST_TOKENS: usize = 40;
-/// A crop takes in this share of a box's size on each side of it.
-const SURROUNDINGS: f32 = 0.2;
 
 const USES: &str = "Object: kettle\nTask: I need something to boil water in\n\n\
     Object: ladder\nTask: I need something to climb up on\n\nObject: towel\nTask: I need something to dry myself with\n\n";
@@ -27,17 +23,6 @@ pub struct VideoLlm {
 
 pub fn for_yes_or_no(question: &str) -> String {
     format!("{question}\nAnswer yes or no.")
-}
-
-/// The tokens of the box at `place`, with a little around it.
-pub fn crop(lane: &mut dyn Lane, memory: &Memory, encoder: &mut Encoder, place: Place) -> Result<Tokens> {
-    let (picture, rect) = (memory.keyframes()[place.keyframe].picture()?, memory.detection(place).rect.0);
-    let [(x, width), (y, height)] = [(0, picture.width()), (1, picture.height())].map(|(axis, side)| {
-        let margin = SURROUNDINGS * (rect[axis + 2] - rect[axis]);
-        let [from, to] = [rect[axis] - margin, rect[axis + 2] + margin].map(|at| (at * side as f32) as u32);
-        (from.min(side - 1), to.saturating_sub(from).max(1))
-    });
-    encoder.encode(lane, &Frame::from_rgb(imageops::crop_imm(&picture, x, y, width, height).to_image(), 0.0))
 }
 
 pub fn is_there(name: &str) -> String {
@@ -121,7 +106,7 @@ impl VideoLlm {
         place: Place,
         name: &str,
     ) -> Result<f32> {
-        let close = crop(lane, memory, encoder, place)?;
+        let close = encoder.encode(lane, &memory.crop(place)?)?;
         self.sees(lane, &[&close], name)
     }
 }

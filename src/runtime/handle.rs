@@ -9,10 +9,11 @@ use parking_lot::{Condvar, Mutex};
 
 use super::Sink;
 use super::ear::Utterance;
+use super::tracks::Tracking;
 use super::watches::Watches;
 use crate::capture::Feed;
-use crate::message::{AnswerStatus, Forget, Forgotten, Status};
-use crate::scene::{Movements, Pending, View};
+use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, Status};
+use crate::scene::{Movements, Outage, Pending, View};
 use crate::{Answer, Error, Query, Result};
 
 /// Queries that may wait. One more is told `busy` at once.
@@ -61,6 +62,11 @@ pub(super) struct State {
     pub utterances: VecDeque<Utterance>,
     pub forgettings: VecDeque<Forgetting>,
     pub watches: Watches,
+    pub tracking: Tracking,
+    /// The keyframes that the query lane has taken from `pending`, and has yet to examine.
+    pub backlog: usize,
+    /// What is wrong with the frames that come, and the `t` since which it is.
+    pub outage: Option<(Outage, f64)>,
     /// A frame for the fresh queries, captured after they all arrived.
     pub snapshot: Option<View>,
     /// The motion lane is to make a keyframe of its next frame.
@@ -89,6 +95,11 @@ pub(super) struct Shared {
     pub state: Mutex<State>,
     pub changed: Condvar,
     pub feed: Feed,
+    /// The source is a camera or a stream, and no file.
+    pub is_live: bool,
+    pub alerts: crate::query::Alerts,
+    /// The names whose tracks are published.
+    pub detect: Vec<String>,
     pub sink: Box<dyn Sink>,
 }
 
@@ -175,9 +186,14 @@ impl Handle {
         receiver.recv().map_err(|_| Error::Stopped)
     }
 
-    /// Ends a watch, and says whether there was one with that number.
+    /// Ends a watch or an alert, and says whether there was one with that number.
     pub fn cancel(&self, watch: u64) -> bool {
-        self.0.state.lock().watches.cancel(watch)
+        self.0.alerts.cancel(watch) || self.0.state.lock().watches.cancel(watch)
+    }
+
+    /// The alerts that are set.
+    pub fn alerts(&self) -> Alerts {
+        Alerts { alerts: self.0.alerts.list() }
     }
 
     /// Queues an erasure, ahead of any query. `reply` is called once it is on disk.
@@ -204,7 +220,7 @@ impl Handle {
             fault: health.fault,
             dropped: health.dropped,
             outages: health.outages,
-            pending: state.pending.count(),
+            pending: state.pending.count() + state.backlog,
             waiting: state.requests.len(),
             ..state.status.clone()
         }

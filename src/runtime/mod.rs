@@ -20,7 +20,9 @@ mod room;
 mod settings;
 mod sink;
 mod speaker;
+mod standing;
 mod tracker;
+mod tracks;
 mod watches;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -91,14 +93,18 @@ impl Runtime {
         // a camera's first frames would have gone stale meanwhile.
         drop(Stream::open(source, settings.capture())?);
         let pool = pool.map_or_else(|| Pool::new(settings).map(Arc::new), Ok)?;
-        let (memory, tracker) = (settings.open_memory(&pool.models.0[1])?, Tracker::on(&pool.compute, settings)?);
+        let (memory, tracker) = (settings.open_memory(&pool.models.files)?, Tracker::on(&pool.compute, settings)?);
         let status = Status { source: source.to_string(), backend: pool.compute.name().into(), ..Status::default() };
         let (origin, mut state) = (memory.resumes_at(), State { status, ..State::default() });
         state.movements.t = origin;
+        let stream = Stream::open(source, settings.capture())?;
         let shared = Shared {
             state: state.into(),
             changed: Default::default(),
-            feed: Feed::start(Stream::open(source, settings.capture())?, repeat)?,
+            is_live: stream.is_live(),
+            feed: Feed::start(stream, repeat)?,
+            alerts: Default::default(),
+            detect: settings.detected(),
             sink,
         };
         let mut runtime = Self { handle: Handle(Arc::new(shared)), threads: Vec::new(), pool: pool.clone() };

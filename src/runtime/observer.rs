@@ -6,7 +6,7 @@ use super::recall::{Models, Recall};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
 use crate::nets::encoder::Encoder;
-use crate::query::Conversations;
+use crate::query::{Answered, Circumstances, Conversations};
 use crate::scene::{Memory, Reel, Selector};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
 
@@ -24,9 +24,10 @@ impl Observer {
     pub fn new(settings: &Settings) -> Result<Self> {
         let compute = settings.compute()?;
         let models = Models::open(settings, &compute)?;
-        let (memory, tracker) = (settings.open_memory(&models.0[1])?, Tracker::on(&compute, settings)?);
+        let (memory, tracker) = (settings.open_memory(&models.files)?, Tracker::on(&compute, settings)?);
         let recall = Recall::load(&compute, &models, memory, &settings.without)?;
-        let clip_encoder = settings.unmeasured.then(|| Encoder::for_clips(&*recall.lane, &models.0[0])).transpose()?;
+        let clip_encoder =
+            settings.unmeasured.then(|| Encoder::for_clips(&*recall.lane, &models.files.video_llm)).transpose()?;
         Ok(Self { tracker, recall, conversations: Conversations::default(), clip_encoder })
     }
 
@@ -86,13 +87,30 @@ impl Observer {
         self.recall.memory.keyframes().len()
     }
 
+    /// What is unsaved here can be made again, so a full disk is no reason to give no answer.
+    fn save(&mut self) {
+        self.recall.memory.save().unwrap_or_else(|error| tracing::warn!("{error}"));
+    }
+
+    /// Loads what is otherwise loaded on first use, so that it is compiled too.
+    pub(crate) fn warm_up(&mut self) -> Result<()> {
+        self.recall.answerer.models.verifier.embed_text(&*self.recall.lane, "ready").map(drop)
+    }
+
     /// Answers from what it last watched.
     pub fn ask(&mut self, query: &Query) -> Result<Answer> {
         if query.fresh || query.watch {
             return Err(Error::Query("fresh and watch need a running runtime".into()));
         }
         let start = Instant::now();
-        let (answer, leads) = self.recall.answer(query, self.conversations.earlier(query))?;
+        // A stored memory may hold what a runtime had no time for, or what another detector saw.
+        while let Some(keyframe) = self.recall.memory.newest_waiting() {
+            self.recall.examine(keyframe, None)?;
+            self.save();
+        }
+        let circumstances = Circumstances { earlier: self.conversations.earlier(query), alerts: None };
+        let Answered { answer, leads, .. } = self.recall.answer(query, circumstances)?;
+        self.save();
         self.conversations.note(query, &answer, &leads);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })
     }

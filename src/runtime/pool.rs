@@ -41,6 +41,10 @@ impl Pool {
         done
     }
 
+    pub fn is_without(&self, part: crate::Part) -> bool {
+        self.settings.without.contains(&part)
+    }
+
     pub fn transcribe(&self, samples: &[f32]) -> Result<Option<String>> {
         loaded(&self.listener, || Listener::on(&self.compute, &self.settings))?.transcribe(samples)
     }

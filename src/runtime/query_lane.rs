@@ -5,53 +5,65 @@ use std::time::{Duration, Instant};
 use super::handle::{Forgetting, Request, Shared, State};
 use super::pool::Pool;
 use super::recall::Recall;
+use super::standing::Standing;
 use crate::message::{AnswerStatus, Audience, Forgotten, Intent, SourceState};
-use crate::query::{Conversations, Lead};
-use crate::scene::{Memory, View};
-use crate::{Answer, Error, Query, Result};
+use crate::query::{Answered, Circumstances, Conversations};
+use crate::scene::{Chore, Memory, Outage, View};
+use crate::{Answer, Error, Frame, Part, Query, Result};
 
-/// The encoder cannot be interrupted, so it waits this long after a query in case another follows.
+/// A network cannot be interrupted, so idle work waits this long after a query in case another follows.
 const QUIET: Duration = Duration::from_secs(2);
 /// A keyframe is saved at once. How long its view has lasted, and movements, are saved this often.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
 /// How long a query waits for a frame, if it is fresh or nothing has been seen.
 const PATIENCE: Duration = Duration::from_secs(5);
+/// How long it waits for the backlog of a source that has ended.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(60);
+/// A live source is down when no frame has come for this many seconds.
+const SILENCE_S: f64 = 2.5;
 
 enum Job {
     Forget(Forgetting, usize),
     Answer(Request),
     /// With the frame to answer from, if one came.
     Fresh(Request, Option<Box<View>>),
-    Digest(Box<View>),
+    /// Compresses new keyframes into the backlog.
+    Keep(Vec<View>),
+    Examine(usize),
+    Chore(Chore),
     Encode,
     Save,
-}
-
-/// What a watch follows, and the conversation that began it.
-struct Watched {
-    number: u64,
-    lead: Lead,
-    conversation: Option<String>,
 }
 
 struct QueryLane<'a> {
     shared: &'a Shared,
     pool: &'a Pool,
     memory: Memory,
-    watched: Vec<Watched>,
+    standing: Standing<'a>,
+    /// The newest keyframe's number, and its frame before compression.
+    newest: Option<(u64, Frame)>,
+    /// The number of the keyframe that the tracks were last renewed from.
+    tracked: Option<u64>,
+    next_chore: Option<Chore>,
+    kept_last: bool,
     conversations: Conversations,
     quiet_at: Instant,
     save_at: Instant,
     answered_last: bool,
     /// Cleared by a stored picture that cannot be read.
-    encodes_ahead: bool,
+    works_ahead: bool,
 }
 
 impl QueryLane<'_> {
     fn catch_up(&mut self, state: &mut State) {
         let memory = &mut self.memory;
         memory.movements.take_from(&mut state.movements);
-        memory.movements.live = !state.source_ended && self.shared.feed.health().state == SourceState::Running;
+        let movements = &mut memory.movements;
+        let is_running = !state.source_ended && self.shared.feed.health().state == SourceState::Running;
+        let is_down = self.shared.is_live && (!is_running || movements.now() - movements.t >= SILENCE_S);
+        movements.outage =
+            if is_down { Some((Outage::Down, movements.t)) } else { state.outage.filter(|_| is_running) };
+        movements.live = is_running && movements.outage.is_none();
         memory.extend(if state.pending.count() == 0 { state.unchanged_until } else { f64::MIN });
     }
 
@@ -72,16 +84,24 @@ impl QueryLane<'_> {
         Some(if request.query.fresh { Job::Fresh(request, view.map(Box::new)) } else { Job::Answer(request) })
     }
 
+    fn take_pending(state: &mut State) -> Job {
+        state.backlog += state.pending.count();
+        Job::Keep(std::iter::from_fn(|| state.pending.pop()).collect())
+    }
+
     /// Waits for the most urgent job. There is none once the runtime has stopped.
     fn next_job(&mut self) -> Option<Job> {
         let (shared, bytes) = (self.shared, self.memory.bytes() as u64);
+        let (backlog, examined) = (self.memory.backlog(), self.memory.examined().count());
+        let takes_second_looks = self.works_ahead && backlog == 0 && !self.pool.is_without(Part::Check);
+        self.next_chore = takes_second_looks.then(|| self.memory.chore()).flatten();
         let mut state = shared.state.lock();
         state.working = false;
         loop {
             self.catch_up(&mut state);
             state.drop_abandoned();
             let (memory, now) = (&self.memory, Instant::now());
-            (state.status.keyframes, state.status.memory_bytes) = (memory.keyframes().len(), bytes);
+            (state.status.keyframes, state.backlog, state.status.memory_bytes) = (examined, backlog, bytes);
             if state.stopped {
                 return None;
             }
@@ -90,22 +110,31 @@ impl QueryLane<'_> {
                 state.wants_keyframe = true;
                 return Some(Job::Forget(forgetting, unread));
             }
-            // Queries go first, unless there is nothing to answer from, or the end of a file is within
+            // Keeping is quick, so it goes first; but not twice in a row while other work waits.
+            let has_other_work = backlog > 0 || !state.requests.is_empty();
+            if state.pending.count() > 0 && !(self.kept_last && has_other_work) {
+                return Some(Self::take_pending(&mut state));
+            }
+            // Queries go next, unless there is nothing to answer from, or the end of a file is within
             // reach. A backlog of queries takes turns with keyframes, so that memory does not go stale.
-            let has_waited = state.requests.front().is_some_and(|request| now >= request.arrived + PATIENCE);
-            let is_blind =
-                state.status.keyframes == 0 && !state.source_ended && (!has_waited || state.pending.count() > 0);
-            let look_first = is_blind || state.source_ended || self.answered_last;
-            let waits = (look_first && state.pending.count() > 0) || is_blind;
+            let waited = state.requests.front().map_or(Duration::ZERO, |request| now - request.arrived);
+            let unseen = backlog + state.pending.count();
+            let is_blind = examined == 0 && !state.source_ended && (waited < PATIENCE || unseen > 0);
+            let look_first = (state.source_ended && waited < BACKLOG_PATIENCE) || self.answered_last;
+            let waits = (look_first && unseen > 0) || is_blind;
             if let Some(job) = (!waits).then(|| Self::next_request(&mut state)).flatten() {
                 return Some(job);
             }
-            if let Some(view) = state.pending.pop() {
-                return Some(Job::Digest(view.into()));
+            if let Some(keyframe) = memory.newest_waiting() {
+                return Some(Job::Examine(keyframe));
             }
+            if state.pending.count() > 0 {
+                return Some(Self::take_pending(&mut state));
+            }
+            let encode = memory.unencoded().filter(|_| self.works_ahead).map(|_| Job::Encode);
             let deadlines = [
                 memory.is_stored().then_some((self.save_at, Some(Job::Save))),
-                memory.unencoded().filter(|_| self.encodes_ahead).map(|_| (self.quiet_at, Some(Job::Encode))),
+                self.next_chore.map(Job::Chore).or(encode).map(|job| (self.quiet_at, Some(job))),
                 state.requests.front().map(|request| (request.arrived + PATIENCE, None)),
             ];
             match deadlines.into_iter().flatten().min_by_key(|(deadline, _)| *deadline) {
@@ -124,52 +153,50 @@ impl QueryLane<'_> {
         fault.filter(|_| before.is_none()).inspect(|fault| tracing::warn!("{fault}"));
     }
 
-    /// Finds each watched object in memory again, and carries it through the frames that have come meanwhile.
-    fn correct_watches(&mut self) {
-        let (memory, shared) = (&self.memory, self.shared);
-        self.watched.retain_mut(|Watched { number, lead, .. }| {
-            let mut bearing = lead.bearing(memory);
-            let mut state = shared.state.lock();
-            if let Some((bearing, newest)) = bearing.as_mut().zip(memory.keyframes().last()) {
-                state
-                    .movements
-                    .path
-                    .between(f64::MIN, f64::MAX)
-                    .iter()
-                    .for_each(|step| bearing.carry(step, newest.aspect));
-            }
-            state.watches.correct(*number, bearing)
-        });
+    /// Has the standing queries look at a keyframe, if it has been examined.
+    fn follow_up(&mut self, number: u64) -> Result<()> {
+        let is_examined = |keyframe: &usize| self.memory.keyframes()[*keyframe].is_examined;
+        let Some(keyframe) = self.memory.numbered(number).filter(is_examined) else { return Ok(()) };
+        if self.tracked < Some(number) {
+            self.tracked = Some(number);
+            self.standing.look_at_newest(&mut self.memory, keyframe)?;
+            self.standing.correct_watches(&self.memory);
+        }
+        self.standing.fire_alerts(&mut self.memory, keyframe)
     }
 
-    fn end_watches(&mut self, conversation: &str) {
-        for ended in self.watched.extract_if(.., |watched| watched.conversation.as_deref() == Some(conversation)) {
-            self.shared.state.lock().watches.cancel(ended.number);
+    fn keep(&mut self, views: Vec<View>) -> Result<Vec<u64>> {
+        let mut numbers = Vec::new();
+        for view in views {
+            numbers.push(self.newest.insert((self.memory.add(&view)?, view.frame)).0);
         }
+        self.save();
+        Ok(numbers)
+    }
+
+    fn examine(&mut self, keyframe: usize) -> Result<()> {
+        let number = self.memory.keyframes()[keyframe].number;
+        let frame = self.newest.take_if(|(newest, _)| *newest == number).map(|(_, frame)| frame);
+        self.pool.recall(&mut self.memory, |recall| recall.examine(keyframe, frame.as_ref()))?;
+        let followed = self.follow_up(number);
+        self.save();
+        followed
     }
 
     fn answer(&mut self, query: &Query) -> Result<Answer> {
-        let earlier = self.conversations.earlier(query);
-        let (mut answer, leads) = self.pool.recall(&mut self.memory, |recall| recall.answer(query, earlier))?;
+        let circumstances =
+            Circumstances { earlier: self.conversations.earlier(query), alerts: Some(&self.shared.alerts) };
+        let answered = self.pool.recall(&mut self.memory, |recall| recall.answer(query, circumstances))?;
+        let watch = query.watch.then(|| self.standing.begin_watch(query, &answered, &self.memory)).flatten();
+        let Answered { mut answer, leads, .. } = answered;
         self.conversations.note(query, &answer, &leads);
-        let lead = leads.into_iter().next().filter(|_| query.watch && !answer.objects.is_empty());
-        let lead = lead.and_then(|mut lead| Some((lead.bearing(&self.memory)?, lead)));
-        let mut state = self.shared.state.lock();
-        answer.pending = state.pending.count();
+        answer.watch = watch;
+        answer.pending += self.shared.state.lock().pending.count();
         for object in
             answer.objects.iter_mut().filter(|object| answer.pending > 0 && object.turn.is_none() && !object.gone)
         {
             // The way to it was lost, and a keyframe that still waits may show it.
             object.in_view.take_if(|in_view| !*in_view);
-        }
-        if answer.status == AnswerStatus::NotFound && answer.pending > 0 {
-            answer.text += &format!(" {}", crate::query::backlog(answer.pending));
-        }
-        if let Some((bearing, lead)) = lead.filter(|_| !state.source_ended) {
-            let number = *answer.watch.insert(state.watches.begin(answer.objects[0].track_id, bearing));
-            self.watched.push(Watched { number, lead, conversation: query.conversation.clone() });
-            drop(state);
-            self.correct_watches();
         }
         Ok(answer)
     }
@@ -182,7 +209,7 @@ impl QueryLane<'_> {
             }
             Ok(answer) => {
                 if let Some(conversation) = request.query.conversation.as_deref().filter(|_| answer.is_stop()) {
-                    self.end_watches(conversation);
+                    self.standing.end_watches(conversation);
                 }
                 self.shared.deliver(request, answer);
             }
@@ -199,38 +226,37 @@ impl QueryLane<'_> {
 
     fn work(&mut self, job: Job) -> Result<()> {
         self.shared.update(|state| (state.jobs, state.working) = (state.jobs + 1, true));
-        self.answered_last = matches!(job, Job::Answer(_) | Job::Fresh(..));
+        self.kept_last = matches!(job, Job::Keep(_));
+        self.answered_last = matches!(job, Job::Answer(_) | Job::Fresh(..)) || (self.answered_last && self.kept_last);
         match job {
             Job::Answer(request) => {
                 let answered = self.answer(&request.query);
                 self.deliver(request, answered)?;
+                // The query may have examined it, or set an alert for what it shows.
+                let newest = self.memory.keyframes().last().map(|newest| newest.number);
+                newest.map_or(Ok(()), |number| self.follow_up(number))?;
             }
             Job::Fresh(request, view) => {
                 let none = || Error::Query("no fresh frame came: the source has ended or is down".into());
                 let answered = view.ok_or_else(none).and_then(|view| {
-                    self.pool.recall(&mut self.memory, |recall| recall.answer_from(&view, &request.query))
+                    let circumstances = Circumstances { earlier: &[], alerts: Some(&self.shared.alerts) };
+                    self.pool
+                        .recall(&mut self.memory, |recall| recall.answer_from(&view, &request.query, circumstances))
                 });
                 // Its objects are not in memory, so nothing can refer to them.
                 answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
                 self.deliver(request, answered)?;
             }
-            Job::Digest(view) => {
-                self.pool.recall(&mut self.memory, |recall| recall.digest(&view))?;
-                self.correct_watches();
-                self.save();
-            }
+            Job::Keep(views) => self.keep(views)?.into_iter().rev().try_for_each(|number| self.follow_up(number))?,
+            Job::Examine(keyframe) => self.examine(keyframe)?,
             Job::Forget((forget, reply), unread) => {
                 let done = self.memory.forget(&forget);
-                self.correct_watches();
+                self.newest = None;
+                self.standing.correct_watches(&self.memory);
                 reply(done.map(|done| Forgotten { keyframes: done.keyframes + unread, ..done }));
             }
-            Job::Encode => match self.pool.recall(&mut self.memory, Recall::encode_one) {
-                Err(error @ Error::Memory(_)) => {
-                    tracing::warn!("{error}");
-                    self.encodes_ahead = false;
-                }
-                done => done?,
-            },
+            Job::Chore(chore) => self.pool.recall(&mut self.memory, |recall| recall.do_chore(chore))?,
+            Job::Encode => self.pool.recall(&mut self.memory, Recall::encode_one)?,
             Job::Save => self.save(),
         }
         Ok(())
@@ -246,16 +272,38 @@ pub(super) fn run(shared: &Shared, pool: &Pool, mut memory: Memory) -> Result<()
         shared,
         pool,
         memory,
-        watched: Vec::new(),
+        standing: Standing::new(shared, pool),
+        newest: None,
+        tracked: None,
+        next_chore: None,
+        kept_last: false,
         conversations: Conversations::default(),
         quiet_at,
         save_at,
         answered_last: false,
-        encodes_ahead: true,
+        works_ahead: true,
     };
     let mut worked = Ok(());
     while let Some(job) = worked.is_ok().then(|| lane.next_job()).flatten() {
-        worked = lane.work(job);
+        worked = match lane.work(job) {
+            Err(error @ Error::Memory(_)) => {
+                tracing::warn!("{error}");
+                lane.works_ahead = false;
+                Ok(())
+            }
+            done => done,
+        };
+    }
+    // What has not been looked at is kept for the next run.
+    let unseen = shared.update(|state| {
+        lane.catch_up(state);
+        Vec::from_iter(std::iter::from_fn(|| state.pending.pop()))
+    });
+    if lane.memory.is_stored() {
+        unseen
+            .iter()
+            .try_for_each(|view| lane.memory.add(view).map(drop))
+            .unwrap_or_else(|error| tracing::warn!("{error}"));
     }
     lane.memory.movements.finish();
     lane.save();

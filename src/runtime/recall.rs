@@ -2,23 +2,35 @@
 
 use super::Settings;
 use crate::compute::{Compute, Lane, Priority};
+use crate::nets::Family;
 use crate::nets::detector::Detector;
 use crate::nets::encoder::Encoder;
-use crate::nets::names::NameEncoder;
-use crate::nets::{Family, Model};
-use crate::query::{Answerer, Lead, Part, Scene};
-use crate::scene::{Memory, View};
-use crate::{Answer, Query, Result};
+use crate::nets::names::{self, NameEncoder};
+use crate::query::{Answered, Answerer, Checkpoints, Circumstances, Grounding, Listed, Part, Scene};
+use crate::scene::{Chore, Memory, View};
+use crate::{Answer, Frame, Query, Result};
 
-/// The Video-LLM, the detector and the reader, their files checked.
-pub struct Models(pub [Model; 3]);
+/// All that queries need from files, checked.
+pub struct Models {
+    pub files: Checkpoints,
+    own_names: Vec<String>,
+    grounding: Grounding,
+}
 
 impl Models {
     /// Refuses those that will not fit in memory.
     pub fn open(settings: &Settings, compute: &Compute) -> Result<Self> {
-        let models = [settings.open(Family::Smolvlm)?, settings.open(Family::Owlvit)?, settings.open(Family::Bert)?];
+        let own_names = settings.names.as_deref().map_or(Ok(Vec::new()), names::read)?;
+        let grounding = Grounding::load(settings.scores.as_deref())?;
+        let files = Checkpoints {
+            video_llm: settings.open(Family::Smolvlm)?,
+            detector: settings.open(Family::Owlvit)?,
+            reader: settings.open(Family::Bert)?,
+            verifier: settings.open(Family::Siglip)?,
+        };
+        let models = [&files.video_llm, &files.detector, &files.reader, &files.verifier];
         let weights = models.iter().map(|model| Ok(model.weights()?.count())).sum::<Result<_>>()?;
-        super::room::check(weights, compute.precision(), settings.ram).map(|()| Self(models))
+        super::room::check(weights, compute.precision(), settings.ram).map(|()| Self { files, own_names, grounding })
     }
 }
 
@@ -32,24 +44,42 @@ pub struct Recall {
 }
 
 impl Recall {
-    pub fn load(compute: &Compute, Models(models): &Models, memory: Memory, without: &[Part]) -> Result<Self> {
-        let (lane, [video_llm, detector, _]) = (compute.lane(Priority::Query)?, models);
-        let mut names = NameEncoder::load(&*lane, detector)?;
-        let embeddings = names.embed_built_in(&*lane)?;
-        let mut answerer = Answerer::load(&*lane, models, names, &embeddings)?;
+    pub fn load(compute: &Compute, models: &Models, memory: Memory, without: &[Part]) -> Result<Self> {
+        let Models { files, own_names, grounding } = models;
+        let lane = compute.lane(Priority::Query)?;
+        let mut encoder = NameEncoder::load(&*lane, &files.detector)?;
+        let mut embeddings = encoder.embed_built_in(&*lane)?;
+        if !own_names.is_empty() {
+            embeddings.extend(encoder.embed_names(&*lane, own_names)?);
+        }
+        let detector = Detector::load(&*lane, &files.detector, &embeddings)?;
+        let names = names::built_in().map(String::from).chain(own_names.iter().cloned()).collect();
+        let mut answerer = Answerer::load(&*lane, files, Listed { names, encoder, embeddings }, grounding.clone())?;
         answerer.without = without.into();
-        Ok(Self {
-            detector: Detector::load(&*lane, detector, &embeddings)?,
-            encoder: Encoder::load(&*lane, video_llm)?,
-            answerer,
-            memory,
-            lane,
-        })
+        Ok(Self { detector, encoder: Encoder::load(&*lane, &files.video_llm)?, answerer, memory, lane })
     }
 
-    /// Runs the detector now. The encoder waits for an idle moment, or a query that needs it.
+    /// Runs the detector on a keyframe of the backlog. `frame` is as for [`Memory::examine`].
+    pub fn examine(&mut self, keyframe: usize, frame: Option<&Frame>) -> Result<()> {
+        self.memory.examine(keyframe, frame, |frame| self.detector.detect(&mut *self.lane, frame))
+    }
+
+    /// Keeps a view, and runs the detector now. The encoder waits for an idle moment, or a query that needs it.
     pub fn digest(&mut self, view: &View) -> Result<()> {
-        self.memory.add(view, |frame| self.detector.detect(&mut *self.lane, frame))
+        let number = self.memory.add(view)?;
+        let waiting = self.memory.numbered(number).filter(|&keyframe| !self.memory.keyframes()[keyframe].is_examined);
+        waiting.map_or(Ok(()), |keyframe| self.examine(keyframe, Some(&view.frame)))
+    }
+
+    /// Takes a second look ahead of any query.
+    pub fn do_chore(&mut self, chore: Chore) -> Result<()> {
+        let (verifier, lane) = (&mut self.answerer.models.verifier, &mut *self.lane);
+        match chore {
+            Chore::Verify(place) => self.memory.verify(place, |crop| verifier.embed_picture(lane, crop))?,
+            Chore::Tile(zoom) => self.memory.zoom(zoom, &[], |frame| self.detector.detect(lane, frame))?,
+        }
+        self.memory.fit();
+        Ok(())
     }
 
     /// Encodes the newest keyframe that still waits for it.
@@ -58,20 +88,21 @@ impl Recall {
     }
 
     pub fn split(&mut self) -> (&mut Answerer, Scene<'_>) {
-        (&mut self.answerer, Scene { lane: &mut *self.lane, memory: &mut self.memory, encoder: &mut self.encoder })
+        let Self { answerer, lane, memory, encoder, detector } = self;
+        (answerer, Scene { lane: &mut **lane, memory, encoder, detector })
     }
 
-    pub fn answer(&mut self, query: &Query, earlier: &[Lead]) -> Result<(Answer, Vec<Lead>)> {
+    pub fn answer(&mut self, query: &Query, circumstances: Circumstances) -> Result<Answered> {
         let (answerer, mut scene) = self.split();
-        answerer.answer(&mut scene, query, earlier)
+        answerer.answer(&mut scene, query, circumstances)
     }
 
     /// Answers from `view` alone, which is not kept.
-    pub fn answer_from(&mut self, view: &View, query: &Query) -> Result<Answer> {
+    pub fn answer_from(&mut self, view: &View, query: &Query, circumstances: Circumstances) -> Result<Answer> {
         let fresh = self.memory.fresh();
         let kept = std::mem::replace(&mut self.memory, fresh);
-        let answered = self.digest(view).and_then(|()| self.answer(query, &[]));
+        let answered = self.digest(view).and_then(|()| self.answer(query, circumstances));
         self.memory = kept;
-        Ok(answered?.0)
+        Ok(answered?.answer)
     }
 }

@@ -7,10 +7,11 @@ use crate::compute::{Backend, Compute};
 use crate::frame::Mount;
 use crate::motion::{Head, Rig};
 use crate::nets::{
-    DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family, Manifest, Model,
+    DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VERIFIER, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family,
+    Manifest, Model,
 };
-use crate::query::Part;
-use crate::scene::Memory;
+use crate::query::{Checkpoints, Part};
+use crate::scene::{Memory, Networks};
 use crate::{Error, Result};
 
 /// At 30 frames a second and 720p, a little under one pixel a frame.
@@ -18,6 +19,8 @@ const STILL_SPEED: f32 = 0.02;
 const FPS: f64 = 30.0;
 /// Room for a few keyframes.
 const LEAST_BUDGET_MB: u32 = 2;
+/// Each is sought in every keyframe.
+const MOST_DETECTED: usize = 16;
 
 /// Settings, shared by the library and the command line. Start from the default and change fields.
 #[derive(Clone, Debug, clap::Args)]
@@ -27,12 +30,24 @@ pub struct Settings {
     /// Where networks and kernels run.
     #[arg(long, global = true, env = "EGOSENSE_BACKEND", default_value = "auto")]
     pub backend: Backend,
-    /// The Video-LLM: smolvlm2-500m, smolvlm2-256m, or a manifest file.
+    /// The Video-LLM: smolvlm2-500m, smolvlm2-256m, smolvlm2-2.2b, a hub name, a folder or a manifest file.
     #[arg(long, global = true, env = "EGOSENSE_MODEL", default_value = DEFAULT_VIDEO_LLM)]
     pub model: String,
-    /// The detector: owlvit-base-patch32, or a manifest file.
+    /// The detector: owlvit-base-patch32, owlv2-base-patch16, a hub name, a folder or a manifest file.
     #[arg(long, global = true, env = "EGOSENSE_DETECTOR", default_value = DEFAULT_DETECTOR)]
     pub detector: String,
+    /// The model that takes a second look at a box: siglip2-base, a hub name, a folder or a manifest file.
+    #[arg(long, global = true, env = "EGOSENSE_VERIFIER", default_value = DEFAULT_VERIFIER)]
+    pub verifier: String,
+    /// More names of things, separated by commas or line breaks, for lists and for tasks that name no object.
+    #[arg(long, global = true, env = "EGOSENSE_NAMES", value_name = "FILE")]
+    pub names: Option<PathBuf>,
+    /// The weights of the scores, from `egosense eval fit`.
+    #[arg(long, global = true, env = "EGOSENSE_SCORES", value_name = "FILE")]
+    pub scores: Option<PathBuf>,
+    /// Have a runtime publish the boxes of these things in every frame, such as "person, mug".
+    #[arg(long, global = true, value_delimiter = ',', value_name = "NAMES")]
+    pub detect: Vec<String>,
     /// The model that reads queries: minilm-l6, or a manifest file.
     #[arg(long, global = true, env = "EGOSENSE_READER", default_value = DEFAULT_READER)]
     pub reader: String,
@@ -110,6 +125,10 @@ impl Default for Settings {
             backend: Backend::Auto,
             model: DEFAULT_VIDEO_LLM.into(),
             detector: DEFAULT_DETECTOR.into(),
+            verifier: DEFAULT_VERIFIER.into(),
+            names: None,
+            scores: None,
+            detect: Vec::new(),
             reader: DEFAULT_READER.into(),
             speech_model: DEFAULT_SPEECH.into(),
             model_dir: None,
@@ -159,10 +178,20 @@ impl Settings {
         if self.wake.as_ref().is_some_and(|phrase| !phrase.chars().any(char::is_alphanumeric)) {
             return Err(Error::Setting("the wake phrase has no words".into()));
         }
+        if !self.detect.is_empty() && !(1..=MOST_DETECTED).contains(&self.detected().len()) {
+            return Err(Error::Setting(format!("--detect takes 1 to {MOST_DETECTED} names, separated by commas")));
+        }
         if let Some(adapter) = self.adapter.as_ref().filter(|adapter| !adapter.is_file()) {
             return Err(Error::Setting(format!("the adapter {} is not a file", adapter.display())));
         }
         Ok(())
+    }
+
+    /// The names in `detect`, each once.
+    pub(crate) fn detected(&self) -> Vec<String> {
+        let names = self.detect.iter().flat_map(|names| names.split(',')).map(|name| name.trim().to_lowercase());
+        let names = names.filter(|name| name.chars().any(char::is_alphanumeric));
+        names.collect::<std::collections::BTreeSet<_>>().into_iter().collect()
     }
 
     /// Chooses the back end, and says which and why.
@@ -180,6 +209,7 @@ impl Settings {
             Family::Whisper => &self.speech_model,
             Family::Piper => &self.voice,
             Family::Bert => &self.reader,
+            Family::Siglip => &self.verifier,
         };
         Manifest::find(name, family)
     }
@@ -190,10 +220,23 @@ impl Settings {
         Ok(model)
     }
 
+    /// The default Video-LLM, if the chosen one has no motion head and so needs that one's.
+    pub(crate) fn motion_lender(&self) -> Result<Option<Manifest>> {
+        let has_own = self.open(Family::Smolvlm)?.manifest.has_motion();
+        (!has_own).then(|| Manifest::find(DEFAULT_VIDEO_LLM, Family::Smolvlm)).transpose()
+    }
+
+    /// The model whose first layer motion is read from.
+    pub(crate) fn open_motion(&self) -> Result<Model> {
+        self.motion_lender()?
+            .map_or_else(|| self.open(Family::Smolvlm), |lender| lender.open(self.model_dir.as_deref()))
+    }
+
     /// The stored memory, or an empty one.
-    pub(crate) fn open_memory(&self, detector: &Model) -> Result<Memory> {
+    pub(crate) fn open_memory(&self, files: &Checkpoints) -> Result<Memory> {
+        let networks = Networks { detector: files.detector.hash(), verifier: files.verifier.hash() };
         match &self.memory {
-            Some(folder) => Memory::open(folder, self.memory_budget, detector.hash()),
+            Some(folder) => Memory::open(folder, self.memory_budget, Some(networks)),
             None => Ok(Memory::new(self.memory_budget)),
         }
     }

@@ -1,6 +1,6 @@
 //! Where a runtime's messages go.
 
-use crate::message::{Status, Watch};
+use crate::message::{Alert, Status, Tracks, Watch};
 use crate::{Answer, Event, Frame, Motion};
 
 /// Takes what a runtime has to say. Its methods are called on the lanes, so they must not block.
@@ -16,6 +16,10 @@ pub trait Sink: Send + Sync + 'static {
     fn answer(&self, answer: &Answer) {}
     /// Once a frame for each watch.
     fn watch(&self, watch: &Watch) {}
+    /// Once a frame, if [`Settings::detect`](crate::Settings::detect) names anything.
+    fn tracks(&self, tracks: &Tracks) {}
+    /// Whenever an alert fires.
+    fn alert(&self, alert: &Alert) {}
     /// Once a second.
     fn status(&self, status: &Status) {}
 }
@@ -26,7 +30,7 @@ impl Sink for () {}
 /// Writes the methods of a sink that passes everything on to the sinks that `$each` gives.
 macro_rules! pass_on {
     ($this:ident => $each:expr) => {
-        pass_on!($this => $each; motion: Motion, frame: Frame, event: Event, answer: Answer, watch: Watch, status: Status);
+        pass_on!($this => $each; motion: Motion, frame: Frame, event: Event, answer: Answer, watch: Watch, tracks: Tracks, alert: Alert, status: Status);
     };
     ($this:ident => $each:expr; $($method:ident: $message:ty),*) => {
         $(fn $method(&$this, message: &$message) {

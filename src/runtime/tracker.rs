@@ -4,7 +4,6 @@ use super::Settings;
 use crate::capture::{Source, Stream};
 use crate::compute::{Compute, Priority};
 use crate::motion::{Estimator, Net};
-use crate::nets::Family;
 use crate::{Event, Frame, Motion, Result, Summary};
 
 /// Reads motion from frames.
@@ -20,7 +19,7 @@ impl Tracker {
     }
 
     pub(crate) fn on(compute: &Compute, settings: &Settings) -> Result<Self> {
-        let (model, lane) = (settings.open(Family::Smolvlm)?, compute.lane(Priority::Motion)?);
+        let (model, lane) = (settings.open_motion()?, compute.lane(Priority::Motion)?);
         let estimator = Estimator::new(lane, &model, settings.head, settings.rig()?, settings.still_speed)?;
         Ok(Self { estimator, settings: settings.clone() })
     }

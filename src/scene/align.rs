@@ -22,7 +22,7 @@ pub struct Alignment {
 }
 
 fn compared(sight: &Sight) -> Vec<&Detection> {
-    sight.boxes.iter().filter(|seen| seen.rect.area() < LARGEST).take(COMPARED).collect()
+    sight.boxes[..sight.whole].iter().filter(|seen| seen.rect.area() < LARGEST).take(COMPARED).collect()
 }
 
 pub fn align(first: &Sight, second: &Sight) -> Option<Alignment> {

@@ -4,7 +4,6 @@ use std::collections::HashSet;
 
 use super::align::align;
 use super::memory::{Keyframe, Memory};
-use super::sight::Sight;
 
 const DEFAULT_MEGABYTES: u32 = 256;
 /// Of the budget, this part is for keyframes and the path. The rest is for tokens and events, and on disk for
@@ -15,7 +14,7 @@ const BYTES_PER_ENCODED: usize = 1_000_000;
 /// One question may need this many.
 const LEAST_ENCODED: usize = 8;
 /// The positions of a keyframe's boxes, as text.
-const LOCATED_BYTES: usize = 2500;
+const LOCATED_BYTES: usize = 5500;
 /// The steps that are kept across a dropped keyframe.
 const BRIDGE_STEPS: usize = 32;
 /// Older keyframes that a new one is aligned with, to see whether it repeats them.
@@ -41,9 +40,11 @@ impl Memory {
         (self.budget / BYTES_PER_ENCODED).max(LEAST_ENCODED)
     }
 
-    /// Notes how much of its nearest lookalikes `newer` shows again.
-    pub(super) fn note_repeats(&mut self, newer: &Sight) {
-        let mut others: Vec<&mut Keyframe> = self.keyframes.iter_mut().filter(|seen| seen.repeated < 1.0).collect();
+    /// Notes how much of its nearest lookalikes among the older keyframes this one shows again.
+    pub(super) fn note_repeats(&mut self, keyframe: usize) {
+        let (older, rest) = self.keyframes.split_at_mut(keyframe);
+        let newer = &*rest[0].sight;
+        let mut others: Vec<&mut Keyframe> = older.iter_mut().filter(|seen| seen.repeated < 1.0).collect();
         others.sort_by_cached_key(|seen| seen.distance(newer));
         for seen in others.into_iter().take(LOOKALIKES) {
             let share = if seen.id == newer.id { 1.0 } else { align(seen, newer).map_or(0.0, |found| found.share) };
@@ -63,7 +64,7 @@ impl Memory {
     }
 
     /// Drops keyframes until it is within its budget. The newest always stays.
-    pub(super) fn fit(&mut self) {
+    pub fn fit(&mut self) {
         while self.keyframes.len() > 1 && self.bytes() as f64 > KEYFRAME_SHARE * self.budget as f64 {
             let least = (0..self.keyframes.len() - 1).min_by(|&a, &b| self.worth(a).total_cmp(&self.worth(b)));
             let index = least.unwrap_or(0);

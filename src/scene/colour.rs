@@ -62,6 +62,18 @@ pub(super) fn palette(picture: &RgbImage, Rect([x0, y0, x1, y1]): Rect) -> Palet
     counts.map(|count| (255 * count / counts.iter().sum::<usize>()) as u8)
 }
 
+/// From 0 to 1: the share of two boxes' colours that differs. Colours that lighting confuses differ by half.
+pub fn distance(a: &Palette, b: &Palette) -> f32 {
+    let mut excess: [f32; NAMES.len()] = std::array::from_fn(|i| (f32::from(a[i]) - f32::from(b[i])) / 255.0);
+    let mut confused = 0.0;
+    for [i, j] in ALIKE.map(|pair| pair.map(|name| place(name).unwrap_or(0))) {
+        let moved = if excess[i] * excess[j] < 0.0 { excess[i].abs().min(excess[j].abs()) } else { 0.0 };
+        [i, j].into_iter().for_each(|at| excess[at] -= moved.copysign(excess[at]));
+        confused += moved;
+    }
+    (excess.iter().map(|part| part.abs()).sum::<f32>() + confused) / 2.0
+}
+
 /// The name in [`NAMES`] that a word stands for, if it is a colour.
 pub fn named(word: &str) -> Option<&'static str> {
     match word {

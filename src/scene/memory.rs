@@ -1,17 +1,18 @@
-//! The keyframes that have been looked at.
+//! The keyframes: those that the detector has examined, and the backlog of those that it has yet to.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::sight::{self, MOST_BOXES, Sight};
+use super::sight::{self, Sight, WHOLE_BOXES};
 use super::store::Store;
 use super::{Movements, View, budget};
 use crate::compute::Lane;
+use crate::frame::Mount;
 use crate::message::{Forget, Forgotten, Movers};
 use crate::nets::detector::Detection;
 use crate::nets::encoder::{Encoder, Tokens};
-use crate::space::Located;
+use crate::space::{Located, Surround};
 use crate::{Frame, Result};
 
 const CAMERA: &str = "camera-";
@@ -19,6 +20,18 @@ const CAMERA: &str = "camera-";
 const MOST_STEPS: usize = 256;
 /// A run on a stored memory starts at least this long after the last one ended, whatever the clock says.
 const LEAST_GAP_S: f64 = 1.0;
+
+/// The newest keyframes of the backlog keep their depth pictures, which are too large to keep for all.
+const MOST_DEPTHS: usize = 16;
+/// The ids of the boxes of closer looks start here, so that those of a whole picture are as format 1 gave them.
+const ZOOMED_IDS: u64 = 1 << 48;
+
+/// Identifies the weights that boxes, and their crops' embeddings, are from.
+#[derive(Clone, Default)]
+pub struct Networks {
+    pub detector: String,
+    pub verifier: String,
+}
 
 /// One view, and when it was had.
 pub struct Keyframe {
@@ -37,6 +50,8 @@ pub struct Keyframe {
     pub(super) sight: Arc<Sight>,
     /// Where its boxes were, if it came with depth.
     pub(super) located: Option<Box<Located>>,
+    /// Its depth and its pose, until it is examined.
+    pub(super) surround: Option<(Arc<Surround>, Mount)>,
 }
 
 impl std::ops::Deref for Keyframe {
@@ -69,6 +84,7 @@ pub struct Memory {
     /// The newest keyframe is from before a restart or a forgetting, so its view lasts no longer.
     sealed: bool,
     store: Option<Store>,
+    pub(super) networks: Networks,
     /// The Video-LLM's tokens for some sights, the most recently used last.
     tokens: VecDeque<(u64, Tokens)>,
     /// What moved, and when.
@@ -88,6 +104,7 @@ impl Memory {
             saved: 0,
             sealed: true,
             store: None,
+            networks: Networks::default(),
             tokens: VecDeque::new(),
             movements: Movements::default(),
             reel: None,
@@ -96,15 +113,49 @@ impl Memory {
 
     /// The one in `folder`, which is made if need be. With no `megabytes` it keeps the budget that it had;
     /// a smaller one drops nothing until a keyframe is added.
-    /// `detector` identifies the weights that its boxes must be from.
-    pub fn open(folder: &Path, megabytes: Option<u32>, detector: Option<&str>) -> Result<Self> {
-        let (mut memory, store) = (Self::new(megabytes), Store::open(folder, detector)?);
+    /// What other `networks` made of its pictures is dropped, and those join the backlog.
+    pub fn open(folder: &Path, megabytes: Option<u32>, networks: Option<Networks>) -> Result<Self> {
+        let (mut memory, store) = (Self::new(megabytes), Store::open(folder)?);
         store.load(&mut memory)?;
         if megabytes.is_some() {
             memory.budget = budget::bytes(megabytes);
         }
         (memory.store, memory.saved) = (Some(store), memory.added);
+        networks.into_iter().for_each(|networks| memory.adopt(networks));
+        // Format 1 had no instances.
+        for keyframe in 0..memory.keyframes.len() {
+            if memory.keyframes[keyframe].instances.len() != memory.keyframes[keyframe].boxes.len() {
+                memory.link(keyframe);
+            }
+        }
         Ok(memory)
+    }
+
+    fn adopt(&mut self, networks: Networks) {
+        let before = std::mem::replace(&mut self.networks, networks);
+        let is_other_detector = before.detector != self.networks.detector;
+        if is_other_detector && !self.keyframes.is_empty() {
+            tracing::info!("the memory's boxes are from another detector, so its pictures will be detected again");
+        }
+        for keyframe in 0..self.keyframes.len() {
+            if is_other_detector && self.keyframes[keyframe].is_examined {
+                self.revise(keyframe, |sight| *sight = sight.unexamined());
+            } else if before.verifier != self.networks.verifier && !self.keyframes[keyframe].crops.is_empty() {
+                self.revise(keyframe, |sight| sight.crops.clear());
+            }
+        }
+    }
+
+    /// Changes a keyframe's sight, for all the keyframes that share it.
+    pub(super) fn revise(&mut self, keyframe: usize, change: impl FnOnce(&mut Sight)) {
+        let mut sight = Sight::clone(&self.keyframes[keyframe].sight);
+        change(&mut sight);
+        sight.revision += 1;
+        let sight = Arc::new(sight);
+        for sharing in self.keyframes.iter_mut().filter(|other| other.id == sight.id) {
+            sharing.sight = sight.clone();
+            self.unsaved.insert(sharing.number);
+        }
     }
 
     /// Whether one has been stored in `folder`.
@@ -155,6 +206,26 @@ impl Memory {
         &self.keyframes
     }
 
+    /// The indices of those that the detector has looked at, oldest first.
+    pub fn examined(&self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..self.keyframes.len()).filter(|&keyframe| self.keyframes[keyframe].is_examined)
+    }
+
+    /// How many wait for it.
+    pub fn backlog(&self) -> usize {
+        self.keyframes.iter().filter(|keyframe| !keyframe.is_examined).count()
+    }
+
+    /// The one whose turn is next.
+    pub fn newest_waiting(&self) -> Option<usize> {
+        self.keyframes.iter().rposition(|keyframe| !keyframe.is_examined)
+    }
+
+    /// The index of the keyframe with this number, if it is still here.
+    pub fn numbered(&self, number: u64) -> Option<usize> {
+        self.keyframes.binary_search_by_key(&number, |keyframe| keyframe.number).ok()
+    }
+
     /// The box at `place`.
     pub fn detection(&self, place: Place) -> &Detection {
         &self.keyframes[place.keyframe].boxes[place.index]
@@ -162,13 +233,15 @@ impl Memory {
 
     /// A number that no other box has, or will have.
     pub fn id(&self, place: Place) -> u64 {
-        self.keyframes[place.keyframe].number * MOST_BOXES as u64 + place.index as u64
+        let (page, index) = (place.index / WHOLE_BOXES, place.index % WHOLE_BOXES);
+        page as u64 * ZOOMED_IDS + self.keyframes[place.keyframe].number * WHOLE_BOXES as u64 + index as u64
     }
 
     /// The box with that [`id`](Self::id), if it is still here.
     pub fn place(&self, id: u64) -> Option<Place> {
-        let keyframe = self.keyframes.binary_search_by_key(&(id / MOST_BOXES as u64), |seen| seen.number).ok()?;
-        Some(Place { keyframe, index: id as usize % MOST_BOXES })
+        let keyframe = self.numbered(id % ZOOMED_IDS / WHOLE_BOXES as u64)?;
+        let index = (id / ZOOMED_IDS) as usize * WHOLE_BOXES + id as usize % WHOLE_BOXES;
+        (index < self.keyframes[keyframe].boxes.len()).then_some(Place { keyframe, index })
     }
 
     /// Notes that the newest keyframe's view had not changed by `t`.
@@ -195,8 +268,8 @@ impl Memory {
         keyframe.checked_sub(1).map_or(f64::MIN, |before| self.keyframes[before].t)
     }
 
-    /// Keeps a view. `detect` is not called for a picture that is here already.
-    pub fn add(&mut self, view: &View, detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>) -> Result<()> {
+    /// Keeps a view, compressed, and gives its keyframe's number. It joins the backlog, unless its picture is here already.
+    pub fn add(&mut self, view: &View) -> Result<u64> {
         self.extend(view.unchanged_until);
         let (frame, number) = (&view.frame, self.added);
         let picture = frame.to_rgb(sight::LONGEST_SIDE);
@@ -205,20 +278,70 @@ impl Memory {
         let sight: Arc<Sight> =
             match self.keyframes.iter().rfind(|seen| same_shape(seen) && seen.looks_like(&thumbnail)) {
                 Some(same) => same.sight.clone(),
-                None => Sight::new(number, (frame.t, frame.stamp_ns), &picture, thumbnail, detect(frame)?)?.into(),
+                None => Sight::new(number, (frame.t, frame.stamp_ns), &picture, thumbnail)?.into(),
             };
-        self.note_repeats(&sight);
         self.movements.path.thin(self.time_before(self.keyframes.len()), frame.t, MOST_STEPS);
         let (t, stamp_ns, movers) = (frame.t, frame.stamp_ns, view.movers);
-        let boxes = sight.boxes.iter().map(|seen| seen.rect);
-        let located = frame
-            .surround
-            .as_ref()
-            .and_then(|around| around.locate(boxes, frame.mount, frame.layout.aspect()))
-            .map(Box::new);
-        self.keyframes.push(Keyframe { number, t, stamp_ns, until: t, movers, repeated: 0.0, sight, located });
+        let surround = frame.surround.clone().map(|around| (around, frame.mount));
+        let is_examined = sight.is_examined;
+        self.keyframes.push(Keyframe {
+            number,
+            t,
+            stamp_ns,
+            until: t,
+            movers,
+            repeated: 0.0,
+            sight,
+            located: None,
+            surround,
+        });
+        self.keyframes.iter_mut().rev().skip(MOST_DEPTHS).for_each(|older| older.surround = None);
         self.unsaved.insert(number);
         (self.added, self.sealed) = (number + 1, false);
+        if is_examined {
+            self.locate(self.keyframes.len() - 1);
+            self.note_repeats(self.keyframes.len() - 1);
+        }
+        self.fit();
+        Ok(number)
+    }
+
+    /// Measures where a keyframe's boxes are, if it came with depth.
+    fn locate(&mut self, keyframe: usize) {
+        let seen = &mut self.keyframes[keyframe];
+        if let Some((around, mount)) = seen.surround.take() {
+            let boxes = seen.boxes[..seen.whole].iter().map(|one| one.rect).collect();
+            seen.located = around.locate(boxes, mount, seen.aspect).map(Box::new);
+        }
+    }
+
+    /// Takes a keyframe out of the backlog. `frame` is its picture before compression, if that is still at hand.
+    /// One whose stored picture is damaged leaves the backlog too, with no boxes.
+    pub fn examine(
+        &mut self,
+        keyframe: usize,
+        frame: Option<&Frame>,
+        detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>,
+    ) -> Result<()> {
+        let picture = self.keyframes[keyframe].picture();
+        let picture = picture.inspect_err(|_| self.revise(keyframe, |sight| sight.is_examined = true))?;
+        let mut found = match frame {
+            Some(frame) => detect(frame)?,
+            None => detect(&Frame::from_rgb(picture.clone(), 0.0))?,
+        };
+        found.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
+        self.revise(keyframe, |sight| {
+            sight.keep(&picture, found, WHOLE_BOXES);
+            (sight.whole, sight.is_examined) = (sight.boxes.len(), true);
+        });
+        let id = self.keyframes[keyframe].id;
+        for sharing in 0..self.keyframes.len() {
+            if self.keyframes[sharing].id == id {
+                self.locate(sharing);
+            }
+        }
+        self.link(keyframe);
+        self.note_repeats(keyframe);
         self.fit();
         Ok(())
     }

@@ -1,10 +1,15 @@
 //! What has been seen: which frames are worth keeping, and what is kept of them.
 
 mod align;
+mod appearance;
 mod budget;
+mod closer;
 pub mod colour;
+mod follower;
+mod instance;
 mod memory;
 mod movements;
+mod outage;
 mod path;
 mod pending;
 mod reel;
@@ -14,13 +19,19 @@ mod store;
 mod track;
 mod tube;
 
-pub use memory::{Memory, Place};
+pub use appearance::{Integral, Reduced};
+pub use closer::{Chore, Zoom};
+pub use follower::{Fix, Follower};
+pub use instance::{Instance, SAME_COLOURS, SAME_PLACE_M};
+pub use memory::{Memory, Networks, Place};
 pub use movements::Movements;
+pub use outage::{Monitor, Outage};
 pub use path::Step;
 pub use pending::Pending;
 pub use reel::{Reel, spread};
 pub use selector::Selector;
 pub use sight::MOST_BOXES;
+pub use track::carried_to;
 pub use tube::{Bearing, Tube};
 
 use crate::Frame;

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use super::Outage;
 use super::path::{Path, Step};
 use crate::message::{Direction, Forget, Subject};
 use crate::motion::{SUBJECTS, Segmenter};
@@ -27,6 +28,10 @@ pub struct Movements {
     pub measured_at: f64,
     /// Whether frames are still coming, so that there is a present to ask about.
     pub live: bool,
+    /// Why a source that has not ended shows nothing of the present, and the `t` since which it has not.
+    pub outage: Option<(Outage, f64)>,
+    /// Unix time, on our own clock, at which the newest frame came.
+    pub arrived_ns: u64,
 }
 
 impl Default for Movements {
@@ -42,6 +47,8 @@ impl Default for Movements {
             measured_s: 0.0,
             measured_at: f64::MIN,
             live: false,
+            outage: None,
+            arrived_ns: 0,
         }
     }
 }
@@ -50,6 +57,7 @@ impl Movements {
     /// Takes a frame's motion and what `events` made of it, and gives the step that the camera took.
     pub fn record(&mut self, motion: &Motion, aspect: f32, events: &Segmenter) -> Step {
         let span = motion.t - self.t;
+        self.arrived_ns = crate::frame::unix_ns();
         if motion.object.direction != Direction::Unknown {
             (self.measured_s, self.measured_at) = (self.measured_s + span, motion.t);
         }
@@ -83,10 +91,17 @@ impl Movements {
         self.ongoing.clone_from(&newer.ongoing);
         self.ongoing.retain(is_kept);
         self.path.take_from(&mut newer.path);
-        self.t = self.t.max(newer.t);
+        if newer.arrived_ns > 0 {
+            (self.t, self.arrived_ns) = (self.t.max(newer.t), newer.arrived_ns);
+        }
         self.watched_s += std::mem::take(&mut newer.watched_s);
         self.measured_s += std::mem::take(&mut newer.measured_s);
         self.measured_at = self.measured_at.max(newer.measured_at);
+    }
+
+    /// The present, on the clock of `t`. It goes on when no frames come.
+    pub fn now(&self) -> f64 {
+        self.t + crate::frame::unix_ns().saturating_sub(self.arrived_ns) as f64 / 1e9
     }
 
     /// What is under way now, with no past.

@@ -65,12 +65,17 @@ impl Step {
 
     /// Where a box is after this step; or with a `sign` of -1, where it was before. It may leave the picture.
     pub fn carry(&self, rect: Rect, sign: f32, aspect: f32) -> Rect {
+        let rides = sign * f32::from(rect.iou(Rect(self.mover)) >= RIDES);
+        self.carry_scene(rect, sign, aspect).moved(self.drift.map(|drift| rides * drift))
+    }
+
+    /// The same for a box that keeps still, whatever moves in front of it.
+    pub fn carry_scene(&self, rect: Rect, sign: f32, aspect: f32) -> Rect {
         // Far outside the picture a zoom or a roll says little, and must not run away with the box.
         let [x, y] = rect.centre().map(|at| (at - 0.5).clamp(-0.75, 0.75));
-        let rides = f32::from(rect.iou(Rect(self.mover)) >= RIDES);
         let shift = [
-            self.slide[0] + self.zoom * x - self.turn * y * aspect + rides * self.drift[0],
-            self.slide[1] + self.zoom * y + self.turn * x / aspect + rides * self.drift[1],
+            self.slide[0] + self.zoom * x - self.turn * y * aspect,
+            self.slide[1] + self.zoom * y + self.turn * x / aspect,
         ];
         let (centre, growth) = (rect.centre(), if rect.showing() > 0.0 { (sign * self.zoom).exp() } else { 1.0 });
         Rect(std::array::from_fn(|i| centre[i % 2] + (rect.0[i] - centre[i % 2]) * growth + sign * shift[i % 2]))

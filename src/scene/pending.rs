@@ -1,4 +1,4 @@
-//! Keyframes that wait for the query lane.
+//! Raw keyframes that wait for the query lane to end its job, and compress them into memory's backlog.
 
 use std::collections::VecDeque;
 
@@ -7,7 +7,7 @@ use crate::message::Forget;
 
 const CAPACITY: usize = 16;
 
-/// A bounded queue. When keyframes come faster than they are digested it thins itself evenly.
+/// A bounded queue. When keyframes come faster than they are taken it thins itself evenly.
 #[derive(Default)]
 pub struct Pending(VecDeque<View>);
 

@@ -1,13 +1,18 @@
 //! What one picture showed. Keyframes that show the same share one.
 
+use std::collections::BTreeMap;
+
+use half::f16;
 use image::{ImageFormat, RgbImage, imageops};
 
 use super::colour::{self, Palette};
 use crate::nets::detector::Detection;
-use crate::{Error, Result};
+use crate::{Error, Rect, Result};
 
-/// Boxes kept of each keyframe's 576.
-pub const MOST_BOXES: usize = 64;
+/// Boxes kept of the hundreds that the detector gives for a whole picture.
+pub(super) const WHOLE_BOXES: usize = 64;
+/// The same with those of closer looks.
+pub const MOST_BOXES: usize = 192;
 /// Of two boxes that overlap this much, the weaker goes.
 const SAME_BOX: f32 = 0.7;
 /// The longest side of a kept picture: enough for a crop of a quarter of it to fill the encoder.
@@ -18,6 +23,7 @@ const CELLS: u32 = 48;
 /// Two pictures are the same if no cell differs by more than this, which is above a codec's noise.
 const SAME_CELL: u8 = 10;
 
+#[derive(Clone, Default)]
 pub struct Sight {
     /// The number of the keyframe that first showed it.
     pub id: u64,
@@ -25,10 +31,26 @@ pub struct Sight {
     pub(super) taken: (f64, u64),
     /// The picture's height over its width.
     pub aspect: f32,
-    /// The boxes that look most like things, the best first.
+    /// The share of its contrast that lies in the finest detail. Format 1 did not keep it.
+    pub sharpness: Option<f32>,
+    /// Whether the detector has looked at it. Until then it has no boxes.
+    pub is_examined: bool,
+    /// The boxes that look most like things: those of the whole picture, the best first, and then those of `zooms`.
     pub boxes: Vec<Detection>,
     /// One for each box.
     pub palettes: Vec<Palette>,
+    /// Each box's instance.
+    pub(super) instances: Vec<u64>,
+    /// The instances whose places it shows without them.
+    pub(super) missed: Vec<u64>,
+    /// How many of the boxes are from the whole picture.
+    pub whole: usize,
+    /// The regions that the detector has looked at more closely.
+    pub(super) zooms: Vec<Rect>,
+    /// The verifier's embeddings of some boxes, by their indices.
+    pub(super) crops: BTreeMap<usize, Box<[f16]>>,
+    /// Counts its changes, so that an unchanged one is not written again.
+    pub(super) revision: u32,
     pub jpeg: Vec<u8>,
     pub(super) thumbnail: Vec<u8>,
 }
@@ -45,31 +67,69 @@ pub(super) fn thumbnail(picture: &RgbImage) -> Vec<u8> {
     imageops::thumbnail(picture, CELLS, CELLS).into_raw()
 }
 
+/// The part of `picture` in `rect`, and at least a pixel.
+pub(super) fn cut_out(picture: &RgbImage, rect: Rect) -> RgbImage {
+    let [(x, width), (y, height)] = [(0, picture.width()), (1, picture.height())].map(|(axis, side)| {
+        let [from, to] = [rect.0[axis], rect.0[axis + 2]].map(|at| (at * side as f32).round() as u32);
+        (from.min(side - 1), to.saturating_sub(from).max(1))
+    });
+    imageops::crop_imm(picture, x, y, width, height).to_image()
+}
+
+/// Along the axis that is more blurred: the energy of the steps between neighbouring pixels, over that of wider steps.
+fn sharpness(picture: &RgbImage) -> f32 {
+    const WIDE: u32 = 4;
+    let step = |x: u32, y: u32, [across, down]: [u32; 2]| {
+        f32::from(picture[(x, y)][1].abs_diff(picture[(x + across, y + down)][1])).powi(2)
+    };
+    let energy = |by: [u32; 2]| -> f32 {
+        let rows = (0..picture.height().saturating_sub(WIDE)).step_by(3);
+        rows.map(|y| (0..picture.width().saturating_sub(WIDE)).step_by(3).map(|x| step(x, y, by)).sum::<f32>()).sum()
+    };
+    let along = |[x, y]: [u32; 2]| (energy([x, y]) + 1.0) / (energy([WIDE * x, WIDE * y]) + 1.0);
+    along([1, 0]).min(along([0, 1]))
+}
+
 impl Sight {
-    pub(super) fn new(
-        id: u64,
-        taken: (f64, u64),
-        picture: &RgbImage,
-        thumbnail: Vec<u8>,
-        mut found: Vec<Detection>,
-    ) -> Result<Self> {
-        found.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
-        let mut boxes: Vec<Detection> = Vec::with_capacity(MOST_BOXES);
+    pub(super) fn new(id: u64, taken: (f64, u64), picture: &RgbImage, thumbnail: Vec<u8>) -> Result<Self> {
+        let aspect = picture.height() as f32 / picture.width() as f32;
+        let sharpness = Some(sharpness(picture));
+        Ok(Self { id, taken, aspect, sharpness, jpeg: jpeg(picture)?, thumbnail, ..Self::default() })
+    }
+
+    /// Adds the first `most` of `found` that are distinct from one another.
+    pub(super) fn keep(&mut self, picture: &RgbImage, found: Vec<Detection>, most: usize) {
+        let start = self.boxes.len();
         for detection in found {
-            let distinct = boxes.iter().all(|kept| kept.rect.iou(detection.rect) < SAME_BOX);
-            if boxes.len() < MOST_BOXES && detection.rect.area() > 0.0 && distinct {
-                boxes.push(detection);
+            let distinct = self.boxes[start..].iter().all(|kept| kept.rect.iou(detection.rect) < SAME_BOX);
+            if self.boxes.len() < start + most && detection.rect.area() > 0.0 && distinct {
+                self.palettes.push(colour::palette(picture, detection.rect));
+                self.boxes.push(detection);
             }
         }
-        Ok(Self {
-            id,
-            taken,
-            aspect: picture.height() as f32 / picture.width() as f32,
-            palettes: boxes.iter().map(|seen| colour::palette(picture, seen.rect)).collect(),
-            boxes,
-            jpeg: jpeg(picture)?,
-            thumbnail,
-        })
+    }
+
+    /// The picture alone, with nothing that a network made of it.
+    pub(super) fn unexamined(&self) -> Self {
+        let Self { id, taken, aspect, sharpness, revision, .. } = *self;
+        let (jpeg, thumbnail) = (self.jpeg.clone(), self.thumbnail.clone());
+        Self { id, taken, aspect, sharpness, revision, jpeg, thumbnail, ..Self::default() }
+    }
+
+    /// From 0 to 255: how unlike a box of this picture is to a box of another, by their thumbnails.
+    pub(super) fn difference(&self, rect: Rect, other: &Self, other_rect: Rect) -> f32 {
+        const SAMPLES: usize = 4;
+        let sample = |sight: &Self, rect: Rect, at: usize| {
+            let [x, y] = [(0, at / 3 % SAMPLES), (1, at / 3 / SAMPLES)].map(|(axis, step)| {
+                let along = rect.0[axis] + (step + 1) as f32 / (SAMPLES + 1) as f32 * rect.size()[axis];
+                ((along * CELLS as f32) as usize).min(CELLS as usize - 1)
+            });
+            sight.thumbnail.get(3 * (y * CELLS as usize + x) + at % 3).copied().unwrap_or(0)
+        };
+        let count = 3 * SAMPLES * SAMPLES;
+        let total: f32 =
+            (0..count).map(|at| f32::from(sample(self, rect, at).abs_diff(sample(other, other_rect, at)))).sum();
+        total / count as f32
     }
 
     pub(super) fn looks_like(&self, thumbnail: &[u8]) -> bool {
@@ -88,6 +148,8 @@ impl Sight {
 
     pub(super) fn bytes(&self) -> usize {
         let each = |seen: &Detection| size_of::<Detection>() + size_of::<Palette>() + size_of_val(&*seen.embedding);
-        self.jpeg.len() + self.thumbnail.len() + self.boxes.iter().map(each).sum::<usize>()
+        let crops: usize = self.crops.values().map(|embedding| size_of_val(&**embedding)).sum();
+        let links = size_of_val(&self.instances[..]) + size_of_val(&self.missed[..]);
+        self.jpeg.len() + self.thumbnail.len() + self.boxes.iter().map(each).sum::<usize>() + crops + links
     }
 }

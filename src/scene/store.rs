@@ -10,13 +10,15 @@ use bytemuck::{cast_slice, pod_collect_to_vec};
 use half::f16;
 use rusqlite::{Connection, Row, params};
 
-use super::memory::{Keyframe, Memory};
+use super::memory::{Keyframe, Memory, Networks};
 use super::sight::{MOST_BOXES, Sight};
 use crate::nets::detector::Detection;
+use crate::space::Located;
 use crate::{Error, Rect, Result};
 
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
 pub const FILE: &str = "memory.sqlite";
+/// Format 1. A new file is made in it too, and then migrated.
 const SCHEMA: &str = "
     CREATE TABLE about (detector TEXT, budget INTEGER, added INTEGER, watched_s REAL, measured_s REAL);
     CREATE TABLE sights (id INTEGER PRIMARY KEY, aspect REAL, boxes BLOB, embeddings BLOB, palettes BLOB,
@@ -25,6 +27,19 @@ const SCHEMA: &str = "
         sight INTEGER, movers TEXT, path BLOB, located TEXT);
     CREATE INDEX by_sight ON keyframes (sight);
     CREATE TABLE events (json TEXT);";
+/// From format 1 to 2. A null `whole` means that the detector has yet to look at the picture.
+const MIGRATION: &str = "
+    ALTER TABLE about ADD verifier TEXT;
+    ALTER TABLE sights ADD revision INTEGER DEFAULT 0;
+    ALTER TABLE sights ADD sharpness REAL;
+    ALTER TABLE sights ADD whole INTEGER;
+    ALTER TABLE sights ADD instances BLOB DEFAULT x'';
+    ALTER TABLE sights ADD missed BLOB DEFAULT x'';
+    ALTER TABLE sights ADD zooms BLOB DEFAULT x'';
+    ALTER TABLE sights ADD cropped BLOB DEFAULT x'';
+    ALTER TABLE sights ADD crops BLOB DEFAULT x'';
+    UPDATE sights SET whole = length(boxes) / 28;
+    PRAGMA user_version = 2;";
 /// Deleted rows are overwritten, and their pages given back. The folder is flushed too when a journal goes.
 const SETTINGS: &str = "PRAGMA secure_delete = ON; PRAGMA synchronous = EXTRA; PRAGMA temp_store = MEMORY;";
 
@@ -37,26 +52,19 @@ pub struct Store {
     _folder: File,
 }
 
-fn connect(path: &Path, detector: Option<&str>, budget: usize) -> Outcome<Connection> {
+fn connect(path: &Path, budget: usize) -> Outcome<Connection> {
     let connection = Connection::open(path)?;
     connection.execute_batch(SETTINGS)?;
     let number = |query| connection.query_row(query, [], |row| row.get::<_, u32>(0));
     match (number("PRAGMA user_version")?, number("SELECT count(*) FROM sqlite_schema")?) {
         (0, 0) => {
-            connection.execute_batch(&format!(
-                "PRAGMA auto_vacuum = FULL; BEGIN; {SCHEMA} PRAGMA user_version = {FORMAT_VERSION};"
-            ))?;
-            connection.execute("INSERT INTO about VALUES (NULL, ?, 0, 0, 0)", [budget as i64])?;
+            connection.execute_batch(&format!("PRAGMA auto_vacuum = FULL; BEGIN; {SCHEMA} {MIGRATION}"))?;
+            connection.execute("INSERT INTO about VALUES (NULL, ?, 0, 0, 0, NULL)", [budget as i64])?;
             connection.execute_batch("COMMIT")?;
         }
+        (1, _) => connection.execute_batch(&format!("BEGIN; {MIGRATION} COMMIT;"))?,
         (FORMAT_VERSION, _) => {}
-        (version, _) => Err(format!("its format is version {version}, and this release reads {FORMAT_VERSION}"))?,
-    }
-    if let Some(detector) = detector {
-        connection.execute("UPDATE about SET detector = ? WHERE NOT EXISTS (SELECT 1 FROM sights)", [detector])?;
-        if connection.query_row("SELECT detector FROM about", [], |row| row.get::<_, String>(0))? != detector {
-            Err("its boxes are from another detector; use that one, or another folder")?;
-        }
+        (version, _) => Err(format!("its format is version {version}, and this release reads up to {FORMAT_VERSION}"))?,
     }
     Ok(connection)
 }
@@ -69,10 +77,20 @@ fn values<T: bytemuck::Pod>(row: &Row, column: &str) -> Outcome<Vec<T>> {
     Ok(pod_collect_to_vec(bytes))
 }
 
+fn bytes<T: bytemuck::Pod>(values: &[T]) -> &[u8] {
+    cast_slice(values)
+}
+
 fn read_sight(row: &Row) -> Outcome<Sight> {
     let (fields, embeddings) = (values::<[f32; 7]>(row, "boxes")?, values::<f16>(row, "embeddings")?);
     let (palettes, width) = (values(row, "palettes")?, embeddings.len() / fields.len().max(1));
-    if fields.len() > MOST_BOXES || palettes.len() != fields.len() || (width == 0) != fields.is_empty() {
+    let (whole, instances) = (row.get::<_, Option<u8>>("whole")?.map(usize::from), values::<u64>(row, "instances")?);
+    let (cropped, crops) = (values::<u8>(row, "cropped")?, values::<f16>(row, "crops")?);
+    let crops = crops.chunks((crops.len() / cropped.len().max(1)).max(1)).map(Box::from);
+    let is_linked = instances.len() == fields.len() || (instances.is_empty() && whole == Some(fields.len()));
+    let is_indexed = whole.unwrap_or(0) <= fields.len() && cropped.iter().all(|&at| usize::from(at) < fields.len());
+    let is_embedded = palettes.len() == fields.len() && (width == 0) == fields.is_empty();
+    if fields.len() > MOST_BOXES || !is_embedded || !is_linked || !is_indexed {
         Err("a picture's boxes do not add up")?;
     }
     let detection = |([x0, y0, x1, y1, shift, scale, best_logit], embedding): ([f32; 7], &[f16])| Detection {
@@ -88,13 +106,21 @@ fn read_sight(row: &Row) -> Outcome<Sight> {
         aspect: row.get("aspect")?,
         boxes: fields.into_iter().zip(embeddings.chunks(width.max(1))).map(detection).collect(),
         palettes,
+        sharpness: row.get("sharpness")?,
+        is_examined: whole.is_some(),
+        whole: whole.unwrap_or(0),
+        instances,
+        missed: values(row, "missed")?,
+        zooms: values(row, "zooms")?.into_iter().map(Rect).collect(),
+        crops: cropped.into_iter().map(usize::from).zip(crops).collect(),
+        revision: row.get("revision")?,
         jpeg: row.get("jpeg")?,
         thumbnail: row.get("thumbnail")?,
     })
 }
 
 impl Store {
-    pub fn open(folder: &Path, detector: Option<&str>) -> Result<Self> {
+    pub fn open(folder: &Path) -> Result<Self> {
         let made = DirBuilder::new().recursive(true).mode(0o700).create(folder);
         let lock = made.and_then(|()| File::open(folder)).map_err(Error::at(folder))?;
         lock.try_lock().map_err(|error| match error {
@@ -106,8 +132,7 @@ impl Store {
         })?;
         // SQLite would take a relative path that starts with `file:` for a URI.
         let path = std::path::absolute(folder.join(FILE)).map_err(Error::at(folder))?;
-        let connection =
-            connect(&path, detector, super::budget::bytes(None)).map_err(|why| fault(&path, "opened", &*why))?;
+        let connection = connect(&path, super::budget::bytes(None)).map_err(|why| fault(&path, "opened", &*why))?;
         Ok(Self { connection, path, _folder: lock })
     }
 
@@ -125,6 +150,9 @@ impl Store {
         self.each("SELECT * FROM about", |row| {
             (memory.budget, memory.added) = (row.get::<_, i64>("budget")? as usize, row.get::<_, i64>("added")? as u64);
             (movements.watched_s, movements.measured_s) = (row.get("watched_s")?, row.get("measured_s")?);
+            let [detector, verifier] = ["detector", "verifier"].map(|column| row.get::<_, Option<String>>(column));
+            memory.networks =
+                Networks { detector: detector?.unwrap_or_default(), verifier: verifier?.unwrap_or_default() };
             Ok(())
         })?;
         self.each("SELECT * FROM sights", |row| {
@@ -134,6 +162,11 @@ impl Store {
         self.each("SELECT * FROM keyframes ORDER BY number", |row| {
             movements.path.0.extend(values::<super::Step>(row, "path")?);
             movements.t = movements.path.0.last().map_or(0.0, |step| step.t).max(row.get("until")?);
+            let sight = sights.get(&row.get("sight")?).ok_or("a keyframe's picture is missing")?.clone();
+            let mut located: Option<Box<Located>> = serde_json::from_str(row.get_ref("located")?.as_str()?)?;
+            if let Some(located) = located.as_mut().filter(|located| located.boxes.is_empty()) {
+                located.boxes = sight.boxes.iter().map(|seen| seen.rect).collect();
+            }
             memory.keyframes.push(Keyframe {
                 number: row.get::<_, i64>("number")? as u64,
                 t: row.get("t")?,
@@ -141,8 +174,9 @@ impl Store {
                 until: row.get("until")?,
                 movers: serde_json::from_str(row.get_ref("movers")?.as_str()?)?,
                 repeated: row.get("repeated")?,
-                located: serde_json::from_str(row.get_ref("located")?.as_str()?)?,
-                sight: sights.get(&row.get("sight")?).ok_or("a keyframe's picture is missing")?.clone(),
+                located,
+                sight,
+                surround: None,
             });
             Ok(())
         })?;
@@ -151,30 +185,44 @@ impl Store {
             movements.t = movements.t.max(event.end);
             movements.ended.push_back(event);
             Ok(())
-        })
+        })?;
+        let arrival = |newest: &Keyframe| newest.stamp_ns.saturating_add(((movements.t - newest.t) * 1e9) as u64);
+        movements.arrived_ns = memory.keyframes.last().map_or(0, arrival);
+        Ok(())
     }
 
     fn write_sight(&self, sight: &Sight) -> Outcome<()> {
-        if self.connection.prepare_cached("SELECT 1 FROM sights WHERE id = ?")?.exists([sight.id as i64])? {
+        let mut stored = self.connection.prepare_cached("SELECT 1 FROM sights WHERE id = ? AND revision = ?")?;
+        if stored.exists([sight.id as i64, sight.revision.into()])? {
             return Ok(());
         }
         let fields = |seen: &Detection| seen.rect.0.into_iter().chain([seen.shift, seen.scale, seen.best_logit]);
         let boxes: Vec<f32> = sight.boxes.iter().flat_map(fields).collect();
         let embeddings: Vec<f16> = sight.boxes.iter().flat_map(|seen| &seen.embedding).copied().collect();
         let (t, stamp_ns) = (sight.taken.0, sight.taken.1 as i64);
-        let blobs: [&[u8]; 3] = [cast_slice(&boxes), cast_slice(&embeddings), cast_slice(&sight.palettes)];
+        let zooms: Vec<[f32; 4]> = sight.zooms.iter().map(|region| region.0).collect();
+        let cropped: Vec<u8> = sight.crops.keys().map(|&index| index as u8).collect();
+        let crops: Vec<f16> = sight.crops.values().flatten().copied().collect();
         self.connection.execute(
-            "INSERT INTO sights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO sights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![
                 sight.id as i64,
                 sight.aspect,
-                blobs[0],
-                blobs[1],
-                blobs[2],
+                bytes(&boxes),
+                bytes(&embeddings),
+                bytes(&sight.palettes),
                 sight.thumbnail,
                 sight.jpeg,
                 t,
-                stamp_ns
+                stamp_ns,
+                sight.revision,
+                sight.sharpness,
+                sight.is_examined.then_some(sight.whole as i64),
+                bytes(&sight.instances),
+                bytes(&sight.missed),
+                bytes(&zooms),
+                cropped,
+                bytes(&crops)
             ],
         )?;
         Ok(())
@@ -183,7 +231,7 @@ impl Store {
     fn write(&self, memory: &Memory) -> Outcome<()> {
         let (change, movements) = (self.connection.unchecked_transaction()?, &memory.movements);
         for &number in &memory.unsaved {
-            let Ok(index) = memory.keyframes.binary_search_by_key(&number, |keyframe| keyframe.number) else {
+            let Some(index) = memory.numbered(number) else {
                 change.execute("DELETE FROM keyframes WHERE number = ?", [number as i64])?;
                 continue;
             };
@@ -202,7 +250,7 @@ impl Store {
                     repeated,
                     sight.id as i64,
                     movers,
-                    cast_slice::<_, u8>(path),
+                    bytes(path),
                     serde_json::to_string(located)?
                 ],
             )?;
@@ -218,6 +266,8 @@ impl Store {
             "UPDATE about SET budget = ?, added = ?, watched_s = ?, measured_s = ?",
             params![memory.budget as i64, memory.added as i64, movements.watched_s, movements.measured_s],
         )?;
+        let Networks { detector, verifier } = &memory.networks;
+        change.execute("UPDATE about SET detector = ?, verifier = ?", [detector, verifier])?;
         Ok(change.commit()?)
     }
 

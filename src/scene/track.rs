@@ -6,11 +6,26 @@ use crate::message::{Appearance, Sighting};
 
 /// A box is in view while this share of it is in the picture, and its place is in full view at the second.
 pub const SHOWING: [f32; 2] = [0.2, 0.9];
+/// Two keyframes with this much time between them that was not watched, or was forgotten, have no path between them.
+pub const UNWATCHED_S: f64 = 0.9;
 
 /// From one keyframe to a later one, or past the newest to the present.
 pub fn steps_between(memory: &Memory, earlier: usize, later: usize) -> &[Step] {
     let keyframes = memory.keyframes();
     memory.movements.path.between(keyframes[earlier].t, keyframes.get(later).map_or(f64::MAX, |later| later.t))
+}
+
+/// Where the box at `place` would be in another keyframe had it kept still, unless the way there was lost.
+pub fn carried_to(memory: &Memory, place: Place, keyframe: usize) -> Option<Rect> {
+    let (from, to) = (&memory.keyframes()[place.keyframe], &memory.keyframes()[keyframe]);
+    let steps = steps_between(memory, place.keyframe.min(keyframe), place.keyframe.max(keyframe));
+    let watched: f64 = steps.iter().map(Step::span).sum();
+    let rect = memory.detection(place).rect;
+    let is_known = (to.t - from.t).abs() - watched < UNWATCHED_S && !steps.iter().any(Step::is_lost);
+    is_known.then(|| match keyframe > place.keyframe {
+        true => steps.iter().fold(rect, |rect, step| step.carry_scene(rect, 1.0, from.aspect)),
+        false => steps.iter().rfold(rect, |rect, step| step.carry_scene(rect, -1.0, from.aspect)),
+    })
 }
 
 pub fn sighting(memory: &Memory, place: Place) -> Sighting {

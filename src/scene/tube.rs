@@ -3,13 +3,13 @@
 use half::f16;
 
 use super::align::align;
-use super::track::{SHOWING, appearance, sighting, steps_between};
-use super::{Memory, Place, Step};
+use super::track::{SHOWING, UNWATCHED_S, appearance, sighting, steps_between};
+use super::{Memory, Place, SAME_COLOURS, Step};
 use crate::Rect;
 use crate::compute::cpu::dot;
 use crate::message::{Appearance, Object, Position, Turn};
 use crate::nets::detector::Detection;
-use crate::space::{Located, to_map};
+use crate::space::Located;
 
 /// An object is still seen while its logit is within this of its best view's. It is missing below the second.
 const FADE: [f32; 2] = [2.0, 3.0];
@@ -21,8 +21,11 @@ const LEAST_LIKENESS: f32 = 0.9;
 const SOLID: f32 = -1.5;
 /// Only so many of the newest keyframes are searched for an empty place.
 const SEARCHED: usize = 256;
-/// Two keyframes with this much time between them that was not watched, or was forgotten, are separate appearances.
-const UNWATCHED_S: f64 = 0.9;
+/// An empty place is plain in a picture with this share of the sharpness of the one that showed the object, for an
+/// object with this share of the picture, and when its pixels differ by this much from the object's, of 255.
+const CLEAR_VIEW: f32 = 0.7;
+const LEAST_AREA: f32 = 0.004;
+const CHANGED: f32 = 18.0;
 /// In an answer: boxes in the main track, boxes in each other one, and other appearances.
 const MOST_BOXES: [usize; 2] = [900, 60];
 const MOST_OTHERS: usize = 16;
@@ -31,9 +34,9 @@ const MOST_OTHERS: usize = 16;
 #[derive(Clone, Copy, Debug)]
 pub struct Bearing {
     /// It may lie outside the picture. There is none once the way to it is lost.
-    rect: Option<Rect>,
+    pub(super) rect: Option<Rect>,
     /// It was not found where it should be.
-    hidden: bool,
+    pub(super) hidden: bool,
     pub gone: bool,
 }
 
@@ -60,8 +63,8 @@ pub struct Tube {
     bearing: Bearing,
 }
 
-/// Whether the place `expected` of the object at `known` is in full view in `keyframe`, with nothing like it there
-/// and nothing new in front of it.
+/// Whether the place `expected` of the object at `known` is in full and clear view in `keyframe`, and has changed, with
+/// nothing like it there and nothing new in front of it.
 fn is_empty(
     memory: &Memory,
     known: Place,
@@ -73,6 +76,9 @@ fn is_empty(
     let covers = |rect: Rect| rect.area() > expected.area() && rect.overlap(expected) > 0.7;
     let is_new = |seen: &Detection| then.boxes.iter().all(|old| dot(&old.embedding, &seen.embedding) < 0.8);
     expected.showing() >= SHOWING[1]
+        && expected.area() >= LEAST_AREA
+        && now.sharpness.zip(then.sharpness).is_none_or(|(now, then)| now >= CLEAR_VIEW * then)
+        && then.difference(memory.detection(known).rect, now, expected) >= CHANGED
         && !now.movers.iter().filter_map(|mover| mover.rect).any(|rect| rect.overlap(expected) > 0.5)
         && !now.boxes.iter().any(|seen| {
             (seen.rect.iou(expected) > LEAST_OVERLAP[0] && remains(seen))
@@ -80,12 +86,25 @@ fn is_empty(
         })
 }
 
+/// Whether the box at `place` looks like the one at `known`, and nothing else in either keyframe does.
+fn is_unmistakable(memory: &Memory, known: Place, place: Place) -> bool {
+    let is_like = |a: Place, b: Place| {
+        let (cosine, colours) = memory.likeness(a, b);
+        cosine > LEAST_LIKENESS && colours <= SAME_COLOURS
+    };
+    let has_twin = |one: Place| {
+        let is_apart = |other: &Place| memory.detection(*other).rect.overlap(memory.detection(one).rect) < 0.3;
+        memory.places_in(one.keyframe).filter(is_apart).any(|other| is_like(one, other))
+    };
+    is_like(known, place) && !has_twin(known) && !has_twin(place)
+}
+
 /// Follows the box at `best` through `keyframes`, which lead away from it.
 fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<Item = usize>) -> (Vec<Place>, Bearing) {
     let (all, logit) = (memory.keyframes(), memory.detection(best).logit(name));
     let (mut places, mut known, mut before) = (Vec::new(), best, best.keyframe);
     let mut bearing = Bearing { rect: Some(memory.detection(best).rect), hidden: false, gone: false };
-    for keyframe in keyframes {
+    for keyframe in keyframes.filter(|&keyframe| all[keyframe].is_examined) {
         let (forwards, adjacent, last) = (keyframe > before, known.keyframe == before, memory.detection(known));
         let (steps, aspect) = (steps_between(memory, keyframe.min(before), keyframe.max(before)), all[keyframe].aspect);
         let carried = bearing.rect.map(|rect| match forwards {
@@ -93,9 +112,11 @@ fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<It
             false => steps.iter().rfold(rect, |rect, step| step.carry(rect, -1.0, aspect)),
         });
         let measured = carried.filter(|_| !steps.iter().any(Step::is_lost));
+        let is_linked =
+            |place: Place| [best, known].iter().any(|own| memory.instance_id(*own) == memory.instance_id(place));
         let likely: Vec<(Place, f32)> = (memory.places_in(keyframe))
             .map(|place| (place, memory.detection(place).logit(name) - logit + FADE[0]))
-            .filter(|(_, lead)| *lead > 0.0)
+            .filter(|&(place, lead)| lead > if is_linked(place) { FADE[0] - FADE[1] } else { 0.0 })
             .collect();
         let may_be_gone = forwards && keyframe + SEARCHED >= all.len();
         let aligned =
@@ -103,14 +124,15 @@ fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<It
         let aligned = aligned.map(|found| last.rect.moved(found.shift));
 
         let guesses = [aligned, if adjacent { carried } else { measured }];
-        // A lookalike elsewhere is not the object if that should have left the picture.
-        let may_jump = adjacent && measured.is_none_or(|rect| rect.showing() >= SHOWING[1]);
+        // A lookalike elsewhere is not the object if that should have left the picture, or may still be in its place.
+        let may_jump = bearing.gone || (aligned.is_none() && measured.is_none_or(|rect| rect.showing() >= SHOWING[1]));
         let fit = |&(place, lead): &(Place, f32)| {
             let seen = memory.detection(place);
             let overlap = guesses.iter().flatten().map(|rect| rect.clipped().iou(seen.rect)).fold(0.0, f32::max);
-            let same = overlap > LEAST_OVERLAP[usize::from(!adjacent)]
-                || (may_jump && aligned.is_none() && dot(&last.embedding, &seen.embedding) > LEAST_LIKENESS);
-            same.then_some((place, overlap + lead / FADE[0] / 2.0))
+            let is_in_place = overlap > LEAST_OVERLAP[usize::from(!adjacent)]
+                && memory.likeness(known, place).1 <= SAME_COLOURS + overlap / 2.0;
+            let same = is_linked(place) || is_in_place || (may_jump && is_unmistakable(memory, known, place));
+            same.then_some((place, overlap + lead / FADE[0] / 2.0 + 0.5 * f32::from(is_linked(place))))
         };
         if let Some((place, _)) = likely.iter().filter_map(fit).max_by(|a, b| a.1.total_cmp(&b.1)) {
             known = place;
@@ -137,17 +159,21 @@ impl Tube {
         Self { places, best, bearing }
     }
 
+    pub fn latest(&self) -> Place {
+        self.places[self.places.len() - 1]
+    }
+
     pub fn is_gone(&self) -> bool {
         self.bearing.gone
     }
 
     /// Where it is in the newest frame that memory knows of.
     pub fn bearing(&self, memory: &Memory) -> Bearing {
-        let (newest, mut bearing) = (memory.keyframes().len() - 1, self.bearing);
+        let (newest, mut bearing) = (memory.examined().next_back().unwrap_or(0), self.bearing);
         let keyframe = &memory.keyframes()[newest];
         // A view that has not changed cannot have been lost, however blank it is.
         let known = |step: &&Step| !step.is_lost() || step.t > keyframe.until;
-        steps_between(memory, newest, newest + 1)
+        steps_between(memory, newest, memory.keyframes().len())
             .iter()
             .filter(known)
             .for_each(|step| bearing.carry(step, keyframe.aspect));
@@ -158,12 +184,12 @@ impl Tube {
     fn position(
         &self,
         memory: &Memory,
-        express: impl Fn(&Located, [f32; 3]) -> Option<(&String, [f64; 3])>,
+        express: impl Fn(&Located, Rect) -> Option<(&String, [f64; 3])>,
     ) -> Option<Position> {
         self.places.iter().rev().filter(|_| !self.bearing.gone).find_map(|place| {
             let keyframe = &memory.keyframes()[place.keyframe];
             let located = keyframe.located.as_ref()?;
-            let (frame, point) = express(located, (*located.points.get(place.index)?)?)?;
+            let (frame, point) = express(located, memory.detection(*place).rect)?;
             Some(Position { t: keyframe.t, stamp_ns: keyframe.stamp_ns, frame: frame.clone(), point })
         })
     }
@@ -197,9 +223,11 @@ impl Tube {
             in_view: bearing.map(|bearing| bearing.in_view().is_some()),
             turn: bearing.and_then(|bearing| bearing.turn()),
             gone: self.bearing.gone,
-            position: self.position(memory, |located, point| Some((&located.frame, point.map(f64::from)))),
-            place: self
-                .position(memory, |located, point| located.map.as_ref().map(|(map, pose)| (map, to_map(*pose, point)))),
+            position: self
+                .position(memory, |located, rect| Some((&located.frame, located.point(rect)?.map(f64::from)))),
+            place: self.position(memory, Located::in_map),
+            picked_up: None,
+            put_down: None,
             robot: None,
         }
     }

@@ -4,27 +4,64 @@ import json
 
 import pytest
 
-from support import egosense
+from support import ROOT, egosense, full_case
 
 
 def share(scores, *kinds):
     return sum(scores[kind]["right"] for kind in kinds) / sum(scores[kind]["of"] for kind in kinds)
 
 
+def read_rows(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def write_conversation(data, folder, videos=None):
+    """The model-labelled tests/conversation.jsonl as a set. A row may give a line of failures.jsonl as its query."""
+    failures = read_rows(data / "instructions/failures.jsonl")
+    rows = [row for row in read_rows(ROOT / "tests/conversation.jsonl") if videos is None or row["video"] in videos]
+    for row in rows:
+        row["query"] = row.get("query") or failures[row["failure"] - 1]["query"]
+        row["video"] = str(data / "ego" / row["video"])
+    (folder / "conversation.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return folder
+
+
+def score(*args):
+    return egosense("eval", *args, kind="scores", timeout=3600)[0]["scores"]
+
+
 @pytest.mark.full
 def test_motion(data):
-    (scores,) = (record["scores"] for record in egosense("eval", "motion", data / "motion", kind="scores"))
+    scores = score("motion", data / "motion")
     assert min(share(scores, kind) for kind in scores if "confidence" not in kind) >= 0.9, scores
 
 
+SURE = "top object, at a score of 0.75 to 1"
+
+
 @pytest.mark.full
-def test_tasks(data):
-    (scores,) = (record["scores"] for record in egosense("eval", "tasks", data / "tasks", kind="scores"))
-    assert min(share(scores, kind) for kind in ("explicit", "implicit", "none")) >= 0.6, scores
+@pytest.mark.parametrize(
+    ("name", "floors"),
+    [
+        ("tasks", {"explicit": 0.6, "implicit": 0.6, "none": 0.6, SURE: 0.7}),
+        ("ego", {"served": 0.5, "none": 0.5, SURE: 0.7}),
+        ("instructions", {"served": 0.5, SURE: 0.7}),
+        ("pointing", {"served": 0.25, SURE: 0.4}),
+    ],
+)
+def test_tasks(data, name, floors):
+    scores = score("tasks", data / name)
+    assert all(share(scores, kind) >= floor for kind, floor in floors.items()), scores
+
+
+@pytest.mark.parametrize(("videos", "floor"), [(["home_02.mp4"], 0.5), full_case(None, 0.5)])
+def test_conversation(data, tmp_path, videos, floor):
+    scores = score("conversation", write_conversation(data, tmp_path, videos))
+    assert share(scores, "all") >= floor, scores
 
 
 def test_ordinary_files_open_whole_and_upright(data):
-    rows = [json.loads(line) for line in (data / "formats/expected.jsonl").read_text().splitlines()]
+    rows = read_rows(data / "formats/expected.jsonl")
     found = egosense("motion", *(data / "formats" / row["file"] for row in rows), kind="summary")
     for row, summary in zip(rows, found, strict=True):
         assert (summary["width"], summary["height"]) == (row["width"], row["height"]), row

@@ -97,7 +97,7 @@ def test_tensorrt_builds_every_graph_through_the_shim(tmp_path):
     built = probe("engines", tmp_path, env=env)
     assert built["version"] == 10701
     graphs = "motion-projector motion-head encoder decoder names detector speech-encoder speech-decoder reader"
-    assert set(built["engines"]) == set(graphs.split())
+    assert set(built["engines"]) == {*graphs.split(), "verifier-image", "verifier-text"}
     assert 600e6 < built["engines"]["decoder"] < 900e6, "the decoder's weights are not in f16"
 
 

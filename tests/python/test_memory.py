@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from skimage import data as samples
 
-from support import Running, call, egosense, film, refusal
+from support import Running, call, egosense, film, jpeg, refusal
 
 
 def sql(folder, statement):
@@ -59,16 +59,44 @@ def test_a_forgotten_span_leaves_no_bytes_behind(folder):
 
 
 def test_a_folder_that_cannot_be_read_is_left_as_it_is(folder, tmp_path):
-    for change, cause in {
-        "UPDATE about SET detector = 'other'": "another detector",
-        "PRAGMA user_version = 2": "version 2",
-    }.items():
-        with closing(sqlite3.connect(folder / "memory.sqlite", isolation_level=None)) as database:
-            database.execute(change)
-        before = (folder / "memory.sqlite").read_bytes()
-        assert cause in refusal("ask", "Feed the cat", "--memory", folder, code=1)
-        assert (folder / "memory.sqlite").read_bytes() == before
+    with closing(sqlite3.connect(folder / "memory.sqlite", isolation_level=None)) as database:
+        database.execute("PRAGMA user_version = 3")
+    before = (folder / "memory.sqlite").read_bytes()
+    assert "version 3" in refusal("ask", "Feed the cat", "--memory", folder, code=1)
+    assert (folder / "memory.sqlite").read_bytes() == before
     assert "holds no memory" in refusal("forget", "--all", "--memory", tmp_path / "mistyped", code=2)
+
+
+def test_the_released_format_is_migrated_whole(data, tmp_path):
+    folder = shutil.copytree(data / "released-2378a2c/memory", tmp_path / "memory", copy_function=shutil.copyfile)
+    folder.chmod(0o700)
+    kept = ["SELECT id, jpeg, substr(boxes, 1, 64 * 28) FROM sights", "SELECT number, t, until, path FROM keyframes"]
+    kept.append("SELECT json FROM events")
+    before = [sql(folder, statement) for statement in kept]
+    assert sql(folder, "PRAGMA user_version") == [(1,)]
+    (found,) = egosense("ask", "Find the backpack", "--memory", folder)[0]["objects"]
+    assert 1.6 <= found["best"]["t"] <= 3.2
+    assert [sql(folder, statement) for statement in kept] == before and sql(folder, "PRAGMA user_version") == [(2,)]
+    instances = [np.frombuffer(blob, np.uint64) for (blob,) in sql(folder, "SELECT instances FROM sights")]
+    assert min(map(len, instances)) >= 64 and len(np.unique(np.concatenate(instances))) < 0.9 * 64 * len(instances)
+
+
+def test_the_newest_keyframe_is_looked_at_first_and_a_stop_loses_no_backlog(tmp_path):
+    # Each frame is a cut, and they come far faster than a CPU detects.
+    rooms = [samples.coffee()[:300, :400], samples.astronaut()[:300, :400], samples.rocket()[:300, :400]]
+    photos = [samples.chelsea()[:300, :400], *(np.roll(rooms[n % 3], 37 * n, 1) for n in range(7))]
+    memory = tmp_path / "memory"
+    with Running("zenoh:eye", "--memory", memory) as runtime, runtime.session() as session:
+        runtime.next("status", lambda status: status["ready"])
+        for photo in [rooms[2][::-1], *photos]:
+            session.put("eye", jpeg(photo))
+            runtime.next("motion")
+        status = runtime.next("status", lambda status: status["keyframes"] >= 2)
+        assert runtime.stop() == 0
+    examined = [whole is not None for (whole,) in sql(memory, "SELECT whole FROM sights ORDER BY id")]
+    assert len(examined) == status["keyframes"] + status["pending"] and examined[-1] and not examined[1]
+    (answer,) = egosense("ask", "Feed the cat", "--memory", memory)
+    assert (answer["status"], answer["pending"]) == ("found", 0) and answer["age_s"] > 0
 
 
 def test_repeats_are_merged_and_the_budget_holds(tmp_path):

@@ -91,6 +91,14 @@ def test_a_tube_has_every_frame_and_outlasts_a_look_away(ask):
     assert len({ask(f"Fetch the {colour} cup")["objects"][0]["track_id"] for colour in ("red", "blue")}) == 2
 
 
+def test_each_thing_is_counted_once_however_often_it_was_seen(ask):
+    assert [ask(f"How many {things} are there?")["count"] for things in ("cats", "cups")] == [1, 2]
+    labels = [found["label"] for found in ask("What have you seen?")["objects"]]
+    assert labels.count("cat") == 1 and len(labels) > 2
+    (second,) = ask("the second cup from the left")["objects"]
+    assert second["track_id"] == ask("Fetch the blue cup")["objects"][0]["track_id"]
+
+
 def test_what_is_missing_from_its_place_is_gone(tmp_path):
     for ask in watched(shoot(tmp_path, 9, cat_until=4)):
         answer = ask("Feed the cat")

@@ -7,7 +7,7 @@ from huggingface_hub import hf_hub_download
 from PIL import Image
 from safetensors import safe_open
 from safetensors.torch import load_file
-from transformers import AutoModelForImageTextToText, AutoProcessor, OwlViTForObjectDetection
+from transformers import AutoModel, AutoModelForImageTextToText, AutoProcessor, OwlViTForObjectDetection
 
 import motion_net
 from reader.network import SHIPPED, Reader
@@ -15,6 +15,7 @@ from support import ROOT, cosine, full_case, probe
 
 MODELS = {f"smolvlm2-{size}m": f"HuggingFaceTB/SmolVLM2-{size}M-Video-Instruct" for size in (500, 256)}
 DETECTOR = "google/owlvit-base-patch32"
+VERIFIER = "google/siglip2-base-patch16-224"
 PROMPT = "Describe this picture."
 CONTINUATIONS = [" A cup of coffee", " A cup of tea", " The", " A spoon"]
 
@@ -82,6 +83,21 @@ def test_the_detector_matches_transformers(coffee):
     best = out.logits[0, :, 0].argmax()
     assert np.argmax(np.array(quantised["logits"])[:, 0]) == best
     assert quantised["boxes"][best] == pytest.approx(boxes[best].tolist(), abs=0.03)
+
+
+def test_the_verifier_matches_transformers(coffee):
+    names = ["cup", "spoon", "Crème brûlée"]
+    captions = [f"a photo of a {name.lower()}" for name in names]
+    options = {"padding": "max_length", "max_length": 64, "return_tensors": "pt"}
+    inputs = AutoProcessor.from_pretrained(VERIFIER)(text=captions, images=Image.open(coffee), **options)
+    out = AutoModel.from_pretrained(VERIFIER)(**inputs)
+
+    ours = probe("verifier", coffee, *names, "--exact")
+    assert cosine(ours["picture"], out.image_embeds) >= 0.999
+    # The first two names come from the file that embed_names.py wrote.
+    assert min(cosine(ours[key], out.text_embeds) for key in ("texts", "names")) >= 0.999
+    scale, bias = ours["line"]
+    assert scale * np.dot(ours["texts"], ours["picture"]) + bias == pytest.approx(out.logits_per_image[0], abs=0.2)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -58,7 +58,7 @@ def test_doctor_says_what_is_missing_and_nothing_is_downloaded_unasked(pan, tmp_
     bare = {"EGOSENSE_CACHE": tmp_path / "cache", "HF_HUB_CACHE": tmp_path / "hub", "ORT_DYLIB_PATH": ""}
     done = run(BINARY, "doctor", "--json", env=bare, check=False)
     missing = {check["name"]: check["detail"] for check in records(done) if not check["ok"] and not check["optional"]}
-    assert done.returncode == 1 and missing.keys() == {"ONNX Runtime", "Video-LLM", "detector", "reader"}
+    assert done.returncode == 1 and missing.keys() == {"ONNX Runtime", "Video-LLM", "detector", "reader", "verifier"}
     assert all("run `egosense models`" in detail for detail in missing.values())
     assert "run `egosense models`" in refusal("motion", pan, env=bare, code=1)
     assert not (tmp_path / "hub").exists()
@@ -118,7 +118,7 @@ def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache,
                 self.rfile.read()
 
     manifests = {"--model": "smolvlm2-256m", "--detector": "owlvit-base-patch32", "--speech-model": "whisper-base"}
-    manifests |= {"--voice": "piper-ljspeech", "--reader": "minilm-l6"}
+    manifests |= {"--voice": "piper-ljspeech", "--reader": "minilm-l6", "--verifier": "siglip2-base"}
     for name in manifests.values():
         text = re.sub(r'(?m)^".*\n', "", (ROOT / f"models/{name}.toml").read_text())
         text = text.replace("[files]", f'[files]\ndata = "{hashlib.sha256(content).hexdigest()}"')

@@ -30,6 +30,8 @@ enum Command {
     VideoLlm { picture: PathBuf, prompt: String, continuations: Vec<String> },
     /// Every box, and its logit for each text.
     Detector { picture: PathBuf, texts: Vec<String> },
+    /// The verifier's embeddings of a picture and of some names: computed, and as the runtime takes them.
+    Verifier { picture: PathBuf, texts: Vec<String> },
     /// The motion network's input and flow.
     Motion { before: PathBuf, after: PathBuf },
     /// Whisper's transcript, and its log-probabilities after some tokens.
@@ -58,8 +60,14 @@ fn floats(halves: Vec<f16>) -> Vec<f32> {
 
 fn run(Cli { command, settings }: Cli) -> Result<Value> {
     let open = |family| -> Result<Model> {
-        let name = [&settings.model, &settings.detector, &settings.speech_model, &settings.voice, &settings.reader]
-            [family as usize];
+        let name = [
+            &settings.model,
+            &settings.detector,
+            &settings.speech_model,
+            &settings.voice,
+            &settings.reader,
+            &settings.verifier,
+        ][family as usize];
         let mut model = Manifest::find(name, family)?.open(None)?;
         model.adapter = settings.adapter.clone();
         Ok(model)
@@ -106,6 +114,16 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
                 "logits": logits,
             })
         }
+        Command::Verifier { picture, texts } => {
+            let mut verifier = nets::verifier::Verifier::load(lane, &open(Family::Siglip)?)?;
+            let (picture, mut embedded, mut names) =
+                (verifier.embed_picture(lane, &frame(&picture)?)?, Vec::new(), Vec::new());
+            for text in &texts {
+                embedded.push(floats(verifier.embed_text(lane, &nets::names::caption(text))?.into()));
+                names.push(floats(verifier.embed_name(lane, text)?.into()));
+            }
+            json!({"picture": floats(picture.into()), "texts": embedded, "names": names, "line": [verifier.scale, verifier.bias]})
+        }
         Command::Motion { before, after } => {
             let mut net = nets::motion::MotionNet::load(lane, &open(Family::Smolvlm)?)?;
             let (mut first, mut second) = (net.tokens(lane)?, net.tokens(lane)?);
@@ -125,7 +143,7 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
         }
         Command::Engines { folder } => {
             let (shim, engine, mut sizes) = (Shim::get()?, folder.join("model.engine"), serde_json::Map::new());
-            for family in [Family::Smolvlm, Family::Owlvit, Family::Whisper, Family::Bert] {
+            for family in [Family::Smolvlm, Family::Owlvit, Family::Whisper, Family::Bert, Family::Siglip] {
                 for graph in nets::graphs(family) {
                     let graph = graph(&open(family)?, Precision::F16)?;
                     shim.build(&graph, &engine)?;

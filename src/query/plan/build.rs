@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::things::{Node, Things};
-use super::{MotionQuestion, Plan, Question, Sighting, Thing, Time, What};
+use super::{Alerting, MotionQuestion, Plan, Question, Sighting, Thing, Time, What};
 use crate::message::{Mention, Relation, Role, Subject};
 use crate::query::reading::{Form, Kind, Mark, Order, Placing, Reading, Reference, Span, Tense, Way, numbers};
 
@@ -63,6 +63,7 @@ fn question(reading: &Reading, subject: Option<Thing>, time: Option<Time>) -> Qu
     Question {
         text: kept(reading.text.len()).collect(),
         yes_or_no: matches!(reading.form, Form::Verify | Form::Exists),
+        is_of_contents: reading.form == Form::List,
         tense: reading.tense,
         subject,
         pronoun: it.map(|span| length(span.bytes.start)..length(span.bytes.end)),
@@ -130,6 +131,23 @@ fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan
         What::Anything => thing.landmarks.into_iter().find(|landmark| landmark.required).map(|landmark| landmark.thing),
         _ => Some(thing),
     });
+    let is_open = matches!(reading.form, Form::Question | Form::Identify | Form::List);
+    if let Some(how) = reading.handled().filter(|_| is_open) {
+        return Plan::Handled(how, Thing { times: time.iter().cloned().collect(), ..Thing::default() }, ask(None));
+    }
+    let is_about_one =
+        reading.form == Form::Verify && has_names && things.len() == 1 && reading.tense != Some(Tense::First);
+    if let Some(mut thing) = subject.clone().filter(|_| is_about_one) {
+        if let Some(states) = reading.state() {
+            thing.attributes.retain(|attribute| !states.contains(&attribute.as_str()));
+            return Plan::State(thing, states, ask(subject));
+        }
+        let is_placed =
+            thing.landmarks.last().is_some_and(|last| last.placing != Placing::At && last.thing.name().is_some());
+        if let Some(landmark) = thing.landmarks.pop().filter(|_| is_placed && reading.is_about_place()) {
+            return Plan::Placed(thing, landmark.into(), ask(subject));
+        }
+    }
     match reading.form {
         Form::Find => Plan::Find(things),
         Form::Identify if things[0].what != What::Anything => Plan::Question(ask(subject)),
@@ -154,11 +172,29 @@ fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan
     }
 }
 
+/// "Cancel the alert" singles none out, and "cancel the alert for the dog" does.
+fn cancellation(reading: &Reading) -> Alerting {
+    let text = reading.words(&(0..reading.text.len()));
+    let words: Vec<String> = text.split(|letter: char| !letter.is_alphanumeric()).map(String::from).collect();
+    Alerting::Cancel { is_for_all: reading.is_about_all_alerts(), words }
+}
+
 pub fn plan(reading: &Reading) -> Planned {
     let mut things = Things::of(reading);
     complete(&mut things, reading.form);
     let mentions = things.mentions();
+    let is_about_alerts = reading.mentions_alerts() && !things.has_sought();
     let (plan, dropped) = match reading.form {
+        Form::Stop | Form::Forget if is_about_alerts => (Plan::Alerting(cancellation(reading)), Vec::new()),
+        _ if reading.lists_alerts() => (Plan::Alerting(Alerting::List), Vec::new()),
+        Form::Alert if reading.is_about_appearing() => {
+            let mut wanted = without_repeats(things.join().into_iter().map(|node| node.thing).collect());
+            wanted.iter_mut().for_each(require_landmarks);
+            match !wanted.is_empty() && wanted.iter().all(|thing| matches!(thing.what, What::Named(_))) {
+                true => (Plan::Alerting(Alerting::Set { query: reading.text.clone(), things: wanted }), things.dropped),
+                false => (Plan::Talk(Form::Alert), Vec::new()),
+            }
+        }
         Form::MotionAsk | Form::MotionCheck => {
             let (question, dropped) = MotionQuestion::of(reading);
             (Plan::Motion(question), dropped)
@@ -174,7 +210,7 @@ pub fn plan(reading: &Reading) -> Planned {
             }
             let plan = search(reading, without_repeats(sought.into_iter().map(|node| node.thing).collect()), time);
             // The Video-LLM is given a question's every word.
-            if !matches!(plan, Plan::Question(_)) {
+            if !matches!(plan, Plan::Question(_) | Plan::State(..) | Plan::Handled(..)) {
                 let is_unused = |span: &&Span| matches!(span.kind, Kind::Way | Kind::Comparison | Kind::Unmeasured);
                 dropped.extend(reading.spans.iter().filter(is_unused).map(|span| span.bytes.clone()));
                 dropped.extend(things.dropped);

@@ -101,6 +101,14 @@ impl Lowering<'_> {
         if let Plan::Presence(things, _) = &mut plan {
             things.iter_mut().for_each(|thing| thing.times.extend(time.clone()));
         }
+        match &mut plan {
+            Plan::State(thing, _, question) | Plan::Placed(thing, _, question) => {
+                question.time = time.clone().or(question.time.take());
+                *thing = region.clone().unwrap_or(thing.clone());
+            }
+            Plan::Handled(_, thing, _) => thing.times.extend(time.clone()),
+            _ => {}
+        }
         if let Plan::Presence(_, question) | Plan::Question(question) = &mut plan {
             question.time = time.or(question.time.take());
             if region.is_some() {

@@ -12,7 +12,7 @@ pub use build::{Planned, plan};
 pub use client::from_client;
 pub use motion::{Claim, Measure, MotionQuestion, Mover};
 
-use super::reading::{Form, Placing, Tense};
+use super::reading::{Form, Handled, Placing, Tense};
 use crate::Direction;
 use crate::message::{Role, Subject};
 
@@ -84,6 +84,10 @@ impl Thing {
         Self { what, ..Self::default() }
     }
 
+    pub fn renamed(&self, name: &str) -> Self {
+        Self { what: What::Named(name.into()), ..self.clone() }
+    }
+
     pub fn name(&self) -> Option<&str> {
         match &self.what {
             What::Named(name) | What::Person(name) | What::Another(Some(name)) => Some(name),
@@ -112,6 +116,8 @@ pub struct Question {
     /// Without its clause about time.
     pub text: String,
     pub yes_or_no: bool,
+    /// It asks what its subject holds.
+    pub is_of_contents: bool,
     pub tense: Option<Tense>,
     /// What it is about. That must have been seen.
     pub subject: Option<Thing>,
@@ -120,6 +126,20 @@ pub struct Question {
     /// Every name in it, by which its keyframe is chosen.
     pub names: Vec<String>,
     pub time: Option<Time>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Alerting {
+    Set {
+        query: String,
+        things: Vec<Thing>,
+    },
+    List,
+    /// Those that the words give by name or number, or all.
+    Cancel {
+        words: Vec<String>,
+        is_for_all: bool,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -134,8 +154,22 @@ pub enum Plan {
     /// Whether each was seen.
     Presence(Vec<Thing>, Box<Question>),
     Question(Box<Question>),
+    /// Whether a thing is in the first state, and not in its opposite.
+    State(Thing, [&'static str; 2], Box<Question>),
+    /// Whether it lies so to a landmark.
+    Placed(Thing, Box<Landmark>, Box<Question>),
+    /// The things that were handled so, and meet its demands.
+    Handled(Handled, Thing, Box<Question>),
+    Alerting(Alerting),
     When(Time),
     Motion(MotionQuestion),
     /// Nothing is searched.
     Talk(Form),
+}
+
+impl Plan {
+    /// Whether it is answered from what was seen.
+    pub fn is_search(&self) -> bool {
+        !matches!(self, Self::Talk(_) | Self::Alerting(_))
+    }
 }

@@ -63,15 +63,22 @@ impl Plan {
             Self::Recall(thing) => thing.tree(),
             Self::When(time) => time.tree(),
             Self::Question(question) | Self::Presence(_, question) => question.tree(),
+            Self::State(.., question) => question.tree(),
             _ => None,
         };
         let text = text.to_owned();
         match (exact.filter(|tree| tree.check().is_ok()), self) {
             (Some(tree), _) => *tree,
             (_, Self::Motion(_)) => Tree::Motion { question: text },
-            (_, Self::Question(_) | Self::Presence(..) | Self::When(_)) => {
-                Tree::Answer { question: text, when: None, region: None }
-            }
+            (
+                _,
+                Self::Question(_)
+                | Self::Presence(..)
+                | Self::When(_)
+                | Self::State(..)
+                | Self::Placed(..)
+                | Self::Handled(..),
+            ) => Tree::Answer { question: text, when: None, region: None },
             _ => Tree::Task { text },
         }
     }

@@ -1,5 +1,6 @@
 //! The one place where English is read. The reader network labels a query, and its labels become [`Reading`]s.
 
+mod cues;
 mod decode;
 mod labels;
 pub mod numbers;
@@ -7,6 +8,7 @@ mod options;
 
 use std::ops::Range;
 
+pub use cues::Handled;
 pub use labels::*;
 pub use options::options;
 use serde_json::{Value, json};

@@ -2,14 +2,16 @@
 
 mod motion;
 mod objects;
+mod standing;
 
-use objects::{Clock, Group};
+use objects::{Clock, Group, length};
+pub use standing::alert;
 
 use super::nouns::{is_plural, plural};
 use super::outcome::{Bound, Finding, Missing, Outcome, Warning};
-use super::reading::{Form, Placing};
+use super::reading::{Form, Handled, Placing};
 use crate::message::{Object, Relation};
-use crate::scene::Memory;
+use crate::scene::{Memory, Outage};
 
 /// With a capital, and a full stop if it has no other end.
 fn sentence(words: &str) -> String {
@@ -89,6 +91,17 @@ pub fn warning(warning: &Warning) -> String {
         Warning::Misspelt { typed, meant } => format!("I read \"{typed}\" as \"{meant}\"."),
         Warning::NoReferent => "I do not know which earlier thing you mean, so I left it out.".into(),
         Warning::NoAlerts => "No alert was set.".into(),
+        Warning::Outage(outage, seconds) => {
+            let cause = match outage {
+                Outage::Down => "The camera is down",
+                Outage::Frozen => "The camera's picture is frozen",
+                Outage::Black => "The camera's picture is black",
+            };
+            format!("{cause}, so I know nothing of the last {}.", length(seconds.max(1.0)))
+        }
+        Warning::Stale(seconds) => format!("My newest view is from {} ago.", length(*seconds)),
+        Warning::Backlog(1) => "I have 1 more view to look at.".into(),
+        Warning::Backlog(keyframes) => format!("I have {keyframes} more views to look at."),
     }
 }
 
@@ -100,7 +113,7 @@ fn is_spoken(warning: &Warning) -> bool {
 /// The reply to what is no search.
 pub fn talk(form: Form) -> &'static str {
     match form {
-        Form::Alert => "I cannot set alerts. Ask me whether I have seen it.",
+        Form::Alert => "I cannot set that alert. I can only tell you when I see a thing that you name.",
         Form::Stop => "Stopped.",
         Form::Forget => {
             "I have erased nothing. To erase what I saw, run egosense forget --all, or give it a time span."
@@ -108,7 +121,9 @@ pub fn talk(form: Form) -> &'static str {
         Form::Setting => "I cannot do that on request. I can find things, and say what I saw.",
         Form::Greeting => "Hello.",
         Form::Thanks => "You are welcome.",
-        Form::Help => "I can find things, count them, say what I saw, and tell which way something moved.",
+        Form::Help => {
+            "I can find things, count them, watch for them, say what I saw, and tell which way something moved."
+        }
         Form::Offtopic => "I only know what the camera has seen.",
         Form::Move => "That names nothing for me to find.",
         Form::Foreign => "the query does not look like English, which is the only language understood",
@@ -116,13 +131,20 @@ pub fn talk(form: Form) -> &'static str {
     }
 }
 
-/// What follows a search that failed while keyframes were waiting.
-pub fn backlog(keyframes: usize) -> String {
-    format!("I have {keyframes} more {} to look at.", if keyframes == 1 { "view" } else { "views" })
-}
-
 fn yes_or_no(truth: Option<bool>) -> String {
     truth.map_or("I cannot tell.", |truth| if truth { "Yes." } else { "No." }).into()
+}
+
+fn handled(how: Handled, group: &Group, clock: Clock) -> String {
+    let (thing, object) = (group.phrase(), group.first);
+    let at = |t: Option<f64>| t.map_or(String::new(), |t| clock.at(t));
+    let place = object.location.as_ref().map_or(String::new(), |place| format!(" {place}"));
+    let told = match how {
+        Handled::PickedUp => format!("{thing} {} picked up{}", group.agree("was", "were"), at(object.picked_up)),
+        Handled::PutDown => format!("{thing} {} put down{place}{}", group.agree("was", "were"), at(object.put_down)),
+        Handled::Held => format!("{thing} {} being held", group.agree("is", "are")),
+    };
+    if group.is_sure() { sentence(&told) } else { format!("I think {told}, but I am not sure.") }
 }
 
 /// `objects` are those of the outcome's `found`.
@@ -142,7 +164,7 @@ pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
             ([_], _) => vec!["I count only one.".into()],
             ([first, ..], Clock::Photo) => vec![format!("I count {} {}.", objects.len(), plural(&first.label))],
             ([first, ..], _) => {
-                vec![format!("I count {} {} in one view. There may be more.", objects.len(), plural(&first.label))]
+                vec![format!("I count {} {}. There may be more.", objects.len(), plural(&first.label))]
             }
         },
         Finding::List => vec![format!("I saw {}.", list(groups.iter().map(Group::phrase).collect()))],
@@ -150,6 +172,19 @@ pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
             std::iter::once(yes_or_no(*seen)).chain(things().filter(|_| *definite)).collect()
         }
         Finding::YesOrNo(truth) => vec![yes_or_no(*truth)],
+        Finding::State { holds, state } => {
+            let told = outcome.subject.iter().map(|found| {
+                let was = if is_plural(&found.name.text) { "were" } else { "was" };
+                format!(
+                    "The {} {was} {state}{}.",
+                    found.name.text,
+                    clock.at(memory.keyframes()[found.place.keyframe].until)
+                )
+            });
+            std::iter::once(yes_or_no(Some(*holds))).chain(told).collect()
+        }
+        Finding::Handled(how) => Vec::from_iter(groups.iter().map(|group| handled(*how, group, clock))),
+        Finding::Standing(standing) => vec![standing::text(standing)],
         Finding::Words(words) => vec![sentence(words)],
         Finding::Time => Vec::from_iter(outcome.segment.map(|[start, end]| match clock {
             Clock::Live(_) => sentence(clock.at(end).trim()),

@@ -19,6 +19,7 @@ pub enum Clock {
 impl Clock {
     pub fn of(memory: &Memory) -> Self {
         match memory.keyframes().len() {
+            _ if memory.movements.outage.is_some() => Self::Live(memory.movements.now()),
             _ if memory.movements.live => Self::Live(memory.movements.t),
             1 if memory.movements.watched_s == 0.0 => Self::Photo,
             _ => Self::Video,
@@ -38,7 +39,7 @@ impl Clock {
     }
 }
 
-fn length(seconds: f64) -> String {
+pub fn length(seconds: f64) -> String {
     let units = [("day", 86400.0), ("hour", 3600.0), ("minute", 60.0)];
     let (unit, size) = units.into_iter().find(|(_, size)| seconds >= 1.5 * size).unwrap_or(("second", 1.0));
     let count = (seconds / size).round();
@@ -69,7 +70,7 @@ impl<'a> Group<'a> {
     }
 
     /// The first of two words if it is singular.
-    fn agree(&self, singular: &'static str, plural: &'static str) -> &'static str {
+    pub fn agree(&self, singular: &'static str, plural: &'static str) -> &'static str {
         if self.count > 1 || is_plural(&self.first.label) { plural } else { singular }
     }
 

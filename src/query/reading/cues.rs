@@ -1,0 +1,196 @@
+//! What the reader has no label for, and a few words give away: a state, a handling, and what an alert waits for.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::{Kind, Reading};
+
+/// Each state with its opposite, and the words that ask for each.
+const STATES: [([&str; 2], [&str; 2]); 6] = [
+    (["open", "closed"], [r"\b(open|ajar)\W*(now|yet|still)?\W*$|been opened", r"\b(closed?|shut)\b"]),
+    (
+        ["on", "off"],
+        [
+            r"\b(on|running|lit)\W*(now|yet|still)?\W*$|(turn|switch)(ed)? on",
+            r"\boff\W*(now|yet)?\W*$|(turn|switch)(ed)? off",
+        ],
+    ),
+    (["full", "empty"], [r"\bfull\W*(now|yet)?\W*$", r"\bempty\W*(now|yet)?\W*$"]),
+    (["clean", "dirty"], [r"\bclean\W*(now|yet)?\W*$", r"\bdirty\b"]),
+    (["occupied", "empty"], [r"\b(occupied|taken)\W*(now)?\W*$", r"\b(free|vacant|unoccupied)\W*(now)?\W*$"]),
+    (["wet", "dry"], [r"\bwet\W*(now)?\W*$", r"\bdry\W*(now|yet)?\W*$"]),
+];
+/// Words that add nothing to a thing and its place.
+const FILLERS: &str = "a an the my our your any some this that these those is are s it they there here still now right \
+    currently please ok okay hey and or of on in inside into onto at under above behind by near next to beside top";
+/// With those, the words of "did I put it back?", and of "tell me when you see it".
+const PLACING: &str = "did do i we have has put leave left place placed back sitting lying standing";
+const APPEARING: &str = "tell let me us know alert warn notify ping shout say call give heads up when whenever if once as soon \
+    you i we can could would will want like d ll be told see sees spot notice find detect catch sight appear appears \
+    show shows turn turns come comes arrive arrives enter enters walk walks view frame room watch look looking keep \
+    eye out for set every each time again ever visible moment someone somebody anyone anybody new";
+/// Those of "what alerts do I have?", and of "cancel all my alerts".
+const LISTING: &str =
+    "what which list show tell me do i you we have got set active running all alert alerts watching looking out for";
+const CANCELLING: &str =
+    "cancel stop clear delete remove drop forget end turn switch off all every alert alerts can could you";
+
+/// What a question asks to have been done with a thing that it does not name.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Handled {
+    PickedUp,
+    PutDown,
+    Held,
+}
+
+fn pattern(text: &str) -> Regex {
+    Regex::new(text).expect("the patterns are valid")
+}
+
+/// Whether every word of `text` is a filler, or one of `words`.
+fn has_only(text: &str, words: &str) -> bool {
+    let mut said = text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
+    said.all(|word| {
+        FILLERS.split_whitespace().chain(words.split_whitespace()).any(|known| known.eq_ignore_ascii_case(word))
+    })
+}
+
+impl Reading {
+    /// In lower case, with a space for each name and each clause about time.
+    fn rest(&self, is_left_out: fn(Kind) -> bool) -> String {
+        let spans = self.spans.iter().filter(|span| is_left_out(span.kind)).map(|span| &span.bytes);
+        let gaps: Vec<_> = spans.chain(&self.times).collect();
+        let letters = self
+            .text
+            .char_indices()
+            .map(|(at, letter)| if gaps.iter().any(|gap| gap.contains(&at)) { ' ' } else { letter });
+        letters.collect::<String>().to_lowercase()
+    }
+
+    fn says_only(&self, words: &str) -> bool {
+        has_only(&self.rest(|kind| kind.is_thing() || matches!(kind, Kind::Attribute | Kind::Quantity)), words)
+    }
+
+    /// The state that a yes-or-no question asks about, and its opposite.
+    pub fn state(&self) -> Option<[&'static str; 2]> {
+        static PATTERNS: LazyLock<Vec<[Regex; 2]>> =
+            LazyLock::new(|| STATES.iter().map(|(_, asks)| asks.map(pattern)).collect());
+        static NEGATION: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"\b(not|never|or|and)\b|n['’]t\b|\bclose (to|by)\b"));
+        // A name keeps its place, so that "on the table" does not end in "on".
+        let rest = self.rest(Kind::is_thing).split_whitespace().collect::<Vec<_>>().join(" ");
+        let is_placed = self.spans.last().is_some_and(|last| last.kind == Kind::Landmark)
+            && rest.trim_end_matches(['?', ' ']).ends_with(" on");
+        let mut asked = STATES.iter().zip(&*PATTERNS).filter(|_| !NEGATION.is_match(&rest) && !is_placed);
+        asked.find_map(|(&([one, other], _), asks)| match asks.each_ref().map(|asks| asks.is_match(&rest)) {
+            [true, false] => Some([one, other]),
+            [false, true] => Some([other, one]),
+            _ => None,
+        })
+    }
+
+    /// Whether a yes-or-no question asks only where a thing is.
+    pub fn is_about_place(&self) -> bool {
+        self.says_only(PLACING)
+    }
+
+    pub fn asks_where(&self) -> bool {
+        let text = self.text.to_lowercase();
+        text.split(|letter: char| !letter.is_alphanumeric()).any(|word| word.starts_with("where") || word == "place")
+    }
+
+    /// Whether an alert waits only for a thing to be seen.
+    pub fn is_about_appearing(&self) -> bool {
+        // In "if the door stays open" the attribute is a state that is awaited, and no description.
+        let last_thing = self.spans.iter().rposition(|span| span.kind.is_thing());
+        self.says_only(APPEARING) && last_thing.is_some_and(|last| last + 1 == self.spans.len())
+    }
+
+    pub fn handled(&self) -> Option<Handled> {
+        static ASKS: LazyLock<[(Handled, Regex); 3]> = LazyLock::new(|| {
+            let asks = |verbs: &str| {
+                pattern(&format!(r"\b(what|which)\b.*\b(i|we|you|robot|gripper|my)\b (just |last |\w+ )?({verbs})\b"))
+            };
+            [
+                (Handled::PutDown, asks(r"(put|set|lay|laid) (down|away|back|on|onto|in|into)|placed?|drop(ped)?")),
+                (
+                    Handled::PickedUp,
+                    asks(
+                        "pick(ed)? up|grab(bed)?|take|taken|took|lift(ed)?|carry|carried|hold|held|get out|fetch(ed)?",
+                    ),
+                ),
+                (Handled::Held, asks("holding|carrying|hands?")),
+            ]
+        });
+        let text = self.words(&(0..self.text.len()));
+        let is_of_things = !self.spans.iter().any(|span| span.kind == Kind::Target && span.values.reference.is_none());
+        let is_advice = text.split(' ').any(|word| ["should", "can", "could", "need", "shall", "must"].contains(&word));
+        let how = ASKS.iter().find(|(_, asks)| is_of_things && !is_advice && asks.is_match(&text)).map(|(how, _)| *how);
+        how.map(
+            |how| if how == Handled::Held && self.tense == Some(super::Tense::Past) { Handled::PickedUp } else { how },
+        )
+    }
+
+    /// Whether it speaks of the alerts that are set.
+    pub fn mentions_alerts(&self) -> bool {
+        static ASKS: LazyLock<Regex> = LazyLock::new(|| {
+            pattern(
+                r"(?i)\balerts\b|\b(the|my|that) (\w+ )?alert\b|\balert (number )?\d|\b(watching|looking) (out )?for\b",
+            )
+        });
+        ASKS.is_match(&self.text)
+    }
+
+    /// Whether it asks which alerts are set.
+    pub fn lists_alerts(&self) -> bool {
+        self.mentions_alerts() && has_only(&self.text, LISTING) && !has_only(&self.text, CANCELLING)
+    }
+
+    /// Whether an order to cancel singles no alert out.
+    pub fn is_about_all_alerts(&self) -> bool {
+        has_only(&self.text, CANCELLING)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::{Form, marked};
+    use super::*;
+
+    #[test]
+    fn a_state_is_told_from_a_place_and_from_an_action() {
+        for (markup, state) in [
+            ("is the [fridge door=T] shut?", Some("closed")),
+            ("did I leave the [tap=T] on", Some("on")),
+            ("Did I turn off the [stove=T]?", Some("off")),
+            ("is the [open book=T] red?", None),
+            ("is the [cup=T] on the [table=L on]?", None),
+            ("is the [cup=T] close to the [table=L next_to]?", None),
+            ("did I open the [door=T]?", None),
+            ("isn't the [door=T] open?", None),
+        ] {
+            assert_eq!(marked(Form::Verify, markup).state().map(|pair| pair[0]), state, "{markup}");
+        }
+        assert!(marked(Form::Verify, "Is the [milk=T] still in the [fridge=L in]?").is_about_place());
+        assert!(!marked(Form::Verify, "did I pour [milk=T] into the [cup=L in]?").is_about_place());
+    }
+
+    #[test]
+    fn an_alert_for_anything_but_a_sighting_is_noticed() {
+        let appears = |markup| marked(Form::Alert, markup).is_about_appearing();
+        assert!(appears("Let me know if a [red=A] [car=T] shows up") && appears("tell me when you see a [person=T]"));
+        assert!(!appears("tell me when the [door=T] opens") && !appears("alert me if the [door=T] is [open=A]"));
+    }
+
+    #[test]
+    fn a_handling_is_asked_about_and_not_advised_on() {
+        let handled = |markup| marked(Form::Question, markup).handled();
+        assert_eq!(handled("What did I just take out of the [fridge=L in]?"), Some(Handled::PickedUp));
+        assert_eq!(
+            [handled("what did I put down"), handled("what's in my hand")],
+            [Some(Handled::PutDown), Some(Handled::Held)]
+        );
+        assert_eq!([handled("what should I take?"), handled("which hand did I hold the [cup=T] in?")], [None; 2]);
+    }
+}

@@ -1,0 +1,173 @@
+//! What a box looks like, cheaply enough to be sought in every frame: its colours against its surroundings', and a
+//! small template that is compared by normalised cross-correlation.
+
+use crate::{Frame, Rect};
+
+/// Cells along a reduced frame's longer side.
+const CELLS: usize = 160;
+/// Samples along a side of a template.
+const SIDE: usize = 10;
+/// Levels of each of two opponent colours, and of brightness. Hue has more, since shade changes it less.
+const LEVELS: [usize; 2] = [13, 3];
+const BINS: usize = LEVELS[0] * LEVELS[0] * LEVELS[1];
+/// A box's surroundings have this many times its size.
+const SURROUNDINGS: f32 = 1.7;
+/// The share of each new frame in the running template, and in the colours.
+const RATES: [f32; 2] = [0.2, 0.04];
+/// The weight of the detector's own view in the templates' score. It keeps the running one from drifting.
+const ANCHORED: f32 = 0.35;
+
+type Template = [f32; 3 * SIDE * SIDE];
+
+/// A frame at a low resolution. It allocates nothing after the first.
+#[derive(Default)]
+pub struct Reduced {
+    width: usize,
+    height: usize,
+    pixels: Vec<[u8; 3]>,
+    bins: Vec<u16>,
+}
+
+fn bin([r, g, b]: [u8; 3]) -> u16 {
+    let [r, g, b] = [r, g, b].map(f32::from);
+    // The constant keeps the noise in dark pixels from passing for colour.
+    let sum = r + g + b + 40.0;
+    let hue = |opponent: f32| (((opponent / sum + 0.3) / 0.6 * LEVELS[0] as f32) as usize).min(LEVELS[0] - 1);
+    let brightness = usize::from(sum > 190.0) + usize::from(sum > 500.0);
+    ((hue(r - g) * LEVELS[0] + hue((r + g) / 2.0 - b)) * LEVELS[1] + brightness) as u16
+}
+
+impl Reduced {
+    pub fn fill(&mut self, frame: &Frame) {
+        let aspect = frame.layout.aspect();
+        [self.width, self.height] =
+            [aspect.recip(), aspect].map(|share| ((CELLS as f32 * share) as usize).clamp(1, CELLS));
+        self.pixels.clear();
+        self.pixels.extend(frame.sampled([self.width, self.height]));
+        self.bins.clear();
+        self.bins.extend(self.pixels.iter().map(|pixel| bin(*pixel)));
+    }
+
+    /// The columns and the rows that a box covers, within the picture.
+    fn cells(&self, rect: Rect) -> [usize; 4] {
+        let Rect(rect) = rect.clipped();
+        std::array::from_fn(|i| (rect[i] * [self.width, self.height][i % 2] as f32).round() as usize)
+    }
+
+    /// Of zero mean and unit length, or all zero for a blank box.
+    fn template(&self, rect: Rect) -> Template {
+        let mut template = [0.0; 3 * SIDE * SIDE];
+        let along = |axis: usize, step: usize, cells: usize| {
+            let at = rect.0[axis] + (step as f32 + 0.5) / (2 * SIDE) as f32 * rect.size()[axis];
+            ((at * cells as f32) as usize).min(cells - 1)
+        };
+        let columns: [usize; 2 * SIDE] = std::array::from_fn(|step| along(0, step, self.width));
+        for row in 0..2 * SIDE {
+            let pixels = &self.pixels[along(1, row, self.height) * self.width..];
+            for (column, &x) in columns.iter().enumerate() {
+                let sample = &mut template[3 * (row / 2 * SIDE + column / 2)..];
+                (0..3).for_each(|colour| sample[colour] += f32::from(pixels[x][colour]));
+            }
+        }
+        let mean = template.iter().sum::<f32>() / template.len() as f32;
+        normalised(template.map(|value| value - mean))
+    }
+
+    /// For each colour, the probability that a pixel of it is the object's and not its surroundings'.
+    fn colours(&self, rect: Rect) -> [f32; BINS] {
+        let mut counts = [[0.0_f32; 2]; BINS];
+        let [left, top, right, bottom] = self.cells(rect.scaled(SURROUNDINGS));
+        let (centre, size) = (rect.centre(), rect.size());
+        for (x, y) in (top..bottom).flat_map(|y| (left..right).map(move |x| (x, y))) {
+            let across = ((x as f32 + 0.5) / self.width as f32 - centre[0]).abs() / size[0];
+            let down = ((y as f32 + 0.5) / self.height as f32 - centre[1]).abs() / size[1];
+            // A box's corners are mostly background, and count for neither.
+            let counts = &mut counts[usize::from(self.bins[y * self.width + x])];
+            counts[0] += f32::from(across.hypot(down) <= 0.5);
+            counts[1] += f32::from(across.max(down) > 0.5);
+        }
+        counts.map(|[inner, outer]| inner / (inner + 0.7 * outer + 1.0))
+    }
+}
+
+fn correlation(a: &Template, b: &Template) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn normalised(template: Template) -> Template {
+    let length = correlation(&template, &template).sqrt().max(1e-3);
+    template.map(|value| value / length)
+}
+
+/// The sum of a model's colour probabilities above and to the left of each cell of one frame.
+#[derive(Default)]
+pub struct Integral(Vec<f32>);
+
+impl Integral {
+    pub fn fill(&mut self, frame: &Reduced, model: &Appearance) {
+        let stride = frame.width + 1;
+        self.0.clear();
+        self.0.resize(stride * (frame.height + 1), 0.0);
+        for (y, row) in frame.bins.chunks(frame.width).enumerate() {
+            let mut sum = 0.0;
+            for (x, &bin) in row.iter().enumerate() {
+                sum += model.colours[usize::from(bin)];
+                self.0[(y + 1) * stride + x + 1] = self.0[y * stride + x + 1] + sum;
+            }
+        }
+    }
+
+    /// The mean probability within a box, less that around it.
+    pub fn contrast(&self, frame: &Reduced, rect: Rect) -> f32 {
+        let total = |rect: Rect| {
+            let [left, top, right, bottom] = frame.cells(rect);
+            let at = |x: usize, y: usize| self.0[y * (frame.width + 1) + x];
+            let cells = right.saturating_sub(left) * bottom.saturating_sub(top);
+            (at(right, bottom) - at(left, bottom) - at(right, top) + at(left, top), cells as f32)
+        };
+        let ((inner, inner_cells), (all, all_cells)) = (total(rect), total(rect.scaled(SURROUNDINGS)));
+        inner / inner_cells.max(1.0) - (all - inner) / (all_cells - inner_cells).max(1.0)
+    }
+}
+
+/// One object's appearance.
+#[derive(Clone, Copy)]
+pub struct Appearance {
+    /// As the detector last saw it, and as it has looked lately.
+    anchor: Template,
+    running: Template,
+    colours: [f32; BINS],
+    /// How far its colours stood out when it was detected.
+    contrast: f32,
+    /// The width and the height that it had then.
+    pub size: [f32; 2],
+}
+
+impl Appearance {
+    pub fn of(frame: &Reduced, rect: Rect) -> Self {
+        let anchor = frame.template(rect);
+        let model = Self { anchor, running: anchor, colours: frame.colours(rect), contrast: 0.0, size: rect.size() };
+        let mut integral = Integral::default();
+        integral.fill(frame, &model);
+        Self { contrast: integral.contrast(frame, rect).max(0.05), ..model }
+    }
+
+    /// From 0 to about 1: how much a box looks like it. `integral` is of this model and this frame.
+    pub fn score(&self, frame: &Reduced, integral: &Integral, rect: Rect) -> f32 {
+        let template = frame.template(rect);
+        let [anchor, running] = [&self.anchor, &self.running].map(|known| correlation(known, &template).max(0.0));
+        let colours = (integral.contrast(frame, rect) / self.contrast).clamp(0.0, 1.1);
+        // Colours that stand out say more than a template does, since they outlast a turn.
+        let weight = (1.5 * self.contrast).clamp(0.3, 0.6);
+        weight * colours + (1.0 - weight) * (ANCHORED * anchor + (1.0 - ANCHORED) * running)
+    }
+
+    /// Takes in a frame in which it was found at `rect`.
+    pub fn adapt(&mut self, frame: &Reduced, rect: Rect) {
+        let template = frame.template(rect);
+        self.running =
+            normalised(std::array::from_fn(|i| self.running[i] + RATES[0] * (template[i] - self.running[i])));
+        let colours = frame.colours(rect);
+        self.colours.iter_mut().zip(colours).for_each(|(known, now)| *known += RATES[1] * (now - *known));
+    }
+}
