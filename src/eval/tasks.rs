@@ -174,6 +174,9 @@ pub fn score(
             let query = Query::new(&row.query)?;
             variants.each(observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
             if row.targets.len() == 1 {
+                if let Some(is_listed) = observer.recall.answerer.sought_a_listed_name(&result) {
+                    scores.add(if is_listed { "by a listed name" } else { "by another name" }, right);
+                }
                 let (answerer, mut scene) = observer.recall.split();
                 let detected = answerer.models.detect_only(&mut scene, &row.query)?;
                 scores.add(

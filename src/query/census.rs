@@ -3,7 +3,6 @@
 use super::outcome::Found;
 use super::run::Run;
 use super::scope::Scope;
-use super::score::LIKELY;
 use crate::scene::{Memory, Place, SAME_COLOURS, SAME_PLACE_M, carried_to};
 use crate::{Rect, Result};
 
@@ -14,8 +13,12 @@ const MOST_SIGHTINGS: usize = 400;
 /// Below this probability a box is no sighting. From the second it is one without a second look.
 pub const POSSIBLE: f32 = 0.1;
 pub const PLAIN: f32 = 0.7;
+/// A box that something else speaks for, such as a like one beside it, is counted from this probability.
+pub const COUNTED: f32 = 0.4;
 /// Two boxes for one name are of one instance when this share of the smaller lies in the larger.
 const SHARED: f32 = 0.5;
+/// A box is around a group when two boxes within it, and apart from each other, have this share of its probability.
+const MEMBER: f32 = 0.7;
 /// The camera's path tells two places apart over no more than this many keyframes, and this far outside the picture.
 /// Beyond that it has drifted, or may have come round again.
 const PATH_KEYFRAMES: usize = 8;
@@ -57,12 +60,22 @@ impl Run<'_> {
 
     /// Of one keyframe's sightings: one box for each thing, the likeliest first.
     fn side_by_side(&self, sightings: &[(Place, f32)]) -> Vec<(Place, f32)> {
-        let mut sightings = sightings.to_vec();
+        let rect = |place: Place| self.memory.detection(place).rect;
+        let is_group = |&(place, score): &(Place, f32)| {
+            let is_member = |&&(other, own): &&(Place, f32)| {
+                own >= MEMBER * score
+                    && rect(other).overlap(rect(place)) > 0.8
+                    && rect(other).iou(rect(place)) < SHARED
+                    && rect(other).area() < rect(place).area()
+            };
+            let members = sightings.iter().filter(is_member).map(|member| rect(member.0));
+            members.clone().any(|one| members.clone().any(|other| one.overlap(other) < SHARED / 2.0))
+        };
+        let mut sightings = Vec::from_iter(sightings.iter().copied().filter(|one| !is_group(one)));
         sightings.sort_by(|a, b| b.1.total_cmp(&a.1));
         let mut kept: Vec<(Place, f32)> = Vec::new();
         for (place, score) in sightings {
-            let rect = self.memory.detection(place).rect;
-            if kept.iter().all(|(other, _)| !is_one_instance(self.memory.detection(*other).rect, rect)) {
+            if kept.iter().all(|(other, _)| !is_one_instance(rect(*other), rect(place))) {
                 kept.push((place, score));
             }
         }
@@ -70,15 +83,23 @@ impl Run<'_> {
     }
 
     /// The instances in the keyframe that shows the most, and at least one. Those in doubt get a second look.
-    pub fn in_one_view(&mut self, found: &Found, sightings: &[(Place, f32)], scope: &Scope) -> Result<Vec<Found>> {
+    pub fn in_one_view(
+        &mut self,
+        found: &Found,
+        sightings: &[(Place, f32)],
+        least: f32,
+        scope: &Scope,
+    ) -> Result<Vec<Found>> {
         let expected = |view: &Vec<(Place, f32)>| view.iter().map(|(_, score)| score * score).sum::<f32>();
         let views = sightings.chunk_by(|a, b| a.0.keyframe == b.0.keyframe).map(|view| self.side_by_side(view));
         let mut all = Vec::new();
         for (place, mut score) in views.max_by(|a, b| expected(a).total_cmp(&expected(b))).unwrap_or_default() {
             if score < PLAIN && place != found.place {
-                score = self.second_look(place, &found.name, scope)?;
+                // This view is known to show the name, so the length of the search no longer counts against it.
+                let view = Scope { checks: scope.checks, ..self.scope_of_one_view(place.keyframe) };
+                score = self.second_look(place, &found.name, &view)?;
             }
-            if place == found.place || score >= scope.least_or(LIKELY - 0.1).min(found.score) {
+            if place == found.place || score >= least.min(found.score) {
                 all.push(Found { place, score: score.min(found.score), ..found.clone() });
             }
         }
@@ -88,7 +109,7 @@ impl Run<'_> {
     /// Those of one view, and then any of other views that cannot be one of them.
     pub fn all_like(&mut self, found: Found, scope: &Scope) -> Result<Vec<Found>> {
         let mut sightings = self.sightings(&found, scope);
-        let mut all = self.in_one_view(&found, &sightings, scope)?;
+        let mut all = self.in_one_view(&found, &sightings, scope.least_or(COUNTED), scope)?;
         let memory = &*self.memory;
         let mut tubes: Vec<Vec<Place>> = all.iter().map(|one| one.tube(memory).places).collect();
         sightings.retain(|(_, score)| *score >= scope.least_or(PLAIN));

@@ -54,7 +54,6 @@ impl Views {
         Shows {
             bias: 1.0,
             logit,
-            faint: -(FAINT - logit).min(30.0).exp().ln_1p(),
             margin: (logit - seen.best_logit).min(0.0),
             lag: logit - rivals.map(|other| other.logit(name)).fold(logit, f32::max),
             size: seen.rect.area().ln(),
@@ -79,8 +78,6 @@ pub struct Opinion {
     /// Its logit for each listed name, and the log of the sum of their exponentials.
     logits: Vec<f32>,
     total: f32,
-    /// The mean of the listed names' embeddings, by their probabilities.
-    taken_for: Vec<f16>,
 }
 
 impl Run<'_> {
@@ -94,31 +91,22 @@ impl Run<'_> {
         }
         let Some(embedding) = self.memory.crop_embedding(place) else { return Ok(None) };
         let (verifier, listed) = (&self.models.verifier, self.models.lexicon.captions.chunks(embedding.len()));
-        let logits: Vec<f32> =
-            listed.clone().map(|name| verifier.scale * dot(embedding, name) + verifier.bias).collect();
+        let logits: Vec<f32> = listed.map(|name| verifier.scale * dot(embedding, name) + verifier.bias).collect();
         let most = logits.iter().copied().fold(f32::MIN, f32::max);
         let total = most + logits.iter().map(|logit| (logit - most).exp()).sum::<f32>().ln();
-        let mut mean = vec![0.0; embedding.len()];
-        for (name, probability) in
-            listed.zip(logits.iter().map(|logit| (logit - total).exp())).filter(|one| one.1 > 1e-3)
-        {
-            mean.iter_mut().zip(name).for_each(|(mean, value)| *mean += probability * f32::from(*value));
-        }
-        Ok(Some(Opinion { embedding: embedding.into(), logits, total, taken_for: super::lexicon::unit(&mean) }))
+        Ok(Some(Opinion { embedding: embedding.into(), logits, total }))
     }
 
     /// By the best of the name and its synonyms.
     pub fn crop(&mut self, opinion: &Opinion, name: &Name) -> Result<Crop> {
-        let (mut logit, mut kinship) = (f32::MIN, f32::MIN);
+        let mut logit = f32::MIN;
         for text in &name.known_as {
             let caption = self.models.lexicon.caption(self.lane, &mut self.models.verifier, text)?;
             logit =
                 logit.max(self.models.verifier.scale * dot(&opinion.embedding, &caption) + self.models.verifier.bias);
-            kinship = kinship.max(dot(&opinion.taken_for, &caption));
         }
         let share = (logit - opinion.total).clamp(LEAST_SHARE, 0.0);
-        // The cosines of names lie close together, so they are spread out to about the other features' range.
-        Ok(Crop { logit, share, probability: share.exp(), kinship: 20.0 * (kinship - 1.0) })
+        Ok(Crop { logit, share, probability: share.exp() })
     }
 
     /// The probability that a box shows a name, from the detector alone.
@@ -129,9 +117,12 @@ impl Run<'_> {
     /// The same with the verifier's word, if that can be had.
     pub fn second_look(&mut self, place: Place, name: &Name, scope: &Scope) -> Result<f32> {
         let opinion = if scope.checks { self.opinion(place)? } else { None };
-        let crop = opinion.map(|opinion| self.crop(&opinion, name)).transpose()?;
-        let claim = Claim { crop, ..Views::of(self.memory, place, scope).claim(self.memory, name) };
-        Ok(chance(self.models.grounding.shown(&claim)))
+        Ok(chance(self.log_odds(&Views::of(self.memory, place, scope), opinion.as_ref(), name)?))
+    }
+
+    pub fn log_odds(&mut self, views: &Views, opinion: Option<&Opinion>, name: &Name) -> Result<f32> {
+        let crop = opinion.map(|opinion| self.crop(opinion, name)).transpose()?;
+        Ok(self.models.grounding.shown(&Claim { crop, ..views.claim(self.memory, name) }))
     }
 
     /// The listed name that a box most likely shows, and the probability of that. With `verify` both networks propose names.
@@ -149,9 +140,8 @@ impl Run<'_> {
         let views = Views::of(self.memory, place, scope);
         let mut rated = Vec::new();
         for name in proposed {
-            let crop = opinion.as_ref().map(|opinion| self.crop(opinion, &name)).transpose()?;
-            let claim = Claim { crop, ..views.claim(self.memory, &name) };
-            rated.push((name, chance(self.models.grounding.shown(&claim) + UNASKED)));
+            let score = chance(self.log_odds(&views, opinion.as_ref(), &name)? + UNASKED);
+            rated.push((name, score));
         }
         Ok(rated.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)))
     }

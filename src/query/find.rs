@@ -69,16 +69,25 @@ impl Run<'_> {
         let mut anchors = found.tube(self.memory).places;
         // Any chair will do for "next to the chair", but not for "next to the red chair".
         if matches!(thing.what, What::Named(_)) && thing.attributes.is_empty() && thing.landmarks.is_empty() {
-            let others = self.sightings(&found, &within).into_iter().filter(|(_, score)| *score >= within.least / 2.0);
+            // A name weeds out what lies at a false landmark. With none, anything there would be taken.
+            let least = if sought.is_some() { within.least / 2.0 } else { within.least };
+            let others = self.sightings(&found, &within).into_iter().filter(|(_, score)| *score >= least);
             anchors.extend(others.map(|(place, _)| place));
             anchors.sort_by_key(|place| place.keyframe);
         }
         // Left and right are plain in a picture. Support and nearness are not, so they rule nothing out.
         let binds = *required || matches!(placing, Placing::By(Relation::LeftOf | Relation::RightOf));
-        scope.relate(self.memory, *placing, &found.name.text, &anchors, binds);
+        let lexicon = &self.models.lexicon;
         let is_within = matches!(placing, Placing::By(Relation::On | Relation::In));
-        scope.anchors.push((found.place, AROUND[usize::from(!is_within)]));
-        let is_part = is_within && sought.is_some_and(|sought| self.models.lexicon.is(sought, Kind::Part));
+        let is_part = is_within && sought.is_some_and(|sought| lexicon.is(sought, Kind::Part));
+        let is_grip = (is_within || *placing == Placing::By(Relation::NextTo))
+            && !is_part
+            && sought.into_iter().chain([&*found.name]).any(|name| lexicon.is(name, Kind::Holder));
+        // "In the middle of the table" is on it, and so is its leg.
+        let is_open = lexicon.is(&found.name, Kind::Support) && !lexicon.is(&found.name, Kind::Container);
+        let placing = if is_within && (is_open || is_part) { Placing::By(Relation::On) } else { *placing };
+        scope.relate(self.memory, placing, &found.name.text, &anchors, [binds, is_grip]);
+        scope.anchors.push((found.place, AROUND[usize::from(!is_within || is_grip)]));
         let memory = &*self.memory;
         let outdoes = |place: &Place| {
             let logit = |name: &Name| memory.detection(*place).logit(&name.embedding);
@@ -173,7 +182,7 @@ impl Run<'_> {
             scope.narrow(self.memory, span);
         }
         scope.preferences.extend(thing.sighting.map(Preference::Sighting));
-        thing.attributes.iter().for_each(|attribute| scope.describe(self.memory, attribute));
+        scope.describe(self.memory, &thing.attributes);
         let whole = thing.name().and_then(|name| self.models.lexicon.whole_and_part(name)).map(|(whole, _)| Landmark {
             placing: Placing::By(Relation::In),
             thing: Thing::new(What::Named(whole.into())),

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::score::{Claim, Crop, Grounding, Line, Serves, Shows, chance};
+use super::score::{Claim, Crop, Grounding, LIKELY, Line, Serves, Shows, chance};
 use crate::Rect;
 
 /// How hard each weight is pulled to its present value. It is what lets a few dozen tasks be enough to refit.
@@ -11,22 +11,18 @@ const PULL: f64 = 2.0;
 const PIN: f64 = 1e6;
 const STEPS: usize = 25;
 const THRESHOLDS: [f32; 7] = [0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5];
+/// The threshold is the lowest that turns down this share of the tasks that nothing serves.
+const TURNED_DOWN: f32 = 0.88;
 
 /// Bounds, as a sign and the least that the weight times it may be. Filmed photos show the same pixels in every view,
 /// so their false matches repeat as real ones do not, and an unbounded fit to them would count views against a box.
 fn bounds() -> impl Iterator<Item = Option<(f32, f32)>> {
-    let signs = Shows {
-        faint: 1.0,
-        lag: 1.0,
-        views: 1.0,
-        steadiness: 1.0,
-        blur: 1.0,
-        misses: -1.0,
-        crowd: -1.0,
-        ..Shows::default()
-    };
-    let least = Shows { views: 0.2, misses: 0.15, crowd: 0.1, ..Shows::default() };
-    signs.values().zip(least.values()).map(|(sign, least)| (sign != 0.0).then_some((sign, least)))
+    let signs =
+        Shows { lag: 1.0, views: 1.0, steadiness: 1.0, blur: 1.0, misses: -1.0, crowd: -1.0, ..Shows::default() };
+    let least = Shows { views: 0.2, misses: 0.15, blur: 0.1, crowd: 0.1, ..Shows::default() };
+    let shows = signs.values().zip(least.values()).map(|(sign, least)| (sign != 0.0).then_some((sign, least)));
+    // The verifier's features move together, and weights that cancel on the training photos do not on other pictures.
+    shows.chain(Crop::default().values().map(|least| Some((1.0, least))))
 }
 
 /// A box that a search weighed.
@@ -70,7 +66,7 @@ fn regress(
     let count = weights.len();
     let mut pulls = vec![PULL; count];
     for step in 0..2 * STEPS {
-        for (i, bound) in bounds.iter().enumerate().filter(|_| step >= STEPS) {
+        for (i, bound) in bounds.iter().enumerate().take(count).filter(|_| step >= STEPS) {
             if let Some((sign, least)) = bound.filter(|(sign, least)| sign * (weights[i] as f32) < least - 1e-3) {
                 (start[i], pulls[i]) = (f64::from(sign * least), PIN);
             }
@@ -108,18 +104,6 @@ impl Trial {
 }
 
 impl Grounding {
-    /// The mean, over named things, purposes and tasks that nothing serves, of the share that is answered rightly.
-    fn accuracy(&self, trials: &[Trial], threshold: f32) -> f32 {
-        let mut counts = [[0.0_f32; 2]; 3];
-        for trial in trials {
-            let found = trial.winner(self).filter(|(claims, _)| chance(self.as_winner(claims)) >= threshold);
-            let [right, all] = &mut counts[if trial.is_served { usize::from(trial.is_named()) } else { 2 }];
-            *right += f32::from(found.map_or(!trial.is_served, |(_, is_right)| is_right));
-            *all += 1.0;
-        }
-        counts.iter().map(|[right, all]| right / all.max(1.0)).sum::<f32>() / 3.0
-    }
-
     /// Each model is fitted on what those before it give. One that no trial bears on stays as it is.
     pub fn fitted(mut self, trials: &[Trial]) -> Self {
         let boxes =
@@ -156,11 +140,15 @@ impl Grounding {
         });
         (self.named_winner, self.purpose_winner) = (named, purpose);
 
-        // With no task that nothing serves, the lowest threshold would always win.
-        if trials.iter().any(|trial| !trial.is_served) {
-            let best =
-                THRESHOLDS.into_iter().max_by(|a, b| self.accuracy(trials, *a).total_cmp(&self.accuracy(trials, *b)));
-            self.threshold = best.unwrap_or(self.threshold);
+        let unserved = trials.iter().filter(|trial| !trial.is_served);
+        let scores = Vec::from_iter(
+            unserved.map(|trial| trial.winner(&self).map_or(0.0, |(claims, _)| chance(self.as_winner(claims)))),
+        );
+        if !scores.is_empty() {
+            let is_enough = |threshold: &f32| {
+                scores.iter().filter(|score| *score < threshold).count() as f32 >= TURNED_DOWN * scores.len() as f32
+            };
+            self.threshold = THRESHOLDS.into_iter().find(is_enough).unwrap_or(LIKELY);
         }
         self
     }

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::census::COUNTED;
 use super::lexicon::Kind;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
 use super::plan::{Question, Thing};
@@ -91,8 +92,10 @@ impl Run<'_> {
             recent[around].windows(2).any(has_moved)
         })?;
         let time = |place: &Place| memory.keyframes()[place.keyframe].t;
+        // A hand that is closed on something is often taken for a gripper.
+        let mut holders = spell.iter().flat_map(|&at| self.holders(recent[at].keyframe)).map(|(_, name)| name);
         Some(Handling {
-            holder: touched[spell[0]].clone()?,
+            holder: holders.find(|name| name == "hand").or(touched[spell[0]].clone())?,
             picked_up: time(&recent[spell[0]]),
             put_down: recent.get(spell[spell.len() - 1] + 1).map(time),
             touches: spell.len(),
@@ -135,7 +138,7 @@ impl Run<'_> {
             };
             let is_body = self.models.lexicon.is(&name, Kind::Backdrop) || name.text == "person";
             let is_known = all.iter().any(|known| known.name.known_as.contains(&name.text));
-            if score >= scope.least && !is_body && !is_known {
+            if score >= scope.least_or(COUNTED) && !is_body && !is_known {
                 let place = if how == Handled::PickedUp { place } else { tube.latest() };
                 taken.extend(tube.places);
                 all.push(Found { handling: Some(handling), ..Found::new(name, place, score) });

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::census::{PLAIN, is_one_instance};
+use super::census::{COUNTED, PLAIN, is_one_instance};
 use super::lexicon::Kind;
 use super::nouns;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
@@ -71,7 +71,8 @@ impl Run<'_> {
                 let is_like = |known: &String| {
                     name.known_as.iter().any(|text| nouns::is_kind_of(text, known) || nouns::is_kind_of(known, text))
                 };
-                !lexicon.is(name, Kind::Backdrop) && !known.into_iter().any(is_like)
+                let is_misplaced = scope.is_on_something() && lexicon.is(name, Kind::Fixture);
+                !lexicon.is(name, Kind::Backdrop) && !is_misplaced && !known.into_iter().any(is_like)
             };
             if taken.iter().any(is_taken)
                 || !label.is_some_and(|label| is_new(&label, &self.models.lexicon) && labels.insert(label.text.clone()))
@@ -182,7 +183,7 @@ impl Run<'_> {
             // It is asked about the thing alone, so its word cannot stand against a landmark or an exclusion.
             let is_plain = yes >= PLAINLY_THERE;
             let (here, support) = match &sought {
-                Ok(found) if is_plain || (found[0].score >= LIKELY && yes >= LIKELY) => {
+                Ok(found) if found[0].score >= if is_plain { COUNTED } else { LIKELY } && yes >= LIKELY => {
                     (Some(true), found[0].score.max(yes))
                 }
                 Ok(_) => (None, 0.0),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use half::f16;
 
-use super::nouns::same_name;
+use super::nouns::{is_kind_of, same_name};
 use crate::Result;
 use crate::compute::Lane;
 use crate::nets::decoder::Vocabulary;
@@ -23,6 +23,8 @@ const MOST_CAPTIONS: usize = 512;
 pub enum Kind {
     Support,
     Container,
+    Usual,
+    Fixture,
     Holder,
     Backdrop,
     Part,
@@ -67,7 +69,7 @@ fn known_as(text: &str) -> Vec<String> {
     all
 }
 
-pub fn unit(values: &[f32]) -> Vec<f16> {
+fn unit(values: &[f32]) -> Vec<f16> {
     let length = values.iter().map(|value| value * value).sum::<f32>().sqrt().max(f32::MIN_POSITIVE);
     values.iter().map(|value| f16::from_f32(value / length)).collect()
 }
@@ -81,6 +83,7 @@ impl Lexicon {
         captions: Vec<f16>,
         vocabulary: &Vocabulary,
     ) -> Result<Self> {
+        use Kind::*;
         let name = |(text, embedding): (&String, &[f16])| {
             let tokens = vocabulary.encode(&format!(" {text}"))?;
             Ok(Arc::new(Name {
@@ -100,7 +103,7 @@ impl Lexicon {
             names: listed.iter().zip(embeddings.chunks(encoder.width())).map(name).collect::<Result<_>>()?,
             captions,
             other_captions: HashMap::new(),
-            kinds: [Kind::Support, Kind::Container, Kind::Holder, Kind::Backdrop, Kind::Part].map(members).into(),
+            kinds: [Support, Container, Usual, Fixture, Holder, Backdrop, Part].map(members).into(),
             words: listed.iter().flat_map(|name| name.split([' ', '-'])).map(String::from).collect(),
             encoder,
         })
@@ -112,13 +115,14 @@ impl Lexicon {
     }
 
     /// The listed name that is `text`, or its plural or singular.
-    fn listed(&self, text: &str) -> Option<&Arc<Name>> {
+    pub fn listed(&self, text: &str) -> Option<&Arc<Name>> {
         let exact = self.names.iter().find(|name| name.text == text);
         exact.or_else(|| self.names.iter().find(|name| same_name(&name.text, text)))
     }
 
     pub fn is(&self, name: &Name, kind: Kind) -> bool {
-        self.kinds[&kind].iter().any(|member| name.known_as.iter().any(|text| same_name(text, member)))
+        let matches = if kind == Kind::Fixture { is_kind_of } else { same_name };
+        self.kinds[&kind].iter().any(|member| name.known_as.iter().any(|text| matches(text, member)))
     }
 
     pub fn of_kind(&self, kind: Kind) -> Vec<Arc<Name>> {

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::census::{PLAIN, POSSIBLE};
+use super::census::{COUNTED, PLAIN, POSSIBLE};
 use super::lexicon::{Kind, Name};
 use super::outcome::{Found, Missing};
 use super::plan::Sighting;
 use super::run::{Halt, Run};
 use super::scope::{Preference, Scope};
 use super::score::LIKELY;
-use crate::Result;
-use crate::scene::Place;
+use crate::scene::{Place, SAME_COLOURS};
+use crate::{Rect, Result};
 
 /// An instance that is picked by its order or by a word keeps this share of its score, since one that was not
 /// detected, or a word that was not understood, makes the choice wrong.
@@ -19,10 +19,18 @@ const PICKED: f32 = 0.8;
 const MOST_DOUBTFUL: usize = 4;
 /// An object's own later sighting may fit the demands this badly, as when shade dulls its colour.
 const OWN_UNFIT: f32 = -3.0;
+/// A box with its colours and this cosine with its embedding is taken for a sighting of it from this score.
+const LOOKALIKE: [f32; 2] = [0.7, 0.3];
+/// To speak of "the left one" says that there are several, so a rival needs only this share of the best one's score.
+const RIVAL: f32 = 0.5;
 /// Instances that a word such as "wooden" chooses among.
 const DESCRIBED: usize = 4;
 /// Boxes that are named, in the search for the most prominent thing, and those of them that are verified.
 const NAMED: [usize; 2] = [24, 3];
+
+fn off_centre(rect: Rect) -> f32 {
+    (rect.centre()[0] - 0.5).abs()
+}
 
 impl Run<'_> {
     /// The earliest or the latest good sighting: of the object that was found, or plainly of another like it.
@@ -41,7 +49,11 @@ impl Run<'_> {
         all.sort_by(|a, b| (lead(&b.0), is_own(&b.0)).cmp(&(lead(&a.0), is_own(&a.0))).then(b.1.total_cmp(&a.1)));
         let mut doubtful = 0;
         for (place, mut score) in all {
-            let (least, plain) = if is_own(&place) { (POSSIBLE, LIKELY / 2.0) } else { (LIKELY, PLAIN) };
+            let (least, plain) = match self.memory.likeness(found.place, place) {
+                _ if is_own(&place) => (POSSIBLE, LIKELY / 2.0),
+                (cosine, colours) if cosine >= LOOKALIKE[0] && colours <= SAME_COLOURS => (LOOKALIKE[1], PLAIN),
+                _ => (LIKELY, PLAIN),
+            };
             if score < plain && doubtful < MOST_DOUBTFUL {
                 doubtful += 1;
                 score = self.second_look(place, &found.name, scope)?;
@@ -79,6 +91,15 @@ impl Run<'_> {
         }))
     }
 
+    /// `found` and those like it in one view, from the least `key` on. There is at least one.
+    fn in_order(&mut self, found: &Found, key: fn(Rect) -> f32, scope: &Scope) -> Result<Vec<Found>> {
+        let least = scope.least_or(COUNTED.min(RIVAL * found.score));
+        let mut all = self.in_one_view(found, &self.sightings(found, scope), least, scope)?;
+        let key = |one: &Found| key(self.memory.detection(one.place).rect);
+        all.sort_by(|a, b| key(a).total_cmp(&key(b)));
+        Ok(all.into_iter().map(|one| Found { score: PICKED * one.score, ..one }).collect())
+    }
+
     /// Moves `found` to the instance and the sighting that the scope prefers. With no preference, one that is there
     /// beats one that has gone. There is none if "the third" is asked for, and two were seen.
     pub fn choose(&mut self, mut found: Found, scope: &Scope) -> Result<Option<Found>> {
@@ -97,12 +118,15 @@ impl Run<'_> {
         for preference in std::mem::take(&mut scope.preferences).iter().rev() {
             found = match preference {
                 Preference::Least(key, skipped) => {
-                    let mut all = self.in_one_view(&found, &self.sightings(&found, &scope), &scope)?;
-                    let key = |one: &Found| key(self.memory.detection(one.place).rect);
-                    all.sort_by(|a, b| key(a).total_cmp(&key(b)));
-                    let Some(picked) = all.into_iter().nth(*skipped) else { return Ok(None) };
-                    Found { score: PICKED * picked.score, ..picked }
+                    let Some(picked) = self.in_order(&found, *key, &scope)?.into_iter().nth(*skipped) else {
+                        return Ok(None);
+                    };
+                    picked
                 }
+                Preference::Middle => match self.in_order(&found, |rect| rect.centre()[0], &scope)? {
+                    mut all if all.len() % 2 == 1 => all.swap_remove(all.len() / 2),
+                    _ => self.in_order(&found, off_centre, &scope)?.swap_remove(0),
+                },
                 Preference::Look(word) => self.described(found, word, &scope)?,
                 Preference::Sighting(which) => {
                     found = self.sighting(found, *which, &scope)?;
@@ -146,6 +170,10 @@ impl Run<'_> {
                     let key = |place: &Place| key(self.memory.detection(*place).rect);
                     places.sort_by(|a, b| key(a).total_cmp(&key(b)));
                     places.drain(..places.len().min(*skipped));
+                }
+                Preference::Middle => {
+                    let key = |place: &Place| off_centre(self.memory.detection(*place).rect);
+                    places.sort_by(|a, b| key(a).total_cmp(&key(b)));
                 }
                 Preference::Look(word) => {
                     let look = self.name(&format!("{word} object"))?;

@@ -222,6 +222,12 @@ impl Answerer {
         Ok(Self { parser, models, without: Vec::new(), exhaustive: false, is_fitting: false })
     }
 
+    /// Whether the first thing that an answer sought by name has a listed one, if it sought any.
+    pub fn sought_a_listed_name(&self, answer: &Answer) -> Option<bool> {
+        let first = answer.plan.get("steps")?.get(0).filter(|step| step["module"] == "locate")?;
+        Some(self.models.lexicon.listed(first["text"].as_str()?).is_some())
+    }
+
     fn uses(&self, part: Part) -> bool {
         !self.without.contains(&part)
     }

@@ -7,7 +7,7 @@ use serde_json::json;
 use super::candidates::Sought;
 use super::census::is_one_instance;
 use super::lexicon::Name;
-use super::nouns::{is_kind_of, same_name};
+use super::nouns::is_kind_of;
 use super::outcome::{Found, Missing};
 use super::plan::Purpose;
 use super::run::{Halt, Run};
@@ -27,7 +27,7 @@ impl Run<'_> {
     fn proposals(&self, purpose: &Purpose, scope: &Scope) -> Vec<Sought> {
         let needs = &self.models.needs;
         let is_open = |name: &&Arc<Name>| {
-            purpose.besides.iter().all(|named| !same_name(&name.text, named))
+            purpose.besides.iter().all(|named| !is_kind_of(named, &name.text))
                 && scope.besides.iter().all(|named| name.known_as.iter().all(|text| !is_kind_of(text, named)))
         };
         let mut suits: Vec<_> =

@@ -97,12 +97,16 @@ impl Run<'_> {
                 let keyframe = found[0].place.keyframe;
                 Ok((Some(found.swap_remove(0)), vec![keyframe]))
             }
-            // The Video-LLM may yet see what the detector did not.
-            Err(Halt::Missing(missing @ Missing::Thing { .. })) => match self.glimpse(&subject, None, scope)? {
-                glimpse if glimpse.yes >= PLAINLY_THERE => Ok((None, vec![glimpse.keyframe])),
-                _ if question.yes_or_no => Err(Halt::Undecided(missing)),
-                _ => Err(missing.into()),
-            },
+            // The Video-LLM may yet see what the detector has no name for. It would invent the colour of an absent dog.
+            Err(Halt::Missing(missing @ Missing::Thing { .. })) => {
+                let is_listed =
+                    subject.name().map(|name| self.name(name)).transpose()?.is_some_and(|name| name.is_listed);
+                match (!is_listed).then(|| self.glimpse(&subject, None, scope)).transpose()? {
+                    Some(glimpse) if glimpse.yes >= PLAINLY_THERE => Ok((None, vec![glimpse.keyframe])),
+                    _ if question.yes_or_no => Err(Halt::Undecided(missing)),
+                    _ => Err(missing.into()),
+                }
+            }
             Err(halt) => Err(halt),
         }
     }
@@ -158,7 +162,8 @@ impl Run<'_> {
             outcome =
                 Outcome::new(Finding::YesOrNo(said.map(|said| said.1)), said.map_or((yes - no).abs(), |said| said.0));
         } else {
-            let summary = if keyframes.len() < memory.keyframes().len() { self.summary() } else { String::new() };
+            let is_partial = keyframes.len() < memory.keyframes().len() && !question.is_of_contents;
+            let summary = if is_partial { self.summary() } else { String::new() };
             prompt = format!("{summary}{words}\nAnswer in one short sentence.");
             let (text, support) = self.models.video_llm.say(self.lane, &pictures, &prompt)?;
             outcome = Outcome::new(Finding::Words(text), support);

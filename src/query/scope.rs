@@ -31,6 +31,8 @@ const HINT_UNFIT: f32 = -2.5;
 pub const RELATED: f32 = -1.5;
 /// A box has a colour when it loses less than this share of the most that it could.
 const NEARLY_COLOURED: f32 = 0.1;
+/// A hand has hold of a thing when their boxes, grown by this factor, have this share of the smaller in common.
+const GRIP: [f32; 2] = [1.3, 0.3];
 /// A box that overlaps one that is ruled out by this much is the same thing.
 const SAME_BOX: f32 = 0.6;
 
@@ -39,6 +41,8 @@ const SAME_BOX: f32 = 0.6;
 pub enum Preference {
     /// The one with the least of this, after so many others.
     Least(fn(Rect) -> f32, usize),
+    /// The one between the others, or else the one nearest to the middle of the picture.
+    Middle,
     /// The one that the detector finds most like this word.
     Look(String),
     Sighting(Sighting),
@@ -51,12 +55,30 @@ fn measure(attribute: &str) -> Option<fn(Rect) -> f32> {
         "right" | "rightmost" => |rect| -rect.centre()[0],
         "top" | "upper" | "highest" | "topmost" => |rect| rect.centre()[1],
         "bottom" | "lower" | "lowest" => |rect| -rect.centre()[1],
-        "middle" | "centre" | "center" => |rect| (rect.centre()[0] - 0.5).abs(),
+        "top left" => |rect| rect.centre()[0] + rect.centre()[1],
+        "top right" => |rect| rect.centre()[1] - rect.centre()[0],
+        "bottom left" => |rect| rect.centre()[0] - rect.centre()[1],
+        "bottom right" => |rect| -rect.centre()[0] - rect.centre()[1],
         "big" | "bigger" | "biggest" | "large" | "larger" | "largest" => |rect| -rect.area(),
         "small" | "smaller" | "smallest" | "little" | "tiny" => |rect| rect.area(),
-        "tall" | "taller" | "tallest" => |rect| rect.0[1] - rect.0[3],
+        "tall" | "taller" | "tallest" => |rect| -rect.size()[1],
+        "short" | "shorter" | "shortest" => |rect| rect.size()[1],
         _ => return None,
     })
+}
+
+/// The corner that some attributes name together, as "upper-left" does, or "top" and "right".
+fn corner(attributes: &[String]) -> Option<String> {
+    let has =
+        |sides: &[&str]| attributes.iter().flat_map(|one| one.split([' ', '-'])).any(|word| sides.contains(&word));
+    let level = [["top", "upper"], ["bottom", "lower"]].into_iter().find(|words| has(words))?;
+    Some(format!("{} {}", level[0], ["left", "right"].into_iter().find(|side| has(&[side]))?))
+}
+
+/// Log-odds of 0 or less for a hand or a gripper having hold of a thing. Either box may lie within the other.
+fn grip_fit(a: Rect, b: Rect) -> f32 {
+    let touch = a.scaled(GRIP[0]).overlap(b.scaled(GRIP[0]));
+    if a.iou(b) < SAME_BOX { HINT_UNFIT * (1.0 - (touch / GRIP[1]).sqrt()).max(0.0) } else { UNFIT }
 }
 
 /// Log-odds of 0 or less for how well `thing` lies in `relation` to `anchor`.
@@ -166,8 +188,16 @@ impl Scope {
         Demand { fits, met_above, landmark: None, is_hint: false }
     }
 
-    /// `anchors` are the landmark's boxes, in order of time. Unless it `binds`, it is a hint.
-    pub fn relate(&mut self, memory: &Memory, placing: Placing, landmark: &str, anchors: &[Place], binds: bool) {
+    /// `anchors` are the landmark's boxes, in order of time. Unless it `binds`, it is a hint. With `is_grip`,
+    /// one of the two is a hand or a gripper, so a touch is as good as the relation.
+    pub fn relate(
+        &mut self,
+        memory: &Memory,
+        placing: Placing,
+        landmark: &str,
+        anchors: &[Place],
+        [binds, is_grip]: [bool; 2],
+    ) {
         // Where the picture cuts the anchor off, its nearest neighbour may be out of view. A view of all of it is better.
         let is_cut = |rect: Rect| rect.0.iter().any(|edge| !WHOLE.contains(edge));
         let has_better =
@@ -178,15 +208,28 @@ impl Scope {
             let rects =
                 here.take_while(|anchor| anchor.keyframe == place.keyframe).map(|&at| memory.detection(at).rect);
             let doubt = |anchor| if has_better && is_cut(anchor) { CUT_UNFIT } else { 0.0 };
-            let fits = rects.map(|anchor| placing_fit(placing, rect, anchor, aspect) + doubt(anchor));
+            let fits = rects.map(|anchor| match (is_grip, placing_fit(placing, rect, anchor, aspect)) {
+                (true, fit) => grip_fit(rect, anchor).max(fit + RELATED / 2.0),
+                (false, fit) => fit + doubt(anchor),
+            });
             fits.fold(if binds { UNFIT } else { HINT_UNFIT }, f32::max)
         });
         self.demands.push(Demand { landmark: Some((placing, landmark.into())), is_hint: !binds, ..demand });
     }
 
-    /// `attribute` is in lower case. In "dark blue" and "far left", the last word counts.
-    pub fn describe(&mut self, memory: &Memory, attribute: &str) {
-        let word = attribute.rsplit([' ', '-']).next().unwrap_or(attribute);
+    /// `attributes` are in lower case. In "dark blue" and "far left", the last word counts.
+    pub fn describe(&mut self, memory: &Memory, attributes: &[String]) {
+        let corner = corner(attributes);
+        for attribute in attributes {
+            let word = attribute.rsplit([' ', '-']).next().unwrap_or(attribute);
+            if corner.is_none() || measure(word).is_none() {
+                self.add_attribute(memory, attribute, word);
+            }
+        }
+        corner.iter().for_each(|corner| self.add_attribute(memory, corner, corner));
+    }
+
+    fn add_attribute(&mut self, memory: &Memory, attribute: &str, word: &str) {
         let ordered = self.preferences.iter_mut().find_map(|known| match known {
             Preference::Least(key, skipped) => Some((key, skipped)),
             _ => None,
@@ -205,6 +248,7 @@ impl Scope {
             (_, Some(side), ..) => self.preferences.push(Preference::Least(side, 0)),
             (_, _, Some(nth), Some((_, skipped))) => *skipped = nth,
             (_, _, Some(nth), None) => self.preferences.push(Preference::Least(|rect| rect.centre()[0], nth)),
+            _ if ["middle", "centre", "center"].contains(&word) => self.preferences.push(Preference::Middle),
             _ => self.preferences.push(Preference::Look(attribute.into())),
         }
     }
@@ -236,6 +280,12 @@ impl Scope {
 
     pub fn hints(&self) -> impl Iterator<Item = &Demand> {
         self.demands.iter().filter(|demand| demand.is_hint)
+    }
+
+    /// Whether a landmark is to bear or to hold what is sought.
+    pub fn is_on_something(&self) -> bool {
+        let bears = |demand: &Demand| matches!(demand.landmark, Some((Placing::By(Relation::On | Relation::In), _)));
+        self.demands.iter().any(bears)
     }
 
     pub fn without_hints(&self) -> Self {
@@ -332,5 +382,13 @@ mod tests {
         assert_eq!(holding([0.45, 0.0, 0.55, 0.1]), [Above]);
         assert_eq!(holding([0.45, 0.42, 0.55, 0.5]), [On, In]);
         assert_eq!(holding(table.0), []);
+    }
+
+    #[test]
+    fn a_corner_takes_a_level_and_a_side() {
+        let named = |words: &[&str]| corner(&Vec::from_iter(words.iter().map(|word| word.to_string())));
+        assert_eq!(named(&["upper-left"]).as_deref(), Some("top left"));
+        assert_eq!(named(&["right", "red", "lower"]).as_deref(), Some("bottom right"));
+        assert_eq!([named(&["far left"]), named(&["top", "second"])], [None, None]);
     }
 }

@@ -43,8 +43,6 @@ features! {
         bias,
         /// The detector's logit for the name.
         logit,
-        /// How far that is below the level at which the detector is mostly right, or about 0.
-        faint,
         /// How far it falls short of the box's best name.
         margin,
         /// How far it falls short of the best box for the name that overlaps this one.
@@ -77,8 +75,6 @@ features! {
         share,
         /// That probability.
         probability,
-        /// The cosine of the name with what the verifier takes the crop for, so that a near miss costs little.
-        kinship,
     }
 }
 

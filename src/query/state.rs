@@ -10,8 +10,9 @@ use super::run::{Halt, Run};
 use super::score::chance;
 use crate::Result;
 
-/// The weight of the verifier's log-odds beside the Video-LLM's. Its logits are several times as steep.
-const VERIFIER: f32 = 0.4;
+/// The weights of the Video-LLM's log-odds: when it is asked yes or no of a state, and when it chooses between the two.
+/// They were set on 26 model-labelled crops of the training photos.
+const WEIGHTS: [f32; 2] = [2.0, 1.0];
 
 impl Run<'_> {
     fn latest(&mut self, thing: &Thing, time: Option<&Time>) -> Result<Found, Halt> {
@@ -20,20 +21,19 @@ impl Run<'_> {
         Ok(self.seek(&thing, &self.scope_of_objects()).map_err(Halt::undecided)?.swap_remove(0))
     }
 
-    /// The log-odds of the first state against its opposite. Asking for both takes out the Video-LLM's leaning to "yes".
-    fn compare(&mut self, found: &Found, name: &str, states: [&str; 2]) -> Result<f32> {
+    /// The log-odds of the first state against its opposite. Asking each way round takes out the Video-LLM's leanings to
+    /// "yes" and to the order of a choice.
+    fn compare(&mut self, found: &Found, name: &str, [one, other]: [&str; 2]) -> Result<f32> {
         let close = self.encoder.encode(self.lane, &self.memory.crop(found.place)?)?;
-        let opinion = self.opinion(found.place)?;
+        let lead = |[a, b]: [f32; 2]| (a.max(1e-6) / b.max(1e-6)).ln();
         let mut log_odds = 0.0;
-        for (state, sign) in states.into_iter().zip([1.0, -1.0]) {
-            let [yes, no] =
-                self.models.video_llm.yes_or_no(self.lane, &[&close], &format!("Is the {name} {state}?"))?;
-            let said = (yes.max(1e-6) / no.max(1e-6)).ln();
-            let phrase = self.name(&format!("{} that is {state}", found.name.text))?;
-            let seen =
-                opinion.as_ref().map(|opinion| self.crop(opinion, &phrase)).transpose()?.map_or(0.0, |crop| crop.logit);
-            self.note("states", json!({"state": state, "video_llm": said, "verifier": seen}));
-            log_odds += sign * (said + VERIFIER * seen);
+        for (states @ [state, opposite], sign) in [([one, other], 1.0), ([other, one], -1.0)] {
+            let video_llm = &mut self.models.video_llm;
+            let yes = lead(video_llm.yes_or_no(self.lane, &[&close], &format!("Is the {name} {state}?"))?);
+            let choice = format!("Is the {name} {state} or {opposite}?\nAnswer in one word.");
+            let chosen = lead(video_llm.begins_with(self.lane, &[&close], &choice, states)?);
+            self.note("states", json!({"state": state, "yes": yes, "chosen": chosen}));
+            log_odds += sign * (WEIGHTS[0] * yes + WEIGHTS[1] * chosen);
         }
         Ok(log_odds)
     }

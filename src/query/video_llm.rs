@@ -49,13 +49,27 @@ impl VideoLlm {
         Ok(next)
     }
 
-    /// The probability of each.
-    pub fn yes_or_no(&mut self, lane: &dyn Lane, pictures: &[&Tokens], question: &str) -> Result<[f32; 2]> {
-        let next = self.read(lane, pictures, &for_yes_or_no(question))?;
-        let chance = |word| -> Result<f32> {
-            Ok(self.decoder.vocabulary.encode(word)?.first().map_or(0.0, |&token| next[token as usize].exp()))
+    /// The probability that the reply begins with each word, which is in lower case.
+    pub fn begins_with(
+        &mut self,
+        lane: &dyn Lane,
+        pictures: &[&Tokens],
+        text: &str,
+        words: [&str; 2],
+    ) -> Result<[f32; 2]> {
+        let next = self.read(lane, pictures, text)?;
+        let chance = |word: &str| -> Result<f32> {
+            let forms = [format!(" {word}"), format!(" {}{}", word[..1].to_uppercase(), &word[1..])];
+            let first = |form: &String| {
+                Ok(self.decoder.vocabulary.encode(form)?.first().map_or(0.0, |&token| next[token as usize].exp()))
+            };
+            forms.iter().map(first).sum()
         };
-        Ok([chance(" Yes")? + chance(" yes")?, chance(" No")? + chance(" no")?])
+        Ok([chance(words[0])?, chance(words[1])?])
+    }
+
+    pub fn yes_or_no(&mut self, lane: &dyn Lane, pictures: &[&Tokens], question: &str) -> Result<[f32; 2]> {
+        self.begins_with(lane, pictures, &for_yes_or_no(question), ["yes", "no"])
     }
 
     /// The reply, and the geometric mean of its tokens' probabilities.

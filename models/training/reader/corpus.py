@@ -35,6 +35,7 @@ SHARES = {
     "short": 2,
     "pitfalls": 3,
     "appliances": 8,
+    "parts": 7,
 }
 # One name in so many is never trained on.
 HELD_OUT = 10

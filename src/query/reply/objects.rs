@@ -95,7 +95,8 @@ impl<'a> Group<'a> {
     }
 
     fn alone(&self, clock: Clock) -> Vec<String> {
-        let (phrase, is) = (self.phrase(), self.agree("is", "are"));
+        let is = if self.first.gone { self.agree("was", "were") } else { self.agree("is", "are") };
+        let phrase = self.phrase();
         let opening = match &self.first.location {
             Some(place) if !self.is_sure() => format!("I think {phrase} {is} {place}, but I am not sure."),
             None if !self.is_sure() => {
