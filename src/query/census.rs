@@ -17,8 +17,6 @@ pub const PLAIN: f32 = 0.7;
 pub const COUNTED: f32 = 0.4;
 /// Two boxes for one name are of one instance when this share of the smaller lies in the larger.
 const SHARED: f32 = 0.5;
-/// A box is around a group when two boxes within it, and apart from each other, have this share of its probability.
-const MEMBER: f32 = 0.7;
 /// The camera's path tells two places apart over no more than this many keyframes, and this far outside the picture.
 /// Beyond that it has drifted, or may have come round again.
 const PATH_KEYFRAMES: usize = 8;
@@ -61,17 +59,7 @@ impl Run<'_> {
     /// Of one keyframe's sightings: one box for each thing, the likeliest first.
     fn side_by_side(&self, sightings: &[(Place, f32)]) -> Vec<(Place, f32)> {
         let rect = |place: Place| self.memory.detection(place).rect;
-        let is_group = |&(place, score): &(Place, f32)| {
-            let is_member = |&&(other, own): &&(Place, f32)| {
-                own >= MEMBER * score
-                    && rect(other).overlap(rect(place)) > 0.8
-                    && rect(other).iou(rect(place)) < SHARED
-                    && rect(other).area() < rect(place).area()
-            };
-            let members = sightings.iter().filter(is_member).map(|member| rect(member.0));
-            members.clone().any(|one| members.clone().any(|other| one.overlap(other) < SHARED / 2.0))
-        };
-        let mut sightings = Vec::from_iter(sightings.iter().copied().filter(|one| !is_group(one)));
+        let mut sightings = sightings.to_vec();
         sightings.sort_by(|a, b| b.1.total_cmp(&a.1));
         let mut kept: Vec<(Place, f32)> = Vec::new();
         for (place, score) in sightings {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::census::{COUNTED, PLAIN, POSSIBLE};
+use super::census::{PLAIN, POSSIBLE};
 use super::lexicon::{Kind, Name};
 use super::outcome::{Found, Missing};
 use super::plan::Sighting;
@@ -21,8 +21,8 @@ const MOST_DOUBTFUL: usize = 4;
 const OWN_UNFIT: f32 = -3.0;
 /// A box with its colours and this cosine with its embedding is taken for a sighting of it from this score.
 const LOOKALIKE: [f32; 2] = [0.7, 0.3];
-/// To speak of "the left one" says that there are several, so a rival needs only this share of the best one's score.
-const RIVAL: f32 = 0.5;
+/// "The left one" is chosen among those that have this share of the best one's score.
+const RIVAL: f32 = 0.65;
 /// Instances that a word such as "wooden" chooses among.
 const DESCRIBED: usize = 4;
 /// Boxes that are named, in the search for the most prominent thing, and those of them that are verified.
@@ -93,7 +93,7 @@ impl Run<'_> {
 
     /// `found` and those like it in one view, from the least `key` on. There is at least one.
     fn in_order(&mut self, found: &Found, key: fn(Rect) -> f32, scope: &Scope) -> Result<Vec<Found>> {
-        let least = scope.least_or(COUNTED.min(RIVAL * found.score));
+        let least = scope.least_or(RIVAL * found.score);
         let mut all = self.in_one_view(found, &self.sightings(found, scope), least, scope)?;
         let key = |one: &Found| key(self.memory.detection(one.place).rect);
         all.sort_by(|a, b| key(a).total_cmp(&key(b)));

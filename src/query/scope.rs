@@ -220,7 +220,8 @@ impl Scope {
     /// `attributes` are in lower case. In "dark blue" and "far left", the last word counts.
     pub fn describe(&mut self, memory: &Memory, attributes: &[String]) {
         let corner = corner(attributes);
-        for attribute in attributes {
+        // The reader may give "far" and "left" apart.
+        for attribute in attributes.iter().filter(|one| attributes.len() == 1 || *one != "far") {
             let word = attribute.rsplit([' ', '-']).next().unwrap_or(attribute);
             if corner.is_none() || measure(word).is_none() {
                 self.add_attribute(memory, attribute, word);

@@ -53,7 +53,9 @@ impl Run<'_> {
     pub fn state(&mut self, thing: &Thing, states: [&'static str; 2], time: Option<&Time>) -> Result<Outcome, Halt> {
         let whole = thing.name().and_then(|name| self.models.lexicon.whole_and_part(name));
         let found = self.latest(&whole.map_or(thing.clone(), |(whole, _)| thing.renamed(whole)), time)?;
-        let name = thing.name().map_or(found.name.text.clone(), String::from);
+        // A fridge is open when its door is, but a desk is not when its drawer is.
+        let own = thing.name().filter(|_| !whole.is_some_and(|(_, part)| ["door", "lid"].contains(&part)));
+        let name = own.map_or(found.name.text.clone(), String::from);
         let probability = chance(self.compare(&found, &name, states)?);
         self.notes.insert("region".into(), json!(self.memory.detection(found.place).rect));
         let holds = [(probability, true), (1.0 - probability, false)].into_iter().find(|(support, _)| *support >= SURE);

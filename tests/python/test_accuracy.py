@@ -43,10 +43,10 @@ SURE = "top object, at a score of 0.75 to 1"
 @pytest.mark.parametrize(
     ("name", "floors"),
     [
-        ("tasks", {"explicit": 0.6, "implicit": 0.6, "none": 0.6, SURE: 0.7}),
-        ("ego", {"served": 0.5, "none": 0.5, SURE: 0.7}),
-        ("instructions", {"served": 0.5, SURE: 0.7}),
-        ("pointing", {"served": 0.25, SURE: 0.4}),
+        ("tasks", {"explicit": 0.65, "implicit": 0.7, "multi": 0.3, "none": 0.85, SURE: 0.78}),
+        ("ego", {"served": 0.57, "none": 0.55, SURE: 0.75}),
+        ("instructions", {"served": 0.67, SURE: 0.8}),
+        ("pointing", {"served": 0.33, SURE: 0.68}),
     ],
 )
 def test_tasks(data, name, floors):
@@ -54,7 +54,7 @@ def test_tasks(data, name, floors):
     assert all(share(scores, kind) >= floor for kind, floor in floors.items()), scores
 
 
-@pytest.mark.parametrize(("videos", "floor"), [(["home_02.mp4"], 0.5), full_case(None, 0.5)])
+@pytest.mark.parametrize(("videos", "floor"), [(["home_03.mp4"], 0.55), full_case(None, 0.58)])
 def test_conversation(data, tmp_path, videos, floor):
     scores = score("conversation", write_conversation(data, tmp_path, videos))
     assert share(scores, "all") >= floor, scores

@@ -18,7 +18,7 @@ def runtime():
 
 
 def test_the_published_schemas_are_the_programs():
-    assert len(SCHEMAS) == 11
+    assert len(SCHEMAS) == 14
     for name, schema in SCHEMAS.items():
         assert json.loads(run(BINARY, "schema", name).stdout) == schema
         jsonschema.Draft202012Validator.check_schema(schema)
