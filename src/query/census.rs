@@ -16,7 +16,7 @@ pub const PLAIN: f32 = 0.7;
 /// A box that something else speaks for, such as a like one beside it, is counted from this probability.
 pub const COUNTED: f32 = 0.4;
 /// Two boxes for one name are of one instance when this share of the smaller lies in the larger.
-const SHARED: f32 = 0.5;
+const SHARED: f32 = 0.4;
 /// The camera's path tells two places apart over no more than this many keyframes, and this far outside the picture.
 /// Beyond that it has drifted, or may have come round again.
 const PATH_KEYFRAMES: usize = 8;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::json;
 
-use super::census::{COUNTED, PLAIN, is_one_instance};
+use super::census::{COUNTED, PLAIN};
 use super::lexicon::Kind;
 use super::nouns;
 use super::outcome::{Finding, Found, Missing, Outcome, Warning};
@@ -12,7 +12,7 @@ use super::plan::{Quantity, Question, Sighting, Thing};
 use super::question::PLAINLY_THERE;
 use super::reading::Tense;
 use super::run::{Halt, Run};
-use super::scope::Scope;
+use super::scope::{SAME_BOX, Scope};
 use super::score::LIKELY;
 use crate::Result;
 use crate::scene::{Place, colour};
@@ -58,8 +58,7 @@ impl Run<'_> {
         for place in places {
             let rect = self.memory.detection(place).rect;
             let is_taken = |known: &Place| {
-                let other = self.memory.detection(*known).rect;
-                known.keyframe == place.keyframe && is_one_instance(other, rect) && other.iou(rect) > 0.3
+                known.keyframe == place.keyframe && self.memory.detection(*known).rect.iou(rect) > SAME_BOX
             };
             if things.len() == most || labels.len() == NAMED {
                 break;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::census::{PLAIN, POSSIBLE};
+use super::census::{COUNTED, PLAIN, POSSIBLE};
 use super::lexicon::{Kind, Name};
 use super::outcome::{Found, Missing};
 use super::plan::Sighting;
@@ -186,7 +186,7 @@ impl Run<'_> {
             let named = self.identify(place, scope, scope.checks && rank < NAMED[1])?;
             let named = named.filter(|(name, _)| !self.models.lexicon.is(name, Kind::Backdrop));
             if let Some((name, score)) =
-                named.filter(|(_, score)| score * scope.fit(place).exp() >= scope.least_or(LIKELY))
+                named.filter(|(_, score)| score * scope.fit(place).exp() >= scope.least_or(COUNTED))
             {
                 return Ok(Found::new(name, place, score));
             }

@@ -33,8 +33,8 @@ pub const RELATED: f32 = -1.5;
 const NEARLY_COLOURED: f32 = 0.1;
 /// A hand has hold of a thing when their boxes, grown by this factor, have this share of the smaller in common.
 const GRIP: [f32; 2] = [1.3, 0.3];
-/// A box that overlaps one that is ruled out by this much is the same thing.
-const SAME_BOX: f32 = 0.6;
+/// Two boxes that overlap by this much are the same thing, whatever their names.
+pub const SAME_BOX: f32 = 0.6;
 
 /// Which of several instances is meant.
 #[derive(Clone)]

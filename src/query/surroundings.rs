@@ -170,7 +170,10 @@ impl Run<'_> {
         };
         near.sort_by(|a, b| distance(a).total_cmp(&distance(b)));
         for other in near.into_iter().take(NEIGHBOURS) {
-            let Some((name, score)) = self.identify(other, &scope, self.options.asks_where)? else { continue };
+            // The detector's own best name is too often wrong to be offered unasked.
+            let is_verified = self.options.asks_where || self.memory.crop_embedding(other).is_some();
+            let named = if is_verified { self.identify(other, &scope, true)? } else { None };
+            let Some((name, score)) = named else { continue };
             let is_like = name.known_as.iter().any(|text| share_a_word(text, &found.name.text));
             if score >= UNVERIFIED && !is_like && !self.models.lexicon.is(&name, Kind::Backdrop) {
                 return Ok(Some((Relation::NextTo, name.text.clone())));

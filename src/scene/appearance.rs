@@ -90,8 +90,12 @@ impl Reduced {
     }
 }
 
-fn correlation(a: &Template, b: &Template) -> f32 {
+fn correlation(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+fn cosine(a: &[f32], b: &[f32]) -> f32 {
+    correlation(a, b) / (correlation(a, a) * correlation(b, b)).sqrt().max(1e-6)
 }
 
 fn normalised(template: Template) -> Template {
@@ -136,6 +140,7 @@ pub struct Appearance {
     /// As the detector last saw it, and as it has looked lately.
     anchor: Template,
     running: Template,
+    detected_colours: [f32; BINS],
     colours: [f32; BINS],
     /// How far its colours stood out when it was detected.
     contrast: f32,
@@ -145,8 +150,9 @@ pub struct Appearance {
 
 impl Appearance {
     pub fn of(frame: &Reduced, rect: Rect) -> Self {
-        let anchor = frame.template(rect);
-        let model = Self { anchor, running: anchor, colours: frame.colours(rect), contrast: 0.0, size: rect.size() };
+        let (anchor, colours) = (frame.template(rect), frame.colours(rect));
+        let model =
+            Self { anchor, running: anchor, detected_colours: colours, colours, contrast: 0.0, size: rect.size() };
         let mut integral = Integral::default();
         integral.fill(frame, &model);
         Self { contrast: integral.contrast(frame, rect).max(0.05), ..model }
@@ -155,11 +161,21 @@ impl Appearance {
     /// From 0 to about 1: how much a box looks like it. `integral` is of this model and this frame.
     pub fn score(&self, frame: &Reduced, integral: &Integral, rect: Rect) -> f32 {
         let template = frame.template(rect);
-        let [anchor, running] = [&self.anchor, &self.running].map(|known| correlation(known, &template).max(0.0));
+        let [anchor, running] = [&self.anchor, &self.running].map(|known| correlation(&known[..], &template).max(0.0));
         let colours = (integral.contrast(frame, rect) / self.contrast).clamp(0.0, 1.1);
         // Colours that stand out say more than a template does, since they outlast a turn.
         let weight = (1.5 * self.contrast).clamp(0.3, 0.6);
         weight * colours + (1.0 - weight) * (ANCHORED * anchor + (1.0 - ANCHORED) * running)
+    }
+
+    /// From 0 to 1: how far the same colours set it off from its surroundings, when it was detected, and another.
+    pub fn resemblance(&self, other: &Self) -> f32 {
+        cosine(&self.detected_colours, &other.detected_colours)
+    }
+
+    /// The same for a box. One that has only some of its colours scores well, but does not resemble it.
+    pub fn resemblance_at(&self, frame: &Reduced, rect: Rect) -> f32 {
+        cosine(&self.detected_colours, &frame.colours(rect))
     }
 
     /// Takes in a frame in which it was found at `rect`.

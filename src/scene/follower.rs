@@ -9,6 +9,12 @@ use crate::{Frame, Rect, Result};
 /// The least score at which it is still held near its last place, and the least at which it is taken up elsewhere.
 const HELD: f32 = 0.45;
 const REACQUIRED: f32 = 0.62;
+/// A thing that is turned or half hidden scores only this much, and is held by its colours.
+const GLIMPSED: f32 = 0.33;
+/// The least resemblance of a box that is held, of one that is glimpsed or newly detected, and of one elsewhere.
+const RESEMBLES: [f32; 3] = [0.3, 0.55, 0.7];
+/// A search of the whole picture divides each side into this many regions.
+const REGIONS: usize = 4;
 /// A box leaves the place that the camera's motion gives it only for a score that is this much better.
 const STEADY: f32 = 0.015;
 /// With less of its box in the picture than this, its appearance is not compared.
@@ -95,19 +101,26 @@ impl Search<'_> {
         best
     }
 
-    /// The best place in all the picture: the colours propose one at each of three sizes.
+    fn resemblance(&self, rect: Rect) -> f32 {
+        self.model.resemblance_at(self.frame, rect)
+    }
+
+    /// The place in all the picture that most resembles it. Its colours propose one in each region, at each of four sizes.
     fn anywhere(&self) -> Option<(Rect, f32)> {
-        let propose = |factor: f32| {
+        let proposals = [0.55, 0.75, 1.0, 1.35].into_iter().flat_map(|factor: f32| {
             let size = self.model.size.map(|side| (factor * side).clamp(0.01, 1.0));
             let steps = size.map(|side| (3.0 * (1.0 - side) / side) as usize + 1);
-            let at = |index: usize| {
-                let [x, y] = [(index % steps[0]) as f32 * size[0] / 3.0, (index / steps[0]) as f32 * size[1] / 3.0];
+            let mut best = [[None::<(Rect, f32)>; REGIONS]; REGIONS];
+            for (column, row) in (0..steps[1]).flat_map(|row| (0..steps[0]).map(move |column| (column, row))) {
+                let [x, y] = [column as f32 * size[0] / 3.0, row as f32 * size[1] / 3.0];
                 let rect = Rect([x, y, x + size[0], y + size[1]]);
-                (rect, self.integral.contrast(self.frame, rect))
-            };
-            (0..steps[0] * steps[1]).map(at).max_by(|a, b| a.1.total_cmp(&b.1)).map(|(rect, _)| self.climb(rect))
-        };
-        [0.7, 1.0, 1.35].into_iter().filter_map(propose).max_by(|a, b| a.1.total_cmp(&b.1))
+                let contrast = self.integral.contrast(self.frame, rect);
+                let known = &mut best[row * REGIONS / steps[1]][column * REGIONS / steps[0]];
+                *known = known.filter(|known| known.1 >= contrast).or(Some((rect, contrast)));
+            }
+            best.into_iter().flatten().flatten().map(|(rect, _)| (rect, self.resemblance(rect)))
+        });
+        proposals.max_by(|a, b| a.1.total_cmp(&b.1)).map(|(rect, _)| self.climb(rect))
     }
 }
 
@@ -119,6 +132,10 @@ impl Follower {
     /// A new detection renews the appearance. Where it is now is settled by the next frame.
     pub fn correct(&mut self, fix: Fix) {
         let is_new = fix.box_id != self.fix.box_id;
+        // Memory may have taken another thing in its place for it.
+        if is_new && fix.appearance.resemblance(&self.fix.appearance) < RESEMBLES[1] {
+            return;
+        }
         self.fix = if is_new { fix } else { Fix { bearing: fix.bearing, ..self.fix } };
         if is_new && self.confidence == 0.0 {
             (self.rect, self.is_loose) = (None, false);
@@ -147,8 +164,13 @@ impl Follower {
         // One that is simply out of view is not sought in it, where a lookalike might be taken for it.
         let is_away = !self.is_loose && self.expected().is_some_and(|rect| rect.showing() < COMPARABLE);
         let least = if was_seen || self.rect.is_none() && !self.fix.bearing.hidden { HELD } else { REACQUIRED };
-        let found = near.filter(|(_, score)| *score >= least);
-        let elsewhere = || search.anywhere().filter(|(_, score)| *score >= REACQUIRED);
+        let is_held = |(rect, score): &(Rect, f32)| {
+            let resemblance = search.resemblance(*rect);
+            (*score >= least && resemblance >= RESEMBLES[0]) || (*score >= GLIMPSED && resemblance >= RESEMBLES[1])
+        };
+        let found = near.filter(is_held);
+        let is_plain = |(rect, score): &(Rect, f32)| *score >= REACQUIRED && search.resemblance(*rect) >= RESEMBLES[2];
+        let elsewhere = || search.anywhere().filter(is_plain);
         let Some((rect, score)) = found.or_else(|| if is_away { None } else { elsewhere() }) else {
             // At the picture's edge the camera's motion is all that there is to go by.
             let is_leaving = is_away && (was_seen || !self.fix.bearing.hidden);

@@ -166,6 +166,10 @@ class Running(Process):
     def session(self):
         return client(self.endpoint)
 
+    def ready(self):
+        self.next("status", lambda status: status["ready"])
+        return self
+
     def seen(self):
         """Waits until a keyframe is in memory."""
         self.next("status", lambda status: status["keyframes"])

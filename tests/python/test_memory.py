@@ -86,8 +86,7 @@ def test_the_newest_keyframe_is_looked_at_first_and_a_stop_loses_no_backlog(tmp_
     rooms = [samples.coffee()[:300, :400], samples.astronaut()[:300, :400], samples.rocket()[:300, :400]]
     photos = [samples.chelsea()[:300, :400], *(np.roll(rooms[n % 3], 37 * n, 1) for n in range(7))]
     memory = tmp_path / "memory"
-    with Running("zenoh:eye", "--memory", memory) as runtime, runtime.session() as session:
-        runtime.next("status", lambda status: status["ready"])
+    with Running("zenoh:eye", "--memory", memory) as runtime, runtime.ready().session() as session:
         for photo in [rooms[2][::-1], *photos]:
             session.put("eye", jpeg(photo))
             runtime.next("motion")

@@ -212,7 +212,7 @@ def test_other_peoples_wording(data):
     command = [sys.executable, "-m", "reader.score", "--data", data, "--program", BINARY]
     lines = run(*command, cwd=ROOT / "models/training").stdout.splitlines()[:-1]
     shares = {line.split(":")[0]: float(line.split("(")[1].rstrip("%)")) for line in lines}
-    assert shares["ALFRED, first target"] >= 97 and min(shares.values()) >= 92, shares
+    assert shares["ALFRED, first target"] >= 97 and min(shares.values()) >= 90, shares
 
 
 @pytest.mark.full

@@ -29,8 +29,7 @@ class Camera:
 @pytest.fixture(scope="module")
 def runtime():
     with Running("zenoh:eye", "--detect", "cat, bicycle") as running:
-        running.next("status", lambda status: status["ready"])
-        yield running
+        yield running.ready()
 
 
 @pytest.fixture(scope="module")
@@ -112,35 +111,26 @@ def test_the_present_cannot_be_told_from_a_frozen_black_or_dead_camera(runtime, 
     assert answer["status"] == "found" and answer["age_s"] > 4 and answer["objects"][0]["in_view"] is None
 
 
-# Model-labelled: a point on the carried thing every 25 frames from the 12th, in pixels of 392 by 220.
+# Model-labelled: the middle of the thing every 25 frames from the 12th, in pixels of 392 by 220. A clip has its task,
+# how many marks are skipped, the marks while the thing is carried in plain view, and those once it is put away.
 CARRIED = {
     "home_04.mp4": (
         "Find the orange shoes",
         0,
-        [
-            (180, 120),
-            (180, 120),
-            (88, 160),
-            (84, 165),
-            (205, 140),
-            (195, 85),
-            (190, 90),
-            (195, 85),
-            (130, 28),
-            (110, 28),
-        ],
+        [(180, 120), (180, 120), (88, 160), (84, 165), (205, 140)],
+        [(195, 85), (190, 90), (195, 85), (130, 28), (110, 28)],
     ),
-    "home_02.mp4": ("Find the milk", 6, [(200, 165), (212, 155), (208, 148), (222, 150), (345, 140), (365, 140)]),
+    "home_02.mp4": ("Find the milk", 6, [(200, 165), (212, 155), (208, 148), (222, 150)], [(345, 140), (365, 140)]),
 }
 
 
 @pytest.mark.parametrize("clip", ["home_04.mp4", pytest.param("home_02.mp4", marks=pytest.mark.full)])
 def test_a_watch_follows_what_is_carried(data, clip):
-    task, skipped, points = CARRIED[clip]
+    task, skipped, carried, put_away = CARRIED[clip]
+    points = np.array(carried + put_away) / (392, 220)
     video = cv2.VideoCapture(str(data / "ego" / clip))
     frames = [jpeg(video.read()[1][..., ::-1]) for _ in range(300)][25 * skipped + 12 :]
-    with Running("zenoh:eye") as runtime, runtime.session() as session:
-        runtime.next("status", lambda status: status["ready"])
+    with Running("zenoh:eye") as runtime, runtime.ready().session() as session:
         with every(0.1, lambda _: session.put("eye", frames[0])):
             runtime.seen()
             assert call(session, "query", {"text": task, "watch": True})["status"] == "found"
@@ -157,6 +147,7 @@ def test_a_watch_follows_what_is_carried(data, clip):
             for frame in frames[: 25 * len(points)]:
                 pace.get(timeout=PATIENCE)
                 boxes.append(box_in(frame))
-    marks = zip(boxes[::25], np.array(points) / (392, 220), strict=True)
-    on_it = [bool(box and box[0] - 0.02 < x < box[2] + 0.02 and box[1] < y < box[3]) for box, (x, y) in marks]
-    assert np.mean(on_it) >= 0.8, boxes[::25]
+    marks = zip(boxes[::25], points, strict=True)
+    on_it = [box and bool((abs(np.reshape(box, (2, 2)).mean(0) - point) < (0.12, 0.2)).all()) for box, point in marks]
+    # It may be lost once it is put away, but the box must not go to something else.
+    assert on_it[: len(carried)].count(True) >= 0.8 * len(carried) and on_it.count(False) <= 1, boxes[::25]

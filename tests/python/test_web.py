@@ -73,7 +73,7 @@ def test_it_shows_motion_an_answer_and_latency_on_a_phone(page):
     wait_for_colour(page, "#video", "ffc94d")
     page.fill("#text", "Pick up the ball")
     page.press("#text", "Enter")
-    expect(page.locator("#reply")).to_contain_text("the ball")
+    expect(page.locator("#reply")).to_contain_text("the ball", ignore_case=True)
     expect(page.locator("#plan")).to_contain_text("locate “ball”", ignore_case=True)
     expect(page.locator("#timeline .best")).to_be_visible()
     wait_for_colour(page, "#best", "5fd68a")

@@ -96,7 +96,7 @@ fn what_has_no_place_in_the_plan_is_owned_up_to() {
 #[test]
 fn a_question_loses_its_time_and_knows_its_pronoun() {
     let reading = marked(Form::Verify, "<After the [café=S after]> was [it=T it] open?");
-    let Plan::Question(question) = plan(&reading).plan else { panic!() };
+    let Plan::State(_, _, question) = plan(&reading).plan else { panic!() };
     assert_eq!((&question.text[..], &question.text[question.pronoun.unwrap()]), (" was it open?", "it"));
 }
 
