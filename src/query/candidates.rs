@@ -31,7 +31,7 @@ const AROUND: f32 = 3.5;
 /// Log-odds above this count alike where a colour is asked for, so that the colour decides among plain instances.
 const PLAIN: f32 = 0.5;
 
-/// What a query may still spend on second looks, in crops. On two cores it bounds them to about 4 s.
+/// What a query may still spend on second looks, in crops. On two cores it bounds them to about 3 s.
 pub struct Effort(usize);
 
 impl Effort {
