@@ -174,7 +174,7 @@ impl Run<'_> {
             let shown = sought.as_ref().ok().map(|found| found[0].place.keyframe);
             let mut yes = sought.as_ref().map_or(0.0, |found| found[0].score);
             outcome.keyframes = Vec::from_iter(shown);
-            if !is_sure {
+            if !is_sure || self.options.exhaustive {
                 let glimpse = self.glimpse(thing, shown, &scope)?;
                 self.notes.extend([("yes".into(), json!(glimpse.yes)), ("prompt".into(), json!(glimpse.prompt))]);
                 (yes, outcome.keyframes) = (glimpse.yes, vec![glimpse.keyframe]);

@@ -314,8 +314,15 @@ impl Answerer {
         }
         let checks = self.uses(Part::Check);
         let asks_where = attempts[0].asks_where;
-        let options =
-            Options { checks, asks_where, is_fitting: self.is_fitting, alerts, min_score: query.min_score, earlier };
+        let options = Options {
+            checks,
+            asks_where,
+            is_fitting: self.is_fitting,
+            exhaustive: self.exhaustive,
+            alerts,
+            min_score: query.min_score,
+            earlier,
+        };
         let mut effort = Effort::of_a_query();
         let mut tried: Vec<(Attempt, Outcome)> = Vec::new();
         for attempt in attempts {

@@ -50,6 +50,8 @@ pub struct Options<'a> {
     pub checks: bool,
     /// Every search gets one, and notes all its evidence, for `eval fit`.
     pub is_fitting: bool,
+    /// The Video-LLM is asked even what the detector is sure of, so that it can be trained on the answer.
+    pub exhaustive: bool,
     /// The query is about a place, so what an object rests on is worth a second look too.
     pub asks_where: bool,
     /// A running runtime's.

@@ -67,7 +67,7 @@ def test_the_papers_head_is_linear_in_the_delta(directions, tmp_path):
 
 
 def test_a_draft_is_scored_with_tubes_and_a_correction_counts(tour, tmp_path):
-    rows = [json.loads(line) for line in run(BINARY, "eval", "draft", tour, "--count", "3").stdout.splitlines()]
+    rows = [json.loads(line) for line in run(BINARY, "eval", "draft", tour, "--count", "6").stdout.splitlines()]
     assert {row["kind"] for row in rows} == {"explicit", "implicit"}
     cat = next(row for row in rows if row["query"] == "Go to the cat")
     assert cat["targets"][0]["visible"] == [pytest.approx([0, 3], abs=0.1)]
