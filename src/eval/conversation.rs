@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::grounded::words;
-use super::{Judged, Scores, rows};
+use super::{Judged, Scores, rows_by_video};
 use crate::message::AnswerStatus;
 use crate::query::same_name;
 use crate::{Answer, Observer, Query, Result, Settings, Source};
@@ -72,10 +72,7 @@ pub fn score(
     settings: &Settings,
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
-    let file = folder.join("conversation.jsonl");
-    let mut rows: Vec<(usize, Row)> = rows(&file)?;
-    rows.iter().try_for_each(|(line, row)| super::check_row(&file, *line, &row.query, &folder.join(&row.video)))?;
-    rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
+    let rows = rows_by_video(folder, "conversation.jsonl", |row: &Row| (&row.query, &row.video))?;
     let (mut observer, mut scores) = (Observer::new(settings)?, Scores::default());
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
         observer.watch(&Source::Path(folder.join(&group[0].1.video)), |_| {})?;

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::{Judged, Scores, Variants, rows, shared_time};
+use super::{Judged, Scores, Variants, rows_by_video, shared_time};
 use crate::{Answer, Observer, Query, Result, Settings, Source};
 
 /// An answer is grounded when this share of its segment lies in a labelled span.
@@ -51,10 +51,7 @@ pub fn score(
     (variants, every_plan): (Variants, bool),
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
-    let file = folder.join("questions.jsonl");
-    let mut rows: Vec<(usize, Row)> = rows(&file)?;
-    rows.iter().try_for_each(|(line, row)| super::check_row(&file, *line, &row.question, &folder.join(&row.video)))?;
-    rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
+    let rows = rows_by_video(folder, "questions.jsonl", |row: &Row| (&row.question, &row.video))?;
     let (mut observer, mut scores) = (Observer::new(settings)?, Scores::default());
     observer.recall.answerer.exhaustive = every_plan;
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {

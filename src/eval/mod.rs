@@ -117,11 +117,24 @@ fn shared_time(ours: &[[f64; 2]], theirs: &[[f64; 2]]) -> SharedTime {
     SharedTime { iou: both / either.max(INSTANT_S), within: both / length(ours).max(INSTANT_S) }
 }
 
-/// Finds a bad row before any model is loaded.
-fn check_row(file: &Path, line: usize, query: &str, media: &Path) -> Result<()> {
-    let why = Query::new(query).err().map(|error| error.to_string());
-    let why = why.or_else(|| (!media.exists()).then(|| format!("{} does not exist", media.display())));
-    why.map_or(Ok(()), |why| Err(Error::Source(format!("{} cannot be used at line {line}: {why}", file.display()))))
+/// The rows of `folder/name`, those of one video together and in their order. `parts` gives a row's query and its video,
+/// so that a bad one is found before any model is loaded.
+fn rows_by_video<T: DeserializeOwned>(
+    folder: &Path,
+    name: &str,
+    parts: fn(&T) -> (&str, &Path),
+) -> Result<Vec<(usize, T)>> {
+    let file = folder.join(name);
+    let mut rows: Vec<(usize, T)> = rows(&file)?;
+    for (line, row) in &rows {
+        let (query, video) = (parts(row).0, folder.join(parts(row).1));
+        let why = Query::new(query).err().map(|error| error.to_string());
+        if let Some(why) = why.or_else(|| (!video.exists()).then(|| format!("{} does not exist", video.display()))) {
+            return Err(Error::Source(format!("{} cannot be used at line {line}: {why}", file.display())));
+        }
+    }
+    rows.sort_by(|a, b| parts(&a.1).1.cmp(parts(&b.1).1));
+    Ok(rows)
 }
 
 /// One row of a set, as it was judged.

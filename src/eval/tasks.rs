@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Judged, Scores, Variants, rows, shared_time};
+use super::{Judged, Scores, Variants, rows_by_video, shared_time};
 use crate::draw::box_at;
 use crate::message::{AnswerStatus, Object};
 use crate::{Answer, Observer, Query, Rect, Result, Settings, Source};
@@ -140,11 +140,8 @@ pub(super) fn each_answer(
     prepare: impl FnOnce(&mut Observer),
     mut each: impl FnMut(&mut Observer, usize, &Row, Answer, usize) -> Result<()>,
 ) -> Result<()> {
-    let file =
-        Some(folder.join("tasks.jsonl")).filter(|path| path.exists()).unwrap_or_else(|| folder.join("queries.jsonl"));
-    let mut rows: Vec<(usize, Row)> = rows(&file)?;
-    rows.iter().try_for_each(|(line, row)| super::check_row(&file, *line, &row.query, &folder.join(&row.video)))?;
-    rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
+    let name = if folder.join("tasks.jsonl").exists() { "tasks.jsonl" } else { "queries.jsonl" };
+    let rows = rows_by_video(folder, name, |row: &Row| (&row.query, &row.video))?;
     let mut observer = Observer::new(settings)?;
     prepare(&mut observer);
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
