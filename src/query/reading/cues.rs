@@ -1,5 +1,7 @@
-//! What the reader has no label for, and a few words give away: a state, a handling, and what an alert waits for.
+//! What the reader has no label for, and a few words give away: a state, a handling, what an alert waits for,
+//! and a clause that only gives the reason for the next.
 
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use regex::Regex;
@@ -70,6 +72,35 @@ impl Reading {
 
     fn says_only(&self, words: &str) -> bool {
         has_only(&self.rest(|kind| kind.is_thing() || matches!(kind, Kind::Attribute | Kind::Quantity)), words)
+    }
+
+    /// Makes one step of a situation and the request that follows it, as in "I spilled tea. What can I use on it?".
+    /// Apart, each would be served with a thing of its own, and the request would not say what it is for.
+    pub(super) fn join_reasons(&mut self) {
+        static SITUATION: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"^(i|im|ive|we|he|she|they|it|its|there|the|this|these|my|our|his|her)\b"));
+        static WISH: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(some|any)(thing|where)\b"));
+        static ADDITION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\W*(and|then|also|plus)\b"));
+        let is_situation =
+            |need: &Range<usize>| SITUATION.is_match(&self.words(need)) && !WISH.is_match(&self.words(need));
+        let mut joined: Vec<Range<usize>> = Vec::new();
+        for (index, need) in self.needs.iter().enumerate() {
+            let is_reason = |earlier: &Range<usize>| {
+                let names_a_target = self
+                    .spans
+                    .iter()
+                    .any(|span| span.kind == Kind::Target && (earlier.start..need.end).contains(&span.bytes.start));
+                is_situation(earlier)
+                    && !is_situation(need)
+                    && !names_a_target
+                    && !ADDITION.is_match(&self.words(&(earlier.end..need.end)))
+            };
+            match joined.last_mut().filter(|_| is_reason(&self.needs[index - 1])) {
+                Some(step) => step.end = need.end,
+                None => joined.push(need.clone()),
+            }
+        }
+        self.needs = joined;
     }
 
     /// The state that a yes-or-no question asks about, and its opposite.
@@ -174,6 +205,25 @@ mod tests {
         }
         assert!(marked(Form::Verify, "Is the [milk=T] still in the [fridge=L in]?").is_about_place());
         assert!(!marked(Form::Verify, "did I pour [milk=T] into the [cup=L in]?").is_about_place());
+    }
+
+    #[test]
+    fn a_situation_is_one_step_with_its_request() {
+        for (markup, steps) in [
+            ("{I spilled [tea=P]}. {What can I use on it}?", &["i spilled tea. what can i use on it"][..]),
+            ("{It’s raining}, so {get me ready}, then {lock up}", &["it’s raining, so get me ready", "lock up"]),
+            ("{I'm cold}, {I'm hungry}", &["i'm cold", "i'm hungry"]),
+            ("{I'm cold}. Also {find a place to sit}", &["i'm cold", "find a place to sit"]),
+            (
+                "{I need something to cut with}. {Where can I sit}?",
+                &["i need something to cut with", "where can i sit"],
+            ),
+            ("{I'm bored}, {tune the [guitar=T]}", &["i'm bored", "tune the guitar"]),
+        ] {
+            let mut reading = marked(Form::Find, markup);
+            reading.join_reasons();
+            assert_eq!(Vec::from_iter(reading.needs.iter().map(|need| reading.words(need))), steps);
+        }
     }
 
     #[test]

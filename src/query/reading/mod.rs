@@ -86,7 +86,9 @@ impl Parser {
     #[tracing::instrument(name = "parse", level = "debug", skip_all)]
     pub fn read(&mut self, lane: &dyn Lane, text: &str, allowed: fn(Form) -> bool) -> Result<Vec<Reading>> {
         let logits = self.0.read(lane, text)?;
-        Ok(decode::readings(&self.0.labels, &logits, text, allowed))
+        let mut readings = decode::readings(&self.0.labels, &logits, text, allowed);
+        readings.iter_mut().for_each(Reading::join_reasons);
+        Ok(readings)
     }
 }
 
