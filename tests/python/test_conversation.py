@@ -70,6 +70,11 @@ def test_a_question_about_what_was_not_seen_says_so(ask):
     assert (answer["text"], answer["missing"]) == ("I have not seen the dog.", ["dog"])
 
 
+def test_a_guess_of_the_video_llm_is_not_stated_as_a_fact(ask):
+    answers = [ask(question) for question in ("What colour is the saucer?", "What brand is the spoon?")]
+    assert [answer["text"].endswith("I am not sure.") for answer in answers] == [False, True], answers
+
+
 def test_each_step_gets_what_it_needs_and_targets_come_first(ask):
     assert roles(ask("Into the cup, put the spoon")) == [("spoon", "target"), ("cup", "destination")]
     answer = ask("Put the spoon in the dishwasher")

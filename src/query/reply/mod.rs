@@ -10,6 +10,7 @@ pub use standing::alert;
 use super::nouns::{is_plural, plural};
 use super::outcome::{Bound, Finding, Missing, Outcome, Warning};
 use super::reading::{Form, Handled, Placing};
+use super::score::LIKELY;
 use crate::message::{Object, Relation};
 use crate::scene::{Memory, Outage};
 
@@ -185,6 +186,7 @@ pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
         }
         Finding::Handled(how) => Vec::from_iter(groups.iter().map(|group| handled(*how, group, clock))),
         Finding::Standing(standing) => vec![standing::text(standing)],
+        Finding::Words(words) if outcome.confidence < LIKELY => vec![sentence(words), "I am not sure.".into()],
         Finding::Words(words) => vec![sentence(words)],
         Finding::Time => Vec::from_iter(outcome.segment.map(|[start, end]| match clock {
             Clock::Live(_) => sentence(clock.at(end).trim()),
