@@ -28,7 +28,7 @@ NAMING = [
     "Wipe the dust off the {}",
     "Take the {} away",
 ]
-PULL, BATCH, FOLDS = 1.0, 16, 5
+PULL, BATCH, FOLDS = 2.0, 16, 5
 
 
 def read_names() -> list[str]:
