@@ -14,14 +14,13 @@ from typing import Any
 
 import cv2
 import torch
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from torch.nn import functional
 from tqdm import tqdm
 
+from deltadirect.adapter import add_loras, attention_layers, write
 from deltadirect.chat import Chat
 from deltadirect.features import encode, load_model
-from deltadirect.tuning import add_loras
 from reader.markup import KINDS, Piece, Query
 from reader.network import IGNORED, SHIPPED, Reader, targets
 
@@ -124,7 +123,7 @@ def reflect(model: Any, reader: Reader, cases: list[Case], rounds: int) -> dict[
         references = [plan_scores(reader, case) for case in cases]
     latest = list(references)
     reader.requires_grad_(False).head.requires_grad_()
-    tensors = add_loras(model) | dict(reader.head.named_parameters("reader.head"))
+    tensors = add_loras(model, attention_layers(model)) | dict(reader.head.named_parameters("reader.head"))
     optimiser = torch.optim.Adam(tensors.values(), RATE)
 
     def step(loss: Tensor) -> None:
@@ -150,7 +149,7 @@ def reflect(model: Any, reader: Reader, cases: list[Case], rounds: int) -> dict[
                 step(-functional.logsigmoid(BETA * (gains[judged.argmin()] - gains[judged.argmax()])))
                 latest[index], pairs = scores.detach(), pairs + 1
         print(f"round {number}: answerer's loss {sum(losses) / max(len(losses), 1):.3f}; {pairs} pairs of plans")
-    return {name: value.detach().contiguous() for name, value in tensors.items()}
+    return tensors
 
 
 def main() -> None:
@@ -167,8 +166,7 @@ def main() -> None:
     if not (cases := read_cases(args.questions, args.results, Frames(Chat(model)))):
         raise SystemExit(f"no plan in {args.results} put a question to the Video-LLM")
     reader = Reader().load(args.reader).eval()
-    about = {"version": "1", "repository": args.model, "reader": reader.id}
-    save_file(reflect(model, reader, cases, args.rounds), args.out, about)
+    write(reflect(model, reader, cases, args.rounds), args.out, model, reader=reader.id)
 
 
 if __name__ == "__main__":

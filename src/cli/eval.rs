@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use super::output::{Output, progress};
-use crate::eval::generate::{Style, generate};
+use crate::eval::generate::{Order, Style, generate};
 use crate::eval::{Judged, Variants, conversation, draft, fit, grounded, motion, questions, tasks};
 use crate::{Error, Result, Settings, Source};
 
@@ -69,11 +69,11 @@ pub enum Command {
     Generate {
         /// The kind of set.
         style: Style,
-        /// A folder with images/, outlines/ and classes.json.
-        photos: PathBuf,
+        /// A folder with images/, outlines/ and classes.json; or, for pairs, a folder of real clips.
+        folder: PathBuf,
         /// The folder to make.
         out: PathBuf,
-        /// Clips or pairs in each group [default: 48 clips, or 9 pairs]
+        /// Clips or pairs in each group [default: 48 clips, 9 pairs, or a pair for every real clip]
         #[arg(long, value_parser = clap::value_parser!(u16).range(1..))]
         count: Option<u16>,
         /// Another seed gives another set.
@@ -151,9 +151,9 @@ pub fn run(command: Command, settings: &Settings, output: Output) -> Result<()> 
                 show(output, &bar, one, count)
             })
         }
-        Command::Generate { style, photos, out, count, seed } => {
-            let count = count.map_or(if let Style::Pairs = style { 9 } else { 48 }, usize::from);
-            return generate(style, &photos, &out, count, seed, || bar.inc(1));
+        Command::Generate { style, folder, out, count, seed } => {
+            let order = Order { style, count: count.map(usize::from), seed };
+            return generate(&order, &folder, &out, settings, || bar.inc(1));
         }
     }?;
     bar.finish_and_clear();

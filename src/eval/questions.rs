@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Judged, Scores, rows};
+use crate::message::Subject;
 use crate::{Error, Observer, Query, Result, Settings, Source};
 
 pub const FILE: &str = "data/motionblind.jsonl";
@@ -32,6 +33,9 @@ struct Row {
     /// MotionBlind's public file has none.
     #[serde(skip_serializing_if = "Option::is_none")]
     answer: Option<Reply>,
+    /// How many times a thing moves in the video, if that is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    movements: Option<usize>,
     #[serde(flatten)]
     rest: serde_json::Map<String, Value>,
 }
@@ -43,6 +47,8 @@ pub struct Prediction {
     row: Row,
     prediction: Reply,
     text: String,
+    /// The movements of things that were measured in its video.
+    events: usize,
 }
 
 /// A group of items is right when all of them are.
@@ -63,7 +69,17 @@ fn tally(predictions: &[Prediction]) -> Scores {
     }
     let mut scores = Scores::default();
     groups.into_iter().for_each(|((metric, _), right)| scores.add(&metric, right));
-    predictions.iter().for_each(|one| scores.add("answered yes or no", one.prediction != Reply::Unsure));
+    for Prediction { row, prediction, .. } in predictions {
+        scores.add("answered yes or no", *prediction != Reply::Unsure);
+        if let Some(answer) = row.answer {
+            scores.add("right, or unsure", [answer, Reply::Unsure].contains(prediction));
+        }
+    }
+    for video in predictions.chunk_by(|a, b| a.row.video == b.row.video) {
+        if let Some(movements) = video[0].row.movements {
+            scores.add(&format!("an event for each movement, of {movements}"), video[0].events == movements);
+        }
+    }
     scores
 }
 
@@ -81,6 +97,7 @@ pub fn score(
         let path =
             Some(folder.join("videos").join(video)).filter(|path| path.exists()).unwrap_or_else(|| folder.join(video));
         observer.watch(&Source::Path(path), |_| {})?;
+        let events = observer.recall.memory.movements.of(Subject::Object).count();
         for (line, row) in group {
             let query = Query::new(&row.question).map_err(|error| Error::Query(format!("line {line}: {error}")))?;
             let text = super::ask(&mut observer, &query)?.text;
@@ -89,7 +106,7 @@ pub fn score(
                 Some("No") => Reply::No,
                 _ => Reply::Unsure,
             };
-            let result = Prediction { row: row.clone(), prediction, text };
+            let result = Prediction { row: row.clone(), prediction, text, events };
             each(
                 &Judged { line: *line, right: row.answer.map(|answer| answer == prediction), result: &result },
                 rows.len(),

@@ -337,6 +337,18 @@ impl Rect {
         self.clipped().area() / self.area().max(f32::MIN_POSITIVE)
     }
 
+    /// The smallest box around both.
+    pub(crate) fn union(self, Self(b): Self) -> Self {
+        let a = self.0;
+        Self([a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])])
+    }
+
+    /// The distance between the two in picture widths, or 0 if they touch. `aspect` is the picture's height over its width.
+    pub(crate) fn gap(self, Self(b): Self, aspect: f32) -> f32 {
+        let [across, down] = [0, 1].map(|axis| (self.0[axis] - b[axis + 2]).max(b[axis] - self.0[axis + 2]).max(0.0));
+        across.hypot(down * aspect)
+    }
+
     fn shared(self, Self(b): Self) -> f32 {
         let a = self.0;
         Self([a[0].max(b[0]), a[1].max(b[1]), a[2].min(b[2]), a[3].min(b[3])]).area()

@@ -9,6 +9,8 @@ const REFITS: usize = 5;
 const STILL_BONUS: f32 = 1.5;
 /// How much more the picture's rim counts than its middle, where movers tend to be.
 const RIM_WEIGHT: f32 = 1.5;
+/// The share of its vote that a cell keeps on a known mover, which would else drag a still camera along.
+const MOVER_VOTE: f32 = 0.1;
 /// Parallax and the lens bend a moving camera's flow by about this share of it.
 const BEND: f32 = 0.1;
 /// In tokens: below this, two flows are the same.
@@ -141,7 +143,8 @@ impl Background {
 }
 
 fn vote(cell: &Cell) -> f32 {
-    cell.weight() * (1.0 + RIM_WEIGHT * 4.0 * cell.place[0].powi(2).max(cell.place[1].powi(2)))
+    let share = if cell.on_mover { MOVER_VOTE } else { 1.0 };
+    share * cell.weight() * (1.0 + RIM_WEIGHT * 4.0 * cell.place[0].powi(2).max(cell.place[1].powi(2)))
 }
 
 /// The squared miss at which a cell's agreement is down to a quarter.

@@ -37,6 +37,26 @@ pub struct Candidate {
 }
 
 impl Candidate {
+    /// One that was not found in the flow, and so counts as the smallest there. It neither spins nor grows.
+    pub fn sliding(rect: Rect, velocity: Vector, field: &Field, chance: f32) -> Self {
+        let [width, height] = rect.size();
+        let radius = length([width, height * field.aspect]) / 12_f32.sqrt();
+        Self { rect, velocity, approach: 0.0, spin: 0.0, radius, misfit: 0.0, cells: LEAST_CELLS, chance }
+    }
+
+    /// The body that both are parts of. It spins and grows as its larger part does.
+    pub fn joined(&self, other: &Self) -> Self {
+        let [own, others] = [self, other].map(|part| part.cells as f32 * part.chance);
+        let mean = |axis: usize| (own * self.velocity[axis] + others * other.velocity[axis]) / (own + others);
+        Self {
+            rect: self.rect.union(other.rect),
+            velocity: [0, 1].map(mean),
+            cells: self.cells + other.cells,
+            chance: self.chance.max(other.chance),
+            ..*if own >= others { self } else { other }
+        }
+    }
+
     /// The typical speed of its points.
     pub fn pace(&self) -> f32 {
         length([length(self.velocity), length([self.approach, self.spin]) * self.radius])
@@ -55,9 +75,8 @@ impl Candidate {
             && length(apart) < 5.0 * (self.radius + other.radius)
             && cross(apart, relative).abs() > 1.5 * dot(apart, relative).abs()
             && (0.2..3.0).contains(&own_turn);
-        let (a, b) = (self.rect.0, other.rect.0);
         is_one.then(|| Self {
-            rect: Rect([a[0].min(b[0]), a[1].min(b[1]), a[2].max(b[2]), a[3].max(b[3])]),
+            rect: self.rect.union(other.rect),
             velocity: [0, 1].map(|axis| (self.velocity[axis] + other.velocity[axis]) / 2.0),
             approach: 0.0,
             spin,

@@ -1,105 +1,27 @@
 //! Cuts the stream of motion messages into movements.
 
-use super::field::{Vector, cross, dot, length};
-use super::naming::{Components, components, of_object, strongest};
-use crate::Rect;
-use crate::message::{Direction, Event, MAX_MOVERS, Motion, ObjectMotion, Subject};
+use super::course::{Course, Open, Step};
+use super::field::length;
+use super::movers::{HIDDEN_S, Join, MOST_TRACKS};
+use super::naming::components;
+use crate::message::{Direction, Event, Motion, ObjectMotion};
 
 /// A rest this long ends a movement.
 const PAUSE_S: f64 = 0.2;
-/// So does a turn whose cosine is below this, if the next frame bears it out.
-const SHARP: f32 = 0.3;
 /// A movement that goes on is cut after this long, so that subscribers hear of it.
 const LONGEST_S: f64 = 10.0;
-/// A movement is dropped unless it lasts two frames, and goes as far as the still speed does in this time.
-const LEAST_S: f32 = 0.5;
-/// The time over which a movement's present course is averaged.
-const COURSE_S: f32 = 0.06;
+/// A mover is a limb or a shadow while it is within this many picture widths of one that sweeps this many times
+/// as much of the picture.
+const LIMB_GAP: f32 = 0.12;
+const LIMB_RATIO: f32 = 3.0;
+/// At any distance, so is one that has gone less than this far while the other swept this many times as much.
+const STIRRED: f32 = 0.025;
+const STIRRED_RATIO: f32 = 10.0;
+/// A `still` with less confidence than this, for this long, may hide a mover.
+const DOUBTED: f32 = 0.4;
+const DOUBTED_S: f64 = 0.2;
 /// The camera, and movers in view or just lost.
-pub const SUBJECTS: usize = 1 + 2 * MAX_MOVERS;
-
-/// One frame of one subject's motion.
-#[derive(Clone, Copy)]
-struct Step {
-    id: Option<u64>,
-    speeds: Components,
-    growth: f32,
-    turn: f32,
-    confidence: f32,
-    rect: Option<Rect>,
-}
-
-fn cosine(a: Components, b: Components) -> f32 {
-    let dot = |a: Components, b: Components| a.iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
-    dot(a, b) / (dot(a, a) * dot(b, b)).sqrt().max(1e-12)
-}
-
-fn shift(components: Components) -> Vector {
-    [components[0], components[1]]
-}
-
-/// A movement so far.
-#[derive(Clone, Copy)]
-struct Open {
-    event: Event,
-    travel: Components,
-    course: Components,
-    frames: u32,
-}
-
-impl Open {
-    fn new(step: &Step, motion: &Motion, dt: f64) -> Self {
-        let subject = if step.id.is_some() { Subject::Object } else { Subject::Camera };
-        let event = Event {
-            subject,
-            id: step.id,
-            start: motion.t - dt,
-            end: motion.t - dt,
-            from: step.rect,
-            ..Event::default()
-        };
-        let mut open = Self { event, travel: [0.0; 4], course: step.speeds, frames: 0 };
-        open.add(step, motion);
-        open
-    }
-
-    /// A short gap since the last step is taken to have gone the same way.
-    fn add(&mut self, step: &Step, motion: &Motion) {
-        let (event, before) = (&mut self.event, shift(self.course));
-        let dt = (motion.t - event.end) as f32;
-        for ((travel, course), speed) in self.travel.iter_mut().zip(&mut self.course).zip(step.speeds) {
-            *travel += speed * dt;
-            *course += (dt / COURSE_S).min(1.0) * (speed - *course);
-        }
-        let now = shift(self.course);
-        if length(now) > length([self.course[2], self.course[3]]) {
-            event.curve += cross(before, now).atan2(dot(before, now));
-        }
-        self.frames += 1;
-        event.confidence += (step.confidence - event.confidence) / self.frames as f32;
-        event.distance += length(now) * dt;
-        event.peak_speed = event.peak_speed.max(length(now));
-        (event.turn, event.growth) = (event.turn + step.turn * dt, event.growth + step.growth * dt);
-        (event.end, event.stamp_ns, event.to, event.displacement) =
-            (motion.t, motion.stamp_ns, step.rect, shift(self.travel));
-    }
-
-    fn close(&self, still_speed: f32) -> Option<Event> {
-        let (direction, _) = strongest(self.travel, still_speed * LEAST_S);
-        let direction = if self.event.subject == Subject::Object { of_object(direction) } else { direction };
-        // A full circle ends where it began, and is `still` on balance.
-        let went_somewhere = direction != Direction::Still || self.event.distance > 2.0 * still_speed * LEAST_S;
-        let distance = self.event.distance.max(length(self.event.displacement));
-        (self.frames >= 2 && went_somewhere).then_some(Event { direction, distance, ..self.event })
-    }
-}
-
-/// A subject's movement, and the one that may be taking over from it.
-#[derive(Clone, Copy)]
-struct Course {
-    current: Open,
-    rival: Option<Open>,
-}
+pub const SUBJECTS: usize = 1 + MOST_TRACKS;
 
 /// Finds movements. It allocates nothing after it is made.
 pub struct Segmenter {
@@ -107,11 +29,18 @@ pub struct Segmenter {
     courses: Vec<Course>,
     ended: Vec<Event>,
     t: f64,
+    doubted_s: f64,
 }
 
 impl Segmenter {
     pub fn new(still_speed: f32) -> Self {
-        Self { still_speed, courses: Vec::with_capacity(SUBJECTS), ended: Vec::with_capacity(2 * SUBJECTS), t: 0.0 }
+        Self {
+            still_speed,
+            courses: Vec::with_capacity(SUBJECTS),
+            ended: Vec::with_capacity(4 * SUBJECTS),
+            t: 0.0,
+            doubted_s: 0.0,
+        }
     }
 
     /// The movements that the last [`Self::add`] or [`Self::finish`] ended.
@@ -121,13 +50,40 @@ impl Segmenter {
 
     /// The movements that are under way, as far as they have got.
     pub fn ongoing(&self) -> impl Iterator<Item = Event> {
-        self.courses.iter().filter_map(|course| course.current.close(self.still_speed))
+        self.courses.iter().flat_map(|course| course.close(self.still_speed))
+    }
+
+    /// Whether something seems to be moving that no mover accounts for.
+    pub fn is_in_doubt(&self) -> bool {
+        self.doubted_s >= DOUBTED_S
     }
 
     /// Ends every movement.
     pub fn finish(&mut self) {
+        self.doubted_s = 0.0;
         self.ended.clear();
-        self.ended.extend(self.courses.drain(..).filter_map(|course| course.current.close(self.still_speed)));
+        self.ended.extend(self.courses.drain(..).flat_map(|course| course.close(self.still_speed)));
+    }
+
+    /// Passes over a frame that only repeats the last.
+    pub fn skip(&mut self) {
+        self.ended.clear();
+    }
+
+    /// Of two movers that are one, keeps the movement that swept more of the picture.
+    pub fn join(&mut self, Join { retired, kept }: Join) {
+        let index = |courses: &[Course], id| courses.iter().position(|course| course.current.event.id == Some(id));
+        let Some(mut joined) = index(&self.courses, retired).map(|at| self.courses.swap_remove(at)) else { return };
+        if let Some(mut other) = index(&self.courses, kept).map(|at| self.courses.swap_remove(at)) {
+            if other.current.swept > joined.current.swept {
+                std::mem::swap(&mut joined, &mut other);
+            }
+            joined.current.limb_frames = 0;
+        }
+        for open in [joined.lead_in.as_mut(), Some(&mut joined.current), joined.rival.as_mut()].into_iter().flatten() {
+            open.event.id = Some(kept);
+        }
+        self.courses.push(joined);
     }
 
     /// `follows` says whether this frame continues the last.
@@ -138,12 +94,16 @@ impl Segmenter {
         }
         self.ended.clear();
         let camera = motion.camera;
+        let is_doubted =
+            camera.direction == Direction::Still && motion.movers.is_empty() && motion.object.confidence < DOUBTED;
+        self.doubted_s = if is_doubted { self.doubted_s + dt } else { 0.0 };
         if !matches!(camera.direction, Direction::Still | Direction::Unknown) {
             let (speeds, confidence) = (components(&camera, aspect), camera.confidence);
             self.take(
                 Step { id: None, speeds, growth: camera.zoom, turn: camera.roll, confidence, rect: None },
                 motion,
                 dt,
+                aspect,
             );
         }
         for mover in motion.movers.iter() {
@@ -152,32 +112,57 @@ impl Segmenter {
             let radius = length([x1 - x0, (y1 - y0) * aspect]) / 12_f32.sqrt();
             let named = |rate: f32, name| if name == Direction::Still { 0.0 } else { rate * radius };
             let speeds = [x, y, named(mover.approach, mover.range), named(mover.spin, mover.spinning)];
-            self.take(Step { id, speeds, growth: mover.approach, turn: mover.spin, confidence, rect }, motion, dt);
+            self.take(
+                Step { id, speeds, growth: mover.approach, turn: mover.spin, confidence, rect },
+                motion,
+                dt,
+                aspect,
+            );
         }
+        self.mark_limbs(motion.t, aspect);
         let over = |course: &mut Course| {
             let Event { start, end, .. } = course.current.event;
-            motion.t - course.rival.map_or(end, |rival| rival.event.end) >= PAUSE_S.max(1.5 * dt)
-                || end - start >= LONGEST_S
+            let wait = if course.current.may_be_hidden() { HIDDEN_S } else { PAUSE_S };
+            motion.t - course.latest().event.end >= wait.max(1.5 * dt) || end - start >= LONGEST_S
         };
-        self.ended
-            .extend(self.courses.extract_if(.., over).filter_map(|course| course.current.close(self.still_speed)));
+        self.ended.extend(self.courses.extract_if(.., over).flat_map(|course| course.close(self.still_speed)));
     }
 
-    fn take(&mut self, step: Step, motion: &Motion, dt: f64) {
+    fn mark_limbs(&mut self, t: f64, aspect: f32) {
+        for index in 0..self.courses.len() {
+            let limb = self.courses[index].current;
+            let is_body = |course: &Course| {
+                let body = &course.current;
+                let boxes = body.event.to.zip(limb.event.to).filter(|_| t - body.event.end < PAUSE_S);
+                boxes.is_some_and(|(a, b)| {
+                    let is_limb = a.gap(b, aspect) < LIMB_GAP && body.swept > LIMB_RATIO * limb.swept;
+                    is_limb || limb.extent() < STIRRED && body.swept > STIRRED_RATIO * limb.swept
+                })
+            };
+            if limb.event.end == t && self.courses.iter().any(is_body) {
+                self.courses[index].current.limb_frames += 1;
+            }
+        }
+    }
+
+    fn take(&mut self, step: Step, motion: &Motion, dt: f64, aspect: f32) {
         let Some(course) = self.courses.iter_mut().find(|course| course.current.event.id == step.id) else {
             if self.courses.len() < SUBJECTS {
-                self.courses.push(Course { current: Open::new(&step, motion, dt), rival: None });
+                self.courses.push(Course::new(Open::new(&step, motion, dt)));
             }
             return;
         };
-        match course.rival.take() {
-            _ if cosine(course.current.course, step.speeds) >= SHARP => course.current.add(&step, motion),
-            Some(mut rival) if cosine(rival.course, step.speeds) >= SHARP => {
-                rival.add(&step, motion);
-                self.ended.extend(std::mem::replace(&mut course.current, rival).close(self.still_speed));
-            }
-            _ => course.rival = Some(Open::new(&step, motion, dt)),
-        }
+        let unseen_s = motion.t - dt - course.latest().event.end;
+        let ended = if unseen_s < PAUSE_S.max(1.5 * dt) {
+            course.take(&step, motion, dt)
+        } else if course.current.went_on(&step, motion.t, aspect) {
+            course.rival = None;
+            course.current.add(&step, motion);
+            None
+        } else {
+            Some(std::mem::replace(course, Course::new(Open::new(&step, motion, dt))))
+        };
+        self.ended.extend(ended.iter().flat_map(|course| course.close(self.still_speed)));
     }
 }
 
@@ -185,6 +170,8 @@ impl Segmenter {
 mod tests {
     use super::*;
     use crate::message::CameraMotion;
+    use crate::motion::field::Vector;
+    use crate::motion::naming::strongest;
 
     fn events(fps: u32, velocity: impl Fn(f32) -> Vector) -> Vec<Event> {
         let (mut segmenter, mut all) = (Segmenter::new(0.02), Vec::new());
@@ -214,6 +201,15 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_wind_up_or_a_recoil_is_no_movement_but_two_small_ones_are() {
+        let ways = |speeds: [f32; 4]| {
+            Vec::from_iter(events(30, |t| [speeds[t as usize], 0.0]).iter().map(|event| event.direction))
+        };
+        assert_eq!(ways([-0.04, 0.2, 0.2, -0.04]), [Direction::Right]);
+        assert_eq!(ways([-0.04, 0.04, 0.0, 0.0]), [Direction::Left, Direction::Right]);
     }
 
     #[test]

@@ -9,6 +9,8 @@ const HALF_TEXTURE: f32 = 0.01;
 const HALF_DISTINCT: f32 = 0.03;
 /// The distinctness of a blank cell, which comes from the kernels' penalty on far matches.
 const BLANK: f32 = 0.014;
+/// As many cells as the smallest candidate has.
+const ACTIVE_CELLS: usize = 4;
 
 pub type Vector = [f32; 2];
 
@@ -48,6 +50,8 @@ pub struct Cell {
     pub detail: f32,
     /// The flow that the camera's motion gives it.
     pub camera: Vector,
+    /// Whether a known mover is expected here.
+    pub on_mover: bool,
 }
 
 impl Cell {
@@ -89,6 +93,26 @@ impl Field {
             cell.detail = saturate(texture, HALF_TEXTURE) * saturate(distinctness - BLANK, HALF_DISTINCT);
         }
         self.cells.iter().all(|cell| (cell.speed + cell.error + cell.detail).is_finite())
+    }
+
+    /// The [`ACTIVE_CELLS`]th largest value of `measure`, which one odd cell cannot raise.
+    pub fn peak(&self, measure: impl Fn(&Cell) -> f32) -> f32 {
+        let mut largest = [0.0; ACTIVE_CELLS];
+        for value in self.cells.iter().map(measure) {
+            if value > largest[0] {
+                largest[0] = value;
+                largest.sort_unstable_by(f32::total_cmp);
+            }
+        }
+        largest[0]
+    }
+
+    /// Whether the cell at this place, in fractions of the picture from its corner, is under the body mask.
+    pub fn is_masked(&self, place: Vector) -> bool {
+        let side = self.grid.cells();
+        let [x, y] =
+            place.map(|at| (((at - self.grid.centre(0)) / (2.0 * self.grid.step())).round() as usize).min(side - 1));
+        self.cells[y * side + x].trust == 0.0
     }
 
     /// A flow in tokens, as picture widths per second on both axes.

@@ -1,11 +1,14 @@
 //! From the projector's deltas to the motion of the camera and of what it sees.
 //!
 //! ```text
-//! flow field ─► camera ─► candidates ─► judge ─► movers ─► motion ─► events
+//! flow field ─► repeats ─► camera ─► candidates ─► judge ─► movers ─► motion ─► events
+//! thumbnails ─► changes ─► spots ──────────────────────────────┘
 //! ```
 
 mod camera;
 mod candidates;
+mod changes;
+mod course;
 mod events;
 mod field;
 mod judge;
@@ -15,7 +18,9 @@ mod naming;
 mod net;
 mod paper;
 mod reader;
+mod repeats;
 mod rig;
+mod spots;
 
 pub use events::{SUBJECTS, Segmenter};
 use half::f16;
@@ -70,6 +75,9 @@ pub struct Estimator {
     change: Buffer<f32>,
     changes: Vec<f32>,
     flow: Vec<f32>,
+    /// The last thumbnail, and its time.
+    thumbnail: Vec<f32>,
+    thumbnail_t: f64,
     aspect: Option<f32>,
 }
 
@@ -91,6 +99,8 @@ impl Estimator {
             change: lane.alloc_shared(tokens)?,
             changes: vec![0.0; tokens],
             flow: vec![0.0; FIELDS * grid.cells().pow(2)],
+            thumbnail: vec![0.0; changes::SIDE.pow(2)],
+            thumbnail_t: 0.0,
             aspect: None,
             lane,
             net,
@@ -107,6 +117,27 @@ impl Estimator {
         })?;
         self.lane.read(&self.change, &mut self.changes)?;
         self.net.log_stages(&*self.lane)
+    }
+
+    fn take_thumbnail(&mut self, frame: &Frame) {
+        changes::reduce(frame.sampled([2 * changes::SIDE; 2]), &mut self.thumbnail);
+        self.thumbnail_t = frame.t;
+    }
+
+    /// Fills in `motion` from the flow. It gives `false` for a frame that only repeats the last.
+    fn read(&mut self, frame: &Frame, motion: &mut Motion) -> Result<bool> {
+        self.net.read_flow(&*self.lane, &mut self.flow)?;
+        let _span = tracing::debug_span!("readout").entered();
+        self.reader.field.aspect = frame.layout.aspect();
+        self.reader.field.span = (frame.t - self.before.t) as f32;
+        let is_due = frame.t - self.thumbnail_t >= spots::SPAN_S && self.reader.wants_thumbnails();
+        if is_due {
+            self.take_thumbnail(frame);
+        }
+        let is_new = self.reader.read(&self.flow, is_due.then_some(&self.thumbnail), motion);
+        self.reader.joins().for_each(|join| self.events.join(join));
+        tracing::trace!("read frame {}", frame.index);
+        Ok(is_new)
     }
 
     /// The motion since the frame last given.
@@ -136,18 +167,21 @@ impl Estimator {
         if !follows {
             self.reader.rig().lens.as_ref().map_or(Ok(()), |lens| lens.check(&frame.layout))?;
             self.before.t = f64::INFINITY;
-            self.reader.forget();
+            self.take_thumbnail(frame);
+            self.reader.begin(&self.thumbnail, frame.t);
         }
+        let mut is_new = true;
         if let Some(baseline) = &mut self.baseline {
             baseline.step(&mut *self.lane, frame, follows.then_some(frame.t - last_t), &mut motion)?;
         } else if follows {
-            self.net.read_flow(&*self.lane, &mut self.flow)?;
-            (self.reader.field.aspect, self.reader.field.span) = (aspect, (frame.t - self.before.t) as f32);
-            tracing::debug_span!("readout").in_scope(|| self.reader.read(&self.flow, &mut motion));
-            tracing::trace!("read frame {}", frame.index);
+            is_new = self.read(frame, &mut motion)?;
         }
         self.aspect = Some(aspect);
-        self.events.add(&motion, aspect, follows);
+        if is_new {
+            self.events.add(&motion, aspect, follows);
+        } else {
+            self.events.skip();
+        }
         motion.latency_ms = frame.captured.elapsed().as_secs_f32() * 1e3;
         Ok(motion)
     }

@@ -7,7 +7,7 @@ use super::naming::strongest;
 use crate::compute::{Buffer, Lane, Transfer};
 use crate::message::Motion;
 use crate::nets::Model;
-use crate::nets::encoder::{Encoder, Tokens};
+use crate::nets::encoder::{Encoder, Sampling, Tokens};
 use crate::{Frame, Result};
 
 pub struct Baseline {
@@ -22,7 +22,7 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
-        let (encoder, weights) = (Encoder::for_clips(lane, model)?, model.paper_head()?);
+        let (encoder, weights) = (Encoder::for_clips(lane, model, Sampling::PAPER.size)?, model.paper_head()?);
         let width = encoder.shape[1];
         Ok(Self {
             weight: weights.get("weight", &[2, width])?.values(),

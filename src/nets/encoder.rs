@@ -8,12 +8,46 @@ use super::block::{Style, linear, patches};
 use super::{Model, smolvlm};
 use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision, Weight};
 use crate::compute::{Buffer, Lane, Network, Preprocess, Preprocessor, Transfer};
-use crate::{Frame, Result};
+use crate::{Error, Frame, Result};
 
-/// The side at which the frames of a clip are encoded, as models/training/deltadirect tunes on them.
-const CLIP_SIZE: usize = 256;
 /// GPU memory for this many encoded pictures is set aside at the start: what the default budget keeps, and a query's.
 const RESERVED: usize = 264;
+/// As many as a reel always holds of a long file.
+const MOST_CLIP_FRAMES: usize = 16;
+
+/// How a clip is shown to the Video-LLM.
+#[derive(Clone, Copy)]
+pub struct Sampling {
+    /// How many of its frames.
+    pub frames: usize,
+    /// Their side in pixels.
+    pub size: usize,
+}
+
+impl Sampling {
+    /// The paper's eight frames, at a size at which they fit the decoder's context.
+    pub const PAPER: Self = Self { frames: 8, size: 256 };
+
+    /// As the model's adapter was tuned, if that says.
+    pub fn of(model: &Model) -> Result<Self> {
+        let Some((path, adapter)) = model.adapter.as_ref().zip(model.read_adapter()?) else { return Ok(Self::PAPER) };
+        let config = model.config::<smolvlm::Config>()?;
+        let token = config.vision_config.patch_size.get() * config.scale_factor.get();
+        let number = |key: &str, usual: usize, step: usize, most: usize| match adapter.about(key) {
+            "none" => Ok(usual),
+            text => {
+                text.parse().ok().filter(|value| (1..=most).contains(value) && value % step == 0).ok_or_else(|| {
+                    let why = format!("its {key} is {text}, and not one of {step}, {} and so on to {most}", 2 * step);
+                    Error::Model(format!("the adapter {} cannot be used: {why}", path.display()))
+                })
+            }
+        };
+        Ok(Self {
+            frames: number("clip_frames", Self::PAPER.frames, 1, MOST_CLIP_FRAMES)?,
+            size: number("clip_size", Self::PAPER.size, token, model.manifest.preprocess.size)?,
+        })
+    }
+}
 
 /// Tokens for each picture, and their width.
 fn token_shape(config: &smolvlm::Config, size: usize) -> [usize; 2] {
@@ -99,8 +133,8 @@ impl Encoder {
     }
 
     /// The same at a smaller size, for the many frames of a clip.
-    pub fn for_clips(lane: &dyn Lane, model: &Model) -> Result<Self> {
-        Self::with(lane, model, Preprocess { size: CLIP_SIZE, via_longest_side: None, ..model.manifest.preprocess })
+    pub fn for_clips(lane: &dyn Lane, model: &Model, size: usize) -> Result<Self> {
+        Self::with(lane, model, Preprocess { size, via_longest_side: None, ..model.manifest.preprocess })
     }
 
     fn with(lane: &dyn Lane, model: &Model, preprocess: Preprocess) -> Result<Self> {

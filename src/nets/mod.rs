@@ -26,6 +26,7 @@ pub use manifest::{
     Manifest,
 };
 pub use model::Model;
+pub(crate) use model::is_built_in_adapter;
 pub(crate) use weights::{ANY, Table, Weights};
 
 use crate::Result;

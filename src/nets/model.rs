@@ -9,6 +9,10 @@ use super::weights::Weights;
 use super::{Family, Manifest, published};
 use crate::{Error, Result, cache};
 
+/// The name that `--adapter` knows our DeltaDirect adapter by, and its file.
+const DELTADIRECT: (&str, &[u8]) =
+    ("deltadirect", include_bytes!("../../models/heads/deltadirect-smolvlm2-256m.safetensors"));
+
 const HEADS: [(&str, &[u8]); 12] = [
     (
         "heads/calibration-owlvit-base-patch32.safetensors",
@@ -46,7 +50,21 @@ pub struct Model {
     pub adapter: Option<PathBuf>,
 }
 
+/// Whether `path` names the built-in adapter. A file of that name comes first. A configuration puts its folder before it.
+pub(crate) fn is_built_in_adapter(path: &Path) -> bool {
+    path.ends_with(DELTADIRECT.0) && !path.is_file()
+}
+
 impl Model {
+    pub(super) fn read_adapter(&self) -> Result<Option<Weights>> {
+        let (name, bytes) = DELTADIRECT;
+        let read = |path: &Path| match is_built_in_adapter(path) {
+            true => Weights::new(bytes, name, &cache::key(&[bytes])),
+            false => Weights::read(path),
+        };
+        self.adapter.as_deref().map(read).transpose()
+    }
+
     pub(crate) fn fault(&self, what: impl std::fmt::Display) -> Error {
         Error::Model(format!("the model {} cannot be used: {what}", self.manifest.repository))
     }
@@ -92,8 +110,7 @@ impl Model {
 
     pub(crate) fn weights(&self) -> Result<Weights> {
         // For the reader, an adapter holds only the output layer.
-        let adapter = self.adapter.as_deref().filter(|_| self.manifest.family != Family::Bert);
-        self.weights_with(adapter.map(Weights::read).transpose()?)
+        self.weights_with(self.read_adapter()?.filter(|_| self.manifest.family != Family::Bert))
     }
 
     pub(super) fn weights_with(&self, adapter: Option<Weights>) -> Result<Weights> {

@@ -29,7 +29,7 @@ fn columns(labels: &Labels) -> usize {
 /// The file with the output layer: a self-reflection adapter, if that was tuned from this reader.
 fn output_layer(model: &Model) -> Result<Weights> {
     let own = model.reader_head()?;
-    match model.adapter.as_deref().map(Weights::read).transpose()? {
+    match model.read_adapter()? {
         Some(adapter) if adapter.about("reader") == own.about("reader") => Ok(adapter),
         Some(adapter) if adapter.about("reader") != "none" => {
             tracing::warn!("the adapter was tuned with another reader, so only its Video-LLM part is used");

@@ -1,11 +1,10 @@
 //! Questions to the Video-LLM about pictures.
 
-use crate::Result;
 use crate::compute::Lane;
 use crate::nets::Model;
 use crate::nets::decoder::{Context, Decoder, Piece};
 use crate::nets::encoder::{Encoder, Tokens};
-use crate::scene::{Memory, Place};
+use crate::{Frame, Result};
 
 /// Tokens for a question's pictures, its words and the reply.
 const CAPACITY: usize = 1000;
@@ -109,16 +108,16 @@ impl VideoLlm {
         Ok(yes / (yes + no).max(f32::MIN_POSITIVE))
     }
 
-    /// The same for the box at `place`.
+    /// The same for a crop.
     #[tracing::instrument(name = "check", level = "debug", skip_all)]
     pub fn look_closely(
         &mut self,
         lane: &mut dyn Lane,
-        (memory, encoder): (&Memory, &mut Encoder),
-        place: Place,
+        encoder: &mut Encoder,
+        crop: &Frame,
         name: &str,
     ) -> Result<f32> {
-        let close = encoder.encode(lane, &memory.crop(place)?)?;
+        let close = encoder.encode(lane, crop)?;
         self.sees(lane, &[&close], name)
     }
 }

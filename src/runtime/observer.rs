@@ -5,7 +5,7 @@ use std::time::Instant;
 use super::recall::{Models, Recall};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
-use crate::nets::encoder::Encoder;
+use crate::nets::encoder::{Encoder, Sampling};
 use crate::query::{Answered, Circumstances, Conversations};
 use crate::scene::{Memory, Reel, Selector};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
@@ -15,8 +15,8 @@ pub struct Observer {
     tracker: Tracker,
     pub(crate) recall: Recall,
     conversations: Conversations,
-    /// For [`Settings::unmeasured`].
-    clip_encoder: Option<Encoder>,
+    /// For [`Settings::unmeasured`], with the number of frames that it is given.
+    clip_encoder: Option<(Encoder, usize)>,
 }
 
 impl Observer {
@@ -26,8 +26,11 @@ impl Observer {
         let models = Models::open(settings, &compute)?;
         let (memory, tracker) = (settings.open_memory(&models.files)?, Tracker::on(&compute, settings)?);
         let recall = Recall::load(&compute, &models, memory, &settings.without)?;
-        let clip_encoder =
-            settings.unmeasured.then(|| Encoder::for_clips(&*recall.lane, &models.files.video_llm)).transpose()?;
+        let for_clips = || -> Result<_> {
+            let Sampling { frames, size } = Sampling::of(&models.files.video_llm)?;
+            Ok((Encoder::for_clips(&*recall.lane, &models.files.video_llm, size)?, frames))
+        };
+        let clip_encoder = settings.unmeasured.then(for_clips).transpose()?;
         Ok(Self { tracker, recall, conversations: Conversations::default(), clip_encoder })
     }
 
@@ -75,8 +78,8 @@ impl Observer {
         self.recall.memory.extend(selector.unchanged_until());
         self.recall.memory.movements.finish();
         self.recall.memory.save()?;
-        if let Some(encoder) = &mut self.clip_encoder {
-            let tokens = reel.spread().map(|frame| encoder.encode(&mut *self.recall.lane, frame));
+        if let Some((encoder, frames)) = &mut self.clip_encoder {
+            let tokens = reel.spread(*frames).map(|frame| encoder.encode(&mut *self.recall.lane, frame));
             self.recall.memory.reel = Some(tokens.collect::<Result<_>>()?);
         }
         ended.map(drop)

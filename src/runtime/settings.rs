@@ -8,7 +8,7 @@ use crate::frame::Mount;
 use crate::motion::{Head, Rig};
 use crate::nets::{
     DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VERIFIER, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family,
-    Manifest, Model,
+    Manifest, Model, is_built_in_adapter,
 };
 use crate::query::{Checkpoints, Part};
 use crate::scene::{Memory, Networks};
@@ -96,10 +96,10 @@ pub struct Settings {
     /// A picture that is white where the robot's own body shows, and black elsewhere.
     #[arg(long, global = true, env = "EGOSENSE_MASK", value_name = "FILE")]
     pub mask: Option<PathBuf>,
-    /// A DeltaDirect or self-reflection adapter for the Video-LLM.
+    /// A DeltaDirect or self-reflection adapter for the Video-LLM. `deltadirect` is built in, for smolvlm2-256m.
     #[arg(long, global = true, env = "EGOSENSE_ADAPTER", value_name = "FILE")]
     pub adapter: Option<PathBuf>,
-    /// Let the Video-LLM answer motion questions about a file from eight of its frames. A baseline.
+    /// Let the Video-LLM answer motion questions about a file from a few of its frames, instead of measuring.
     #[arg(long, global = true)]
     pub unmeasured: bool,
     /// Keep memory in this folder, so that it outlasts the process.
@@ -181,7 +181,9 @@ impl Settings {
         if !self.detect.is_empty() && !(1..=MOST_DETECTED).contains(&self.detected().len()) {
             return Err(Error::Setting(format!("--detect takes 1 to {MOST_DETECTED} names, separated by commas")));
         }
-        if let Some(adapter) = self.adapter.as_ref().filter(|adapter| !adapter.is_file()) {
+        if let Some(adapter) =
+            self.adapter.as_ref().filter(|adapter| !adapter.is_file() && !is_built_in_adapter(adapter))
+        {
             return Err(Error::Setting(format!("the adapter {} is not a file", adapter.display())));
         }
         Ok(())

@@ -115,8 +115,13 @@ impl Memory {
 
     /// A box with a little around it.
     pub fn crop(&self, place: Place) -> Result<Frame> {
-        let sight = &self.keyframes[place.keyframe];
-        let region = grown(self.detection(place).rect, 1.0 + 2.0 * CROP_MARGIN, 0.0, CROP_ASPECT, sight.aspect);
+        self.crop_of(place.keyframe, self.detection(place).rect)
+    }
+
+    /// The same for any part of a keyframe.
+    pub fn crop_of(&self, keyframe: usize, rect: Rect) -> Result<Frame> {
+        let sight = &self.keyframes[keyframe];
+        let region = grown(rect, 1.0 + 2.0 * CROP_MARGIN, 0.0, CROP_ASPECT, sight.aspect);
         Ok(Frame::from_rgb(cut_out(&sight.picture()?, region), 0.0))
     }
 

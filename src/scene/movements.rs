@@ -26,6 +26,8 @@ pub struct Movements {
     pub watched_s: f64,
     pub measured_s: f64,
     pub measured_at: f64,
+    /// When something last seemed to move that could not be followed. It is not stored.
+    pub doubted_at: f64,
     /// Whether frames are still coming, so that there is a present to ask about.
     pub live: bool,
     /// Why a source that has not ended shows nothing of the present, and the `t` since which it has not.
@@ -46,6 +48,7 @@ impl Default for Movements {
             watched_s: 0.0,
             measured_s: 0.0,
             measured_at: f64::MIN,
+            doubted_at: f64::MIN,
             live: false,
             outage: None,
             arrived_ns: 0,
@@ -62,6 +65,9 @@ impl Movements {
             (self.measured_s, self.measured_at) = (self.measured_s + span, motion.t);
         }
         (self.t, self.watched_s) = (motion.t, self.watched_s + span);
+        if events.is_in_doubt() {
+            self.doubted_at = motion.t;
+        }
         events.ended().iter().for_each(|event| self.push(*event));
         self.ongoing.clear();
         self.ongoing.extend(events.ongoing());
@@ -97,6 +103,7 @@ impl Movements {
         self.watched_s += std::mem::take(&mut newer.watched_s);
         self.measured_s += std::mem::take(&mut newer.measured_s);
         self.measured_at = self.measured_at.max(newer.measured_at);
+        self.doubted_at = self.doubted_at.max(newer.doubted_at);
     }
 
     /// The present, on the clock of `t`. It goes on when no frames come.

@@ -2,8 +2,8 @@
 
 use crate::Frame;
 
-/// As many as DeltaDirect tunes on.
-const SHOWN: usize = 8;
+/// The most frames that are kept.
+const MOST: usize = 32;
 
 /// Every so-manyth frame. When it fills up, every other one goes.
 #[derive(Default)]
@@ -17,15 +17,15 @@ impl Reel {
         if frame.index.is_multiple_of(1 << self.halvings) {
             self.frames.push(frame.retained());
         }
-        if self.frames.len() == 4 * SHOWN {
+        if self.frames.len() == MOST {
             self.halvings += 1;
             self.frames.retain(|frame| frame.index.is_multiple_of(1 << self.halvings));
         }
     }
 
-    /// Evenly spread, oldest first.
-    pub fn spread(&self) -> impl Iterator<Item = &Frame> {
-        spread(0..self.frames.len(), SHOWN).into_iter().map(|index| &self.frames[index])
+    /// Up to `count`, evenly spread, oldest first.
+    pub fn spread(&self, count: usize) -> impl Iterator<Item = &Frame> {
+        spread(0..self.frames.len(), count).into_iter().map(|index| &self.frames[index])
     }
 }
 

@@ -36,6 +36,24 @@ def test_motion(data):
     assert min(share(scores, kind) for kind in scores if "confidence" not in kind) >= 0.9, scores
 
 
+def test_one_real_movement_is_one_event(data):
+    rows = read_rows(data / "motion/labels.jsonl")
+    rows = [row for row in rows if row["subject"] == "object" and row["camera"] == "static"]
+    counts = [0]
+    for record in egosense("motion", "--events", *(data / "motion" / row["video"] for row in rows)):
+        counts[-1] += record["type"] == "event" and record["subject"] == "object"
+        counts += [0] * (record["type"] == "summary")
+    assert counts.count(1) >= 0.8 * len(rows), counts
+
+
+@pytest.mark.full
+def test_pairs_of_real_clips(data, tmp_path):
+    egosense("eval", "generate", "pairs", data / "motion", tmp_path / "pairs", timeout=3600)
+    scores = score("questions", tmp_path / "pairs")
+    assert min(share(scores, kind) for kind in scores if kind.startswith(("I_Acc", "an event"))) >= 0.75, scores
+    assert share(scores, "right, or unsure") >= 0.95, scores
+
+
 SURE = "top object, at a score of 0.75 to 1"
 
 

@@ -10,30 +10,37 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoProcessor
 
 from deltadirect import diagnosis
+from deltadirect.adapter import merge
 from deltadirect.features import load_model
-from deltadirect.tuning import PROJECTOR, add_loras, merge
-from support import ROOT, cosine, full_case, probe, refusal, run
+from support import ROOT, cosine, egosense, full_case, probe, refusal, run
 
 SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+SHIPPED = ROOT / "models/heads/deltadirect-smolvlm2-256m.safetensors"
+
+
+def tune(photos, work, *flags):
+    small = ("--sweeps", "2", "--scored", "4", "--domains", "1", "--steps", "4")
+    run(sys.executable, "-m", "deltadirect", photos, work, *small, *flags, cwd=ROOT / "models/training")
 
 
 @pytest.fixture(scope="module")
 def work(photos, media):
-    small = ("--sweeps", "2", "--scored", "3", "--domains", "1", "--steps", "3")
-    run(sys.executable, "-m", "deltadirect", photos, media / "tuning", *small, cwd=ROOT / "models/training")
+    tune(photos, media / "tuning")
     return media / "tuning"
 
 
-@pytest.fixture(scope="module", params=["random", full_case("tuned")])
+@pytest.fixture(scope="module", params=["as released", full_case("shipped"), full_case("tuned")])
 def adapter(request, media):
-    if request.param == "tuned":
-        return request.getfixturevalue("work") / "deltadirect.safetensors"
+    if request.param != "as released":
+        return SHIPPED if request.param == "shipped" else request.getfixturevalue("work") / "deltadirect.safetensors"
+    # The first release wrote f32, and the whole projector.
     torch.manual_seed(0)
-    model = load_model(SMALL)
-    tensors = add_loras(model) | {PROJECTOR: model.get_parameter(PROJECTOR)}
-    moved = {name: value.detach() + 0.01 * torch.randn_like(value) for name, value in tensors.items()}
-    save_file(moved, media / "random.safetensors", {"version": "1", "repository": SMALL})
-    return media / "random.safetensors"
+    projector = "model.connector.modality_projection.proj.weight"
+    tensors = {name: value.float() for name, value in load_file(SHIPPED).items() if not name.startswith(projector)}
+    weight = load_model(SMALL).get_parameter(projector)
+    tensors[projector] = weight + 0.01 * torch.randn_like(weight)
+    save_file(tensors, media / "released.safetensors", {"version": "1", "repository": SMALL})
+    return media / "released.safetensors"
 
 
 @pytest.mark.full
@@ -45,6 +52,23 @@ def test_the_report_covers_each_model_and_each_layer(work):
     assert report["untuned"]["vision probes"]["shape, plain"]["projector"]["mean"] <= 50
     first, second = (load_file(work / f"{name}.safetensors") for name in list(report)[1:])
     assert any(not torch.equal(first[key], second[key]) for key in first), "the delta loss changed nothing"
+
+
+@pytest.mark.full
+def test_a_run_that_is_resumed_gives_the_same_adapter(photos, work):
+    whole = {name: value.clone() for name, value in load_file(work / "deltadirect.safetensors").items()}
+    (work / "deltadirect.safetensors").unlink()
+    tune(photos, work, "--only", "deltadirect")
+    torch.testing.assert_close(load_file(work / "deltadirect.safetensors"), whole)
+
+
+def test_the_built_in_adapter_has_learnt_direction(photos, tmp_path):
+    egosense("eval", "generate", "directions", photos, tmp_path / "set", "--count", "4")
+    rows = (tmp_path / "set/labels.jsonl").read_text().splitlines()
+    (tmp_path / "set/labels.jsonl").write_text("\n".join(rows[:4]))
+    flags = ("--ask", "--unmeasured", "--model", "smolvlm2-256m", "--adapter", "deltadirect")
+    *judged, _ = egosense("eval", "motion", tmp_path / "set", *flags)
+    assert sum(one["right"] for one in judged) >= 3 and judged[0]["result"]["plan"]["frames"] == 2
 
 
 def test_a_probe_finds_what_is_there_and_nothing_else():
@@ -75,4 +99,8 @@ def test_an_adapter_for_something_else_is_refused(adapter, coffee, tmp_path):
     assert f"it was tuned for {SMALL}" in refusal(*command, adapter, code=1)
     save_file({"stray.lora_a": torch.ones(1, 1)}, tmp_path / "odd", {"version": "1", "repository": SMALL})
     assert "stray.lora_a" in refusal(*command, tmp_path / "odd", "--model", "smolvlm2-256m", code=1)
+    save_file({}, tmp_path / "sized", {"version": "1", "repository": SMALL, "clip_size": "100"})
+    assert "clip_size is 100" in refusal(
+        *command, tmp_path / "sized", "--model", "smolvlm2-256m", "--unmeasured", code=1
+    )
     assert "is not a file" in refusal(*command, tmp_path / "absent", code=2)

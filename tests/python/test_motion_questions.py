@@ -1,6 +1,9 @@
 """Questions about a cat that is pushed right twice, the second time farther and faster, past a cup that stays."""
 
+import numpy as np
 import pytest
+from PIL import Image
+from skimage import data as samples
 
 from support import Running, egosense, film, paste
 
@@ -61,3 +64,34 @@ def test_with_nothing_to_measure_there_is_no_guess(cat, coffee, tmp_path):
     still = film(tmp_path, [paste(coffee, cat, (90, 330), 170)] * 6)
     texts = [egosense("ask", "Did anything move?", "--source", source)[0]["text"] for source in (still, cat)]
     assert texts == ["No. Nothing moved.", "I cannot tell: one picture shows no motion."]
+
+
+@pytest.fixture(scope="module")
+def ask_of_two(media, cat):
+    """Two cats on a dull floor. The left one goes up, and the right one goes down twice as fast."""
+    floor = np.array(Image.fromarray(samples.gravel()).convert("RGB").resize((600, 400))) // 3 + 130
+
+    def draw(n):
+        n = min(max(n - 3, 0), 20)
+        return paste(paste(floor, cat, (140, 260 - 3 * n), 200), cat, (460, 120 + 6 * n), 200)
+
+    with Running(film(media / "two", map(draw, range(30)))) as runtime:
+        runtime.next("status", lambda status: status["state"] == "ended")
+        yield lambda text: egosense("ask", text, "--connect", runtime.endpoint)[0]
+
+
+@pytest.mark.parametrize(
+    ("question", "start"),
+    [
+        ("Which way did the left cat go?", "The left cat moved up"),
+        ("Did the cat on the right go up?", "No. The right cat moved down"),
+        ("Was the left cat faster than the right one?", "No. The right cat was faster"),
+        ("Which cat went farther? A. the left one B. the right one", "B. The right one."),
+        ("Did the cat go down?", "I cannot tell: more than one cat moved"),
+        ("Was the left cat faster than the leftmost cat?", "I cannot tell: I could not tell the left cat and"),
+        ("Did the blue cat move?", "I cannot tell: I saw no blue cat"),
+    ],
+)
+def test_a_question_about_one_of_two(ask_of_two, question, start):
+    answer = ask_of_two(question)
+    assert answer["text"].startswith(start), answer["text"]

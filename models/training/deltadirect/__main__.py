@@ -7,22 +7,29 @@ from typing import Any
 
 import torch
 from safetensors.torch import save_file
+from torch import Tensor
 
-from . import diagnosis, harm
+from . import adapter, diagnosis, harm
 from .chat import Chat
-from .features import Clips, cached, load_model
-from .sweeps import DOMAINS
-from .tuning import UNIT_STEPS, merge, token_mean_deltas, tune
+from .deltas import token_mean_deltas
+from .features import Clips, Features, cached, load_model
+from .sweeps import DOMAINS, Sampling
+from .tuning import tune
 
-# The weight of the delta loss, by adapter.
-ADAPTERS = {"without-delta-loss": 0.0, "deltadirect": 1.0}
+# Whether each has the delta loss.
+ADAPTERS = {"without-delta-loss": False, "deltadirect": True}
+# Each domain's eighths of the tuning sweeps. Real backgrounds take the most to learn.
+EIGHTHS = [1, 1, 2, 4]
+# The paper's head is fitted at the size that src/motion/paper.rs runs it at.
+HEAD_SAMPLING, HEAD_SWEEPS = Sampling(frames=8, size=256), 48
+UNIT_STEPS = torch.tensor([[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]])
 
 
 @torch.no_grad()
 def fit_head(chat: Chat, clips: Clips, out: Path) -> None:
     """Linear(D, 2) from the untuned projector's δ to the displacement, by ridge regression."""
     deltas = torch.stack([token_mean_deltas(chat.project(sweep.float())) for sweep in clips.features])
-    moved = (UNIT_STEPS[2 * clips.axes] * clips.steps[:, None])[:, None].expand(-1, deltas.shape[1], -1)
+    moved = clips.steps[:, None].expand(-1, deltas.shape[1], -1)
     known = 3 * len(deltas) // 4
     guessed = deltas[known:] @ diagnosis.ridge(deltas[:known].flatten(0, 1), moved[:known].flatten(0, 1))
     right = (guessed @ UNIT_STEPS.T).argmax(-1) == 2 * clips.axes[known:, None]
@@ -31,58 +38,73 @@ def fit_head(chat: Chat, clips: Clips, out: Path) -> None:
     print(f"right on {diagnosis.percent(right)}% of {right.numel()} held-out pairs of frames")
 
 
-def report(chat: Chat, known: Clips, asked: dict[str, Clips], cases: list[harm.Case]) -> dict[str, Any]:
+def report(chat: Chat, known: Clips, asked: dict[str, Clips], cases: list[harm.Case]) -> tuple[dict[str, Any], Tensor]:
+    """One model's part of the report, and which of all the clips it answered rightly."""
     states = {domain: diagnosis.states(chat, clips) for domain, clips in asked.items()}
     labels = {domain: clips.labels() for domain, clips in asked.items()}
-    lens = {domain: diagnosis.logit_lens(chat, states[domain], labels[domain]) for domain in asked}
+    right = {domain: diagnosis.answers_right(chat, states[domain], labels[domain]) for domain in asked}
+    right["mean"] = torch.cat(list(right.values()))
     concepts = {domain: diagnosis.concept_vectors(states[domain], labels[domain]) for domain in asked}
     return {
-        "direction": {domain: layers[-1] for domain, layers in lens.items()},
+        "direction": {domain: diagnosis.interval(found) for domain, found in right.items()},
         "other questions": harm.score(chat, cases),
         "vision probes": {domain: diagnosis.vision_probes(chat, known, clips) for domain, clips in asked.items()},
         "decoder probes": {domain: diagnosis.decoder_probes(states[domain], labels[domain]) for domain in asked},
-        "logit lens": lens,
+        "logit lens": {domain: diagnosis.logit_lens(chat, states[domain], labels[domain]) for domain in asked},
         "concept vectors": {name: diagnosis.compare_concepts(v, concepts[DOMAINS[0]]) for name, v in concepts.items()},
-    }
+    }, right["mean"]
 
 
-def main() -> None:
+def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m deltadirect", description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with images/, outlines/ and classes.json")
-    parser.add_argument(
-        "work", type=Path, help="gets the features, the adapters and report.json; what is there is kept"
-    )
+    parser.add_argument("work", type=Path, help="gets features, checkpoints, adapters and report.json, and is resumed")
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM2-256M-Video-Instruct")
     parser.add_argument("--head", type=Path, help="only fit the paper's head, and write it here")
     parser.add_argument("--only", choices=ADAPTERS, help="only tune this adapter")
-    parser.add_argument("--sweeps", type=int, default=48, help="to tune on; each is two clips")
-    parser.add_argument("--scored", type=int, default=10, help="held-out sweeps in each domain")
+    parser.add_argument("--sweeps", type=int, default=1024, help="to tune on; each is two clips")
+    parser.add_argument("--scored", type=int, default=64, help="held-out sweeps in each domain")
     parser.add_argument("--domains", type=int, default=len(DOMAINS), help="how many to score")
-    parser.add_argument("--steps", type=int, default=200)
+    parser.add_argument("--steps", type=int, default=1024)
+    parser.add_argument("--frames", type=int, default=Sampling.frames, choices=range(2, 17), help="in a clip")
+    parser.add_argument("--size", type=int, default=Sampling.size, choices=range(128, 513, 64), help="a frame's side")
     parser.add_argument("--seed", type=int, default=0)
-    args = parser.parse_args()
-    model = load_model(args.model)
-    known = cached(model, args.photos, args.work, DOMAINS[0], False, args.sweeps, args.seed)
-    if args.head:
-        return fit_head(Chat(model), known, args.head)
+    return parser.parse_args()
 
-    missing = [
-        name for name in ADAPTERS if args.only in (None, name) and not (args.work / f"{name}.safetensors").exists()
-    ]
-    others = harm.cases(model, args.photos, held_out=False) if missing else []
-    for name in missing:
+
+def main() -> None:
+    args = arguments()
+    model = load_model(args.model)
+    if args.head:
+        features = Features(model, args.photos, args.work, HEAD_SAMPLING, args.seed)
+        return fit_head(Chat(model), features.clips(DOMAINS[0], False, HEAD_SWEEPS), args.head)
+
+    features = Features(model, args.photos, args.work, Sampling(args.frames, args.size), args.seed)
+    counts = [-(-args.sweeps * eighths // 8) for eighths in EIGHTHS]
+    known = [features.clips(domain, False, count) for domain, count in zip(DOMAINS, counts, strict=True)]
+    paths = {name: args.work / f"{name}.safetensors" for name in ADAPTERS}
+    for name in (name for name in ADAPTERS if args.only in (None, name) and not paths[name].exists()):
+        rehearsals = cached(
+            features.folder / "rehearsals.pt",
+            lambda: harm.rehearsals(Chat(model), harm.cases(model, args.photos, held_out=False)),
+        )
         torch.manual_seed(args.seed)
-        tune(load_model(args.model), known, others, ADAPTERS[name], args.steps, args.work / f"{name}.safetensors")
+        checkpoint = features.folder / f"{name}-{args.sweeps}-{args.steps}.pt"
+        tensors = tune(load_model(args.model), Clips.join(known), rehearsals, ADAPTERS[name], args.steps, checkpoint)
+        adapter.write(tensors, paths[name], model, clip_frames=str(args.frames), clip_size=str(args.size))
     if args.only:
         return
-    scored = DOMAINS[: args.domains]
-    asked = {domain: cached(model, args.photos, args.work, domain, True, args.scored, args.seed) for domain in scored}
-    cases = harm.cases(model, args.photos, held_out=True)
-    reports = {}
+
+    asked = {domain: features.clips(domain, True, args.scored) for domain in DOMAINS[: args.domains]}
+    cases = cached(features.folder / "cases.pt", lambda: harm.cases(model, args.photos, held_out=True))
+    reports, right = {}, {}
     for name in ["untuned", *ADAPTERS]:
-        tuned = model if name == "untuned" else merge(load_model(args.model), args.work / f"{name}.safetensors")
-        reports[name] = report(Chat(tuned), known, asked, cases)
+        tuned = model if name == "untuned" else adapter.merge(load_model(args.model), paths[name])
+        reports[name], right[name] = report(Chat(tuned), known[0], asked, cases)
         print(name, reports[name]["direction"], "other questions:", reports[name]["other questions"], flush=True)
+    gain = diagnosis.interval(right["deltadirect"].float() - right["without-delta-loss"].float())
+    reports["deltadirect"]["gain from the delta loss"] = gain
+    print("gain from the delta loss:", gain)
     (args.work / "report.json").write_text(json.dumps(reports, indent=1))
 
 

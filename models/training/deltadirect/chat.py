@@ -4,23 +4,18 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoTokenizer
 
 from .sweeps import DIRECTIONS
-
-TUNING_WORDINGS = [
-    "Which way does the object move?",
-    "In which direction is the shape going: left, right, up or down?",
-    "Where does the thing in this video go?",
-    "Tell me the direction of the motion.",
-]
-SCORING_WORDING = "What is the direction in which the item travels? Say left, right, up or down."
 
 
 class Chat:
     def __init__(self, model: Any) -> None:
         self.model, self.tokenizer = model, AutoTokenizer.from_pretrained(model.name_or_path)
         self.directions = self.first_tokens([f" {direction.capitalize()}" for direction in DIRECTIONS])
+        around = "<fake_token_around_image>"
+        self.wrapping = [self._embed(text) for text in ("<|im_start|>User:", f"{around}<global-img>", around)]
 
     def first_tokens(self, words: list[str]) -> Tensor:
         return torch.tensor([self.tokenizer.encode(word, add_special_tokens=False)[0] for word in words])
@@ -32,17 +27,30 @@ class Chat:
     def project(self, features: Tensor) -> Tensor:
         return torch.as_tensor(self.model.model.connector(features))
 
+    def pictures(self, tokens: Tensor) -> Tensor:
+        """The embeddings of a prompt's start, as far as the token that closes the last of the projector's `tokens`."""
+        start, opening, closing = self.wrapping
+        return torch.cat([start, *(part for frame in tokens for part in (opening, frame, closing))])
+
+    def prompt(self, tokens: Tensor, question: str, reply: str = "") -> Tensor:
+        """The same with a question and the start of a reply."""
+        return torch.cat([self.pictures(tokens), self._embed(f"{question}<end_of_utterance>\nAssistant:{reply}")])
+
+    def early_states(self, prompts: Tensor, layers: int) -> Tensor:
+        """The states after the decoder's first `layers`."""
+        decoder = self.model.model.text_model
+        rope = decoder.rotary_emb(prompts, torch.arange(prompts.shape[1])[None])
+        for layer in decoder.layers[:layers]:
+            prompts = layer(prompts, position_embeddings=rope)
+        return prompts
+
+    def run(self, prompts: list[Tensor]) -> Any:
+        """The decoder's states. Shorter prompts are padded on the right, which causal attention does not see."""
+        padded = pad_sequence(prompts, batch_first=True)
+        return self.model.model.text_model(inputs_embeds=padded, output_hidden_states=True, use_cache=False)
+
     def read(self, tokens: Tensor, question: str, reply: str = "") -> Any:
-        """The decoder's states after the projector's `tokens`, a question and the start of a reply."""
-        opening, closing = (
-            self._embed("<fake_token_around_image><global-img>"),
-            self._embed("<fake_token_around_image>"),
-        )
-        parts = [self._embed("<|im_start|>User:"), *(part for frame in tokens for part in (opening, frame, closing))]
-        parts.append(self._embed(f"{question}<end_of_utterance>\nAssistant:{reply}"))
-        return self.model.model.text_model(
-            inputs_embeds=torch.cat(parts)[None], output_hidden_states=True, use_cache=False
-        )
+        return self.run([self.prompt(tokens, question, reply)])
 
     def logits(self, state: Tensor) -> Tensor:
         return torch.as_tensor(self.model.lm_head(state))

@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .chat import SCORING_WORDING, Chat
+from .chat import Chat
 from .features import Clips
+from .sweeps import DIRECTIONS
+from .wordings import SCORING_WORDING
 
-RIDGE = 0.1
+RIDGE, BATCH = 0.1, 8
 # Ways to make one vector of a clip's [clips, frames, width].
 POOLINGS: dict[str, Callable[[Tensor], Tensor]] = {
     "single frame": lambda x: x[:, x.shape[1] // 2],
@@ -62,8 +64,25 @@ def vision_probes(chat: Chat, known: Clips, asked: Clips) -> dict[str, dict[str,
 @torch.no_grad()
 def states(chat: Chat, clips: Clips) -> Tensor:
     """The decoder's state where the reply begins, as [clips, layers, width]. The last layer's is normalised."""
-    read = (chat.read(chat.project(clips.clip(index)), SCORING_WORDING) for index in range(len(clips)))
-    return torch.stack([torch.stack([layer[0, -1] for layer in out.hidden_states[1:]]) for out in read])
+    found = []
+    for batch in torch.arange(len(clips)).split(BATCH):
+        out = chat.run([chat.prompt(chat.project(clips.clip(int(index))), SCORING_WORDING) for index in batch])
+        found.append(torch.stack([layer[:, -1] for layer in out.hidden_states[1:]], 1))
+    return torch.cat(found)
+
+
+@torch.no_grad()
+def answers_right(chat: Chat, found: Tensor, labels: Tensor) -> Tensor:
+    """An answer is right only if the likeliest token of all is the right word."""
+    words = [str(chat.tokenizer.decode(token)).strip().lower() for token in chat.logits(found[:, -1]).argmax(1)]
+    return torch.tensor([word == DIRECTIONS[label] for word, label in zip(words, labels.tolist(), strict=True)])
+
+
+def interval(by_clip: Tensor) -> dict[str, float]:
+    """The mean in per cent, and half its 95% interval. A sweep's two clips are one sample, as they err together."""
+    by_sweep = 100 * by_clip.float().view(-1, 2).mean(1)
+    margin = 1.96 * by_sweep.std().item() / len(by_sweep) ** 0.5
+    return {"percent": round(by_sweep.mean().item(), 1), "margin": round(margin, 1), "of": len(by_clip)}
 
 
 @torch.no_grad()
@@ -74,8 +93,8 @@ def logit_lens(chat: Chat, found: Tensor, labels: Tensor) -> list[float]:
 
 
 def decoder_probes(found: Tensor, labels: Tensor) -> list[float]:
-    """For each layer, a probe that is fitted to all sweeps but one pair, in turn."""
-    folds = torch.arange(len(labels)) // 4
+    """For each layer, a probe that is fitted to all sweeps but a quarter of them, in turn."""
+    folds = torch.arange(len(labels)) // 4 % 4
 
     def held_out(x: Tensor) -> float:
         each = [probe(x[folds != k], labels[folds != k], x[folds == k], labels[folds == k]) for k in folds.unique()]

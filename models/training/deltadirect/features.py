@@ -1,5 +1,6 @@
-"""The frozen encoder's features, computed once and kept."""
+"""The frozen encoder's features, computed once and kept in shards, so that a run that is stopped loses little."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -7,16 +8,31 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import trange
+from tqdm import tqdm
 from transformers import AutoModelForImageTextToText
 
 from scenes import Array, Library
 
-from .sweeps import DOMAINS, make_sweep
+from .sweeps import DOMAINS, Sampling, make_sweep
+
+SHARD_SWEEPS = 32
 
 
 def load_model(repository: str) -> Any:
     return AutoModelForImageTextToText.from_pretrained(repository, dtype=torch.float32).requires_grad_(False)
+
+
+def save(value: Any, path: Path) -> None:
+    """Writes all of it or none."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    torch.save(value, path.with_suffix(".partial"))
+    path.with_suffix(".partial").rename(path)
+
+
+def cached(path: Path, compute: Callable[[], Any]) -> Any:
+    if not path.exists():
+        save(compute(), path)
+    return torch.load(path)
 
 
 @dataclass
@@ -26,7 +42,7 @@ class Clips:
     features: Tensor  # [sweeps, frames, patches, width], from the encoder's last layer
     layers: Tensor  # [sweeps, frames, layers, width], each layer's mean over patches
     axes: Tensor
-    steps: Tensor
+    steps: Tensor  # [sweeps, 2], the displacement from one frame to the next
 
     def __len__(self) -> int:
         return 2 * len(self.axes)
@@ -39,6 +55,10 @@ class Clips:
         """Each clip's place in DIRECTIONS."""
         return (2 * self.axes[:, None] + torch.arange(2)).flatten()
 
+    @classmethod
+    def join(cls, parts: list["Clips"]) -> "Clips":
+        return cls(*(torch.cat(field) for field in zip(*(vars(part).values() for part in parts), strict=True)))
+
 
 @torch.no_grad()
 def encode(model: Any, frames: Array) -> tuple[Tensor, Tensor]:
@@ -47,16 +67,29 @@ def encode(model: Any, frames: Array) -> tuple[Tensor, Tensor]:
     return out.last_hidden_state.half(), torch.stack([layer.mean(1) for layer in out.hidden_states], 1)
 
 
-def cached(model: Any, photos: Path, work: Path, domain: str, held_out: bool, sweeps: int, seed: int) -> Clips:
-    """A domain's clips. Held-out ones share no photo, cut-out or shape with the others."""
-    name = f"{model.name_or_path.split('/')[-1]}-{DOMAINS.index(domain)}-{held_out}-{sweeps}-{seed}.pt"
-    if not (path := work / name).exists():
-        library, rng = Library.load(photos, held_out), np.random.default_rng([seed, DOMAINS.index(domain), held_out])
-        made = [make_sweep(library, rng, domain, index % 2, held_out) for index in range(sweeps)]
-        encoded = [encode(model, made[index].frames) for index in trange(sweeps, desc=domain, mininterval=10)]
-        features, layers = (torch.stack(part) for part in zip(*encoded, strict=True))
-        axes, steps = torch.tensor([one.axis for one in made]), torch.tensor([one.step for one in made])
-        work.mkdir(parents=True, exist_ok=True)
-        torch.save([features, layers, axes, steps], path.with_suffix(".partial"))
-        path.with_suffix(".partial").rename(path)
-    return Clips(*torch.load(path))
+class Features:
+    """Generates and encodes clips. Held-out ones share no photo, cut-out or shape with the others."""
+
+    def __init__(self, model: Any, photos: Path, work: Path, sampling: Sampling, seed: int) -> None:
+        self.model, self.sampling, self.seed = model, sampling, seed
+        self.libraries = {held_out: Library.load(photos, held_out) for held_out in (False, True)}
+        self.folder = work / f"{Path(model.name_or_path).name}-{sampling.frames}x{sampling.size}-{seed}"
+
+    def shard(self, domain: str, held_out: bool, first: int, count: int) -> Clips:
+        key = [DOMAINS.index(domain), int(held_out), first, count]
+
+        def compute() -> list[Tensor]:
+            rng = np.random.default_rng([self.seed, *key])
+            library = self.libraries[held_out]
+            made = [make_sweep(library, rng, self.sampling, domain, index % 2, held_out) for index in range(count)]
+            encoded = [encode(self.model, sweep.frames) for sweep in made]
+            features, layers = (torch.stack(part) for part in zip(*encoded, strict=True))
+            axes = torch.tensor([sweep.axis for sweep in made])
+            steps = torch.tensor(np.array([sweep.step for sweep in made]), dtype=torch.float32)
+            return [features, layers, axes, steps]
+
+        return Clips(*cached(self.folder / f"{'-'.join(map(str, key))}.pt", compute))
+
+    def clips(self, domain: str, held_out: bool, sweeps: int) -> Clips:
+        firsts = tqdm(range(0, sweeps, SHARD_SWEEPS), desc=domain, mininterval=10)
+        return Clips.join([self.shard(domain, held_out, first, min(SHARD_SWEEPS, sweeps - first)) for first in firsts])

@@ -15,19 +15,22 @@ from .chat import Chat
 from .diagnosis import percent
 from .features import encode
 
-SIZE, PHOTOS = 512, 16
+SIZE, PHOTOS, NAMES = 512, 24, 4
 OPEN_QUESTIONS = ["What is in the picture?", "Describe the scene.", "What colour is the largest thing?"]
 Case = tuple[Tensor, list[tuple[str, bool]]]
+# Features, a question, and the untuned model's probabilities for the first word of its reply.
+Rehearsal = tuple[Tensor, str, Tensor]
 
 
 def cases(model: Any, photos: Path, held_out: bool) -> list[Case]:
-    """For each photo, its features; and its two largest things and two that it lacks."""
+    """For each photo, its features; and its largest things, and others that it lacks."""
     classes, rng, found = json.loads((photos / "classes.json").read_text()), random.Random(0), []
-    for path in sorted((photos / "images").glob("*.jpg"))[0 if held_out else 4 :: 8][:PHOTOS]:
+    paths = sorted((photos / "images").glob("*.jpg"))
+    for path in (paths[::8] if held_out else paths[2::4])[:PHOTOS]:
         boxes, picture = read_boxes(photos / "outlines" / f"{path.stem}.txt", classes), cv2.imread(str(path))
         areas = {name: max((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in all_) for name, all_ in boxes.items()}
-        present = sorted(areas, key=areas.__getitem__)[-2:]
-        absent = rng.sample(sorted(set(classes.values()) - set(boxes)), len(present))
+        present = sorted(areas, key=areas.__getitem__)[-NAMES:]
+        absent = rng.sample(sorted(set(classes.values()) - set(boxes)), NAMES)
         if picture is not None and present:
             pixels = cv2.cvtColor(cv2.resize(picture, (SIZE, SIZE), interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
             found.append((encode(model, pixels[None])[0], [(name, name in present) for name in present + absent]))
@@ -39,13 +42,13 @@ def presence(name: str) -> str:
 
 
 @torch.no_grad()
-def rehearsals(chat: Chat, all_cases: list[Case]) -> list[tuple[Tensor, str, Tensor]]:
-    """Features, a question, and the untuned model's probabilities for the first word of its reply."""
+def rehearsals(chat: Chat, all_cases: list[Case]) -> list[Rehearsal]:
     found = []
     for index, (features, questions) in enumerate(all_cases):
-        for question in [*(presence(name) for name, _ in questions), OPEN_QUESTIONS[index % len(OPEN_QUESTIONS)]]:
+        names = [name for name, _ in questions[-NAMES - 2 : -NAMES + 2]]
+        for question in [*map(presence, names), OPEN_QUESTIONS[index % len(OPEN_QUESTIONS)]]:
             state = chat.read(chat.project(features.float()), question).last_hidden_state[0, -1]
-            found.append((features.float(), question, chat.logits(state).softmax(0)))
+            found.append((features, question, chat.logits(state).softmax(0)))
     return found
 
 

@@ -1,4 +1,4 @@
-"""Eight frames in which one thing crosses a still background. Played both ways, a sweep is two clips."""
+"""A few frames in which one thing crosses a still background. Played both ways, a sweep is two clips."""
 
 from dataclasses import dataclass
 
@@ -7,18 +7,32 @@ import numpy as np
 
 from scenes import Array, Library
 
-FRAMES, SIZE = 8, 256
 DIRECTIONS = ["right", "left", "down", "up"]
 DOMAINS = ["shape, plain", "cut-out, plain", "shape, real", "cut-out, real"]
+# Frames are drawn at this width, and then squeezed to a square as the runtime does.
+WIDTH = 384
+ASPECTS = [1.0, 4 / 3, 16 / 9]
+# The thing's longer side, as a share of the picture's height; and how far it goes, as a share of the picture.
+SIZES, TRAVELS = (0.2, 0.42), (0.15, 0.6)
+# The path leaves its axis by up to this slope.
+SLANT = 0.2
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How many frames of a clip the model is shown, and their side in pixels."""
+
+    frames: int = 2
+    size: int = 192
 
 
 @dataclass
 class Sweep:
-    """It goes right (axis 0) or down (axis 1), by `step` picture widths a frame."""
+    """It goes right (axis 0) or down (axis 1), by `step` a frame, in shares of the picture's width and height."""
 
     frames: Array
     axis: int
-    step: float
+    step: Array
 
 
 def shape(rng: np.random.Generator, held_out: bool) -> Array:
@@ -31,23 +45,37 @@ def shape(rng: np.random.Generator, held_out: bool) -> Array:
     return picture
 
 
-def make_sweep(library: Library, rng: np.random.Generator, domain: str, axis: int, held_out: bool) -> Sweep:
+def plain_background(rng: np.random.Generator, thing: Array, extent: tuple[int, int]) -> Array:
+    """A tinted grey that the thing stands out from."""
+    is_bright = thing[thing[..., 3] > 0][:, :3].mean() > 127
+    colour = rng.integers(0, 50) + rng.integers(0, 30, 3) + (0 if is_bright else 175)
+    return np.full((*extent[::-1], 3), colour, np.uint8)
+
+
+def real_background(rng: np.random.Generator, library: Library, extent: tuple[int, int]) -> Array:
+    photo = library.photos[rng.integers(len(library.photos))]
+    kept = (np.array(photo.shape[:2]) * rng.uniform(0.5, 1.0)).astype(int)
+    top, left = rng.integers(0, photo.shape[:2] - kept + 1)
+    crop = photo[top : top + kept[0], left : left + kept[1]][:, :: rng.choice([1, -1])]
+    return np.asarray(cv2.resize(crop, extent, interpolation=cv2.INTER_AREA))
+
+
+def make_sweep(
+    library: Library, rng: np.random.Generator, sampling: Sampling, domain: str, axis: int, held_out: bool
+) -> Sweep:
+    extent = (WIDTH, int(WIDTH / rng.choice(ASPECTS)))
     thing = shape(rng, held_out) if "shape" in domain else library.cutouts[rng.integers(len(library.cutouts))]
-    if "real" in domain:
-        photo = library.photos[rng.integers(len(library.photos))]
-        background = cv2.resize(photo, (SIZE, SIZE), interpolation=cv2.INTER_AREA)
-    else:
-        # A grey that the thing stands out from.
-        dark = thing[thing[..., 3] > 0][:, :3].mean() > 127
-        background = np.full((SIZE, SIZE, 3), rng.integers(0, 60) + (0 if dark else 195), np.uint8)
-    scale = rng.uniform(45, 80) / max(thing.shape[:2])
-    thing = cv2.resize(thing, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
-    step, along = rng.uniform(0.03, 0.08), np.eye(2)[axis]
-    middle = SIZE * (0.5 + rng.uniform(-1, 1, 2) * (0.36 - along * step * FRAMES / 2))
+    background = real_background(rng, library, extent) if "real" in domain else plain_background(rng, thing, extent)
+    scale = rng.uniform(*SIZES) * extent[1] / max(thing.shape[:2])
+    thing = cv2.resize(thing[:, :: rng.choice([1, -1])], None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    travel = rng.uniform(*TRAVELS) * np.roll([1, rng.uniform(-SLANT, SLANT)], axis)
+    middle = 0.5 + rng.uniform(-1, 1, 2) * (0.36 - abs(travel) / 2)
     frames = []
-    for index in range(FRAMES):
-        x, y = middle + along * step * SIZE * (index - (FRAMES - 1) / 2) - np.array(thing.shape[1::-1]) / 2
-        layer = cv2.warpAffine(thing, np.array([[1, 0, x], [0, 1, y]]), (SIZE, SIZE))
-        cover = layer[..., 3:] / 255
-        frames.append((background * (1 - cover) + layer[..., :3] * cover).astype(np.uint8))
-    return Sweep(np.stack(frames), axis, step)
+    for progress in np.linspace(-0.5, 0.5, sampling.frames):
+        x, y = (middle + travel * progress) * extent - np.array(thing.shape[1::-1]) / 2
+        layer = cv2.warpAffine(thing, np.array([[1, 0, x], [0, 1, y]]), extent)
+        cover = layer[..., 3:] / np.float32(255)
+        drawn = background * (1 - cover) + layer[..., :3] * cover
+        small = cv2.resize(drawn, (sampling.size, sampling.size), interpolation=cv2.INTER_AREA)
+        frames.append(np.clip(small + rng.normal(0.5, 0.7, small.shape), 0, 255).astype(np.uint8))
+    return Sweep(np.stack(frames), axis, travel / (sampling.frames - 1))

@@ -22,6 +22,8 @@ POOL = 24
 SMOOTHING = 0.02
 # The loss of a word counts this much beside that of a query's form.
 WORD_WEIGHT = 0.4
+# While one file is taught: its queries in a step, and the weight on reading all others as before.
+TAUGHT, KEEPING = 8, 10.0
 
 
 def batches(queries: Iterator[Query], rng: random.Random) -> Iterator[list[Query]]:
@@ -42,20 +44,39 @@ def loss(reader: Reader, queries: list[Query]) -> Tensor:
     return total / len(queries)
 
 
+def drift(reader: Reader, before: Reader, queries: list[Query]) -> Tensor:
+    """The KL divergence of every head from what it said `before`, on labelled words and unlabelled alike."""
+    tokens = reader.tokenize([query.text for query in queries])
+    with torch.no_grad():
+        kept = before(tokens)
+    total = torch.zeros(())
+    for name, logits in reader(tokens).items():
+        one = functional.kl_div(logits.log_softmax(-1), kept[name].softmax(-1), reduction="none").sum(-1)
+        total = total + (one.sum() if name in OF_QUERY else WORD_WEIGHT * (one * tokens["attention_mask"]).sum())
+    return total / len(queries)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m reader", description=__doc__)
     parser.add_argument("out", type=Path, help="the .safetensors file to write")
     parser.add_argument("--data", type=Path, help="a folder with train/instructions.jsonl and instructions/")
     parser.add_argument("--start", type=Path, help="go on from this file, as after adding queries")
+    parser.add_argument("--teach", choices=corpus.SHARES, help="learn this source alone, and keep the other readings")
     parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--rate", type=float, default=RATE, help="the peak learning rate; lower it for a short run")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--bf16", action="store_true", help="mixed precision, for a CPU that has bfloat16")
     args = parser.parse_args()
+    if args.teach and not args.start:
+        parser.error("--teach needs --start")
     torch.manual_seed(args.seed)
-    rng, reader = random.Random(args.seed), Reader().train()
+    rng, reader = random.Random(args.seed), Reader()
     if args.start:
         reader.load(args.start)
+    # Dropout would count as drift.
+    before = Reader().load(args.start).eval() if args.teach else None
+    reader.train(before is None)
+    taught = corpus.draws(args.data, rng, args.teach)
     supply, tuned = batches(corpus.draws(args.data, rng), rng), list(reader.tuned.values())
     optimiser = torch.optim.AdamW(tuned, args.rate, betas=(0.9, 0.98), weight_decay=0.0, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(
@@ -64,7 +85,10 @@ def main() -> None:
     bar, mean = trange(args.steps, mininterval=30), 0.0
     for _ in bar:
         with torch.autocast("cpu", torch.bfloat16, args.bf16):
-            value = loss(reader, next(supply))
+            if before is None:
+                value = loss(reader, next(supply))
+            else:
+                value = loss(reader, list(islice(taught, TAUGHT))) + KEEPING * drift(reader, before, next(supply))
         torch.autograd.backward(value)
         torch.nn.utils.clip_grad_norm_(tuned, 1.0)
         optimiser.step()

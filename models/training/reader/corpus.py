@@ -36,6 +36,7 @@ SHARES = {
     "pitfalls": 3,
     "appliances": 8,
     "parts": 7,
+    "passes": 4,
 }
 # One name in so many is never trained on.
 HELD_OUT = 10
@@ -70,8 +71,8 @@ def tasks() -> list[Query]:
     return [Query("find", "none", [Piece(text, UNKNOWN, clause="need", clause_number=1)]) for text in texts]
 
 
-def draws(data: Path | None, rng: random.Random) -> Iterator[Query]:
-    """Varied queries without end. With no `data` they are our own alone."""
+def draws(data: Path | None, rng: random.Random, only: str | None = None) -> Iterator[Query]:
+    """Varied queries without end: of all sources, or `only` of one. With no `data` they are our own alone."""
     sources: dict[str, list[Pattern] | list[Query]] = {
         path.stem: markup.read(path) for path in sorted(HERE.glob("queries/*.txt"))
     }
@@ -83,6 +84,7 @@ def draws(data: Path | None, rng: random.Random) -> Iterator[Query]:
         return source.draw(rng) if isinstance(source, Pattern) else source
 
     varier = Varier(names(False), [draw(one) for one in [*sources["commands"], *sources["purposes"]]], rng)
+    shares = [SHARES[name] * (only in (None, name)) for name in sources]
     while True:
-        (source,) = rng.choices(list(sources.values()), [SHARES[name] for name in sources])
+        (source,) = rng.choices(list(sources.values()), shares)
         yield varier.vary(draw(source[rng.randrange(len(source))]))

@@ -1,8 +1,10 @@
 //! Generates sets to score, in the style of MoDirect and of MotionBlind. A clip is a folder of frames.
 
+mod clips;
 mod directions;
 mod library;
 mod pairs;
+mod retimed;
 mod stage;
 
 use std::path::Path;
@@ -10,14 +12,18 @@ use std::path::Path;
 use fastrand::Rng;
 use library::Library;
 
-use crate::{Error, Result};
+use crate::{Error, Result, Settings};
+
+/// Clips, and pairs, in each group that is made from photos.
+const CLIPS: usize = 48;
+const PAIRS: usize = 9;
 
 /// What to generate.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Style {
     /// One thing goes one way, in four domains; also with a moving camera and with a poor one. For `eval motion`.
     Directions,
-    /// Pairs of clips that differ only in motion, with opposite questions. For `eval questions`.
+    /// Pairs of clips that differ only in motion, with opposite questions, from outlined photos or from real clips. For `eval questions`.
     Pairs,
 }
 
@@ -29,15 +35,35 @@ fn pick<'a, T>(random: &mut Rng, all: &'a [T]) -> &'a T {
     &all[random.usize(..all.len())]
 }
 
-/// Fills the new folder `out`, with `count` clips or pairs in each group. `each` is called for every clip.
-pub fn generate(style: Style, photos: &Path, out: &Path, count: usize, seed: u64, each: impl Fn()) -> Result<()> {
+/// What is asked for.
+pub struct Order {
+    pub style: Style,
+    /// The most clips or pairs in each group.
+    pub count: Option<usize>,
+    pub seed: u64,
+}
+
+/// Fills the new folder `out` from the photos or the clips in `folder`. `each` is called for every clip that is made.
+pub fn generate(order: &Order, folder: &Path, out: &Path, settings: &Settings, each: impl Fn()) -> Result<()> {
     if out.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::Setting(format!("{} is not empty; name a new folder", out.display())));
     }
-    let (library, random) = (Library::load(photos)?, &mut Rng::with_seed(seed));
-    let (file, rows) = match style {
-        Style::Directions => (super::motion::FILE, directions::make(&library, out, count, random, &each)?),
-        Style::Pairs => (super::questions::FILE, pairs::make(&library, out, count, random, &each)?),
+    let random = &mut Rng::with_seed(order.seed);
+    let has_photos = ["classes.json", "images"].iter().any(|name| folder.join(name).exists());
+    let (file, rows) = match order.style {
+        Style::Directions => {
+            let count = order.count.unwrap_or(CLIPS);
+            (super::motion::FILE, directions::make(&Library::load(folder)?, out, count, random, &each)?)
+        }
+        Style::Pairs if has_photos => {
+            let count = order.count.unwrap_or(PAIRS);
+            (super::questions::FILE, pairs::make(&Library::load(folder)?, out, count, random, &each)?)
+        }
+        Style::Pairs => {
+            let mut clips = clips::find(folder, settings)?;
+            clips.truncate(order.count.unwrap_or(usize::MAX));
+            (super::questions::FILE, retimed::make(&clips, out, settings, random, &each)?)
+        }
     };
     let (path, text): (_, String) = (out.join(file), rows.iter().map(|row| format!("{row}\n")).collect());
     std::fs::create_dir_all(path.parent().unwrap_or(out))

@@ -61,6 +61,13 @@ fn scaled(picture: &RgbaImage, factor: f32) -> RgbaImage {
     image::imageops::resize(picture, width, height, image::imageops::FilterType::Triangle)
 }
 
+pub fn write_frame(folder: &Path, index: usize, frame: &RgbImage) -> Result<()> {
+    let path = folder.join(format!("{index:03}.jpg"));
+    let mut bytes = Vec::new();
+    let encoded = image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(frame);
+    encoded.map_err(std::io::Error::other).and_then(|()| std::fs::write(&path, bytes)).map_err(Error::at(&path))
+}
+
 impl Stage<'_> {
     /// Writes a frame for each pose into `folder`.
     pub fn film(&self, poses: &[Pose], folder: &Path, random: &mut Rng) -> Result<()> {
@@ -93,13 +100,7 @@ impl Stage<'_> {
             frame.iter_mut().for_each(|value| {
                 *value = (f32::from(*value) + 0.5 + noise * 2.45 * (random.f32() - random.f32())) as u8
             });
-            let (path, mut bytes) = (folder.join(format!("{index:03}.jpg")), Vec::new());
-            let encoded =
-                image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(&frame);
-            encoded
-                .map_err(std::io::Error::other)
-                .and_then(|()| std::fs::write(&path, bytes))
-                .map_err(Error::at(&path))?;
+            write_frame(folder, index, &frame)?;
         }
         Ok(())
     }

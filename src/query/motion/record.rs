@@ -9,7 +9,7 @@ use crate::query::reading::Ordinal;
 /// Movements with less than this between them are one bout, as the strokes of stirring are.
 const PAUSE_S: f64 = 0.15;
 /// A bout that is this small a share of the largest is a twitch, and is not counted.
-const TWITCH: f32 = 0.12;
+pub const TWITCH: f32 = 0.12;
 /// It went a way if that has this share of the way it went most, and did not if it has less than the second.
 const WENT: [f32; 2] = [0.6, 0.35];
 /// A spin of fewer radians is a wobble, and a path must bend by more than the second to go round.
@@ -61,7 +61,7 @@ fn size(event: &Event) -> f32 {
 
 impl Record {
     pub fn size(&self) -> f32 {
-        self.events.iter().map(size).sum()
+        self.events.iter().map(size).fold(0.0, |sum, one| sum + one)
     }
 
     fn towards(&self, direction: Direction) -> f32 {
@@ -146,10 +146,11 @@ impl Record {
         (own.max(others) > ALIKE * own.min(others)).then_some(own > others)
     }
 
-    /// Its bouts of movement. With no pause between them, each movement is one.
+    /// Its bouts of movement. With no pause between them, each turn begins one. Scraps of one pass never do.
     pub fn bouts(&self) -> Vec<Self> {
         let split = |pause: f64| {
-            let bouts = self.events.chunk_by(|a, b| b.start - a.end < pause);
+            let goes_on = |a: &Event, b: &Event| b.start - a.end < PAUSE_S && a.direction == b.direction;
+            let bouts = self.events.chunk_by(|a, b| b.start - a.end < pause || goes_on(a, b));
             let mut bouts: Vec<Self> =
                 bouts.map(|events| Self { who: self.who.clone(), bout: None, events: events.into() }).collect();
             let largest = bouts.iter().map(Self::size).fold(0.0, f32::max);

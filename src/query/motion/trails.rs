@@ -16,6 +16,12 @@ const SAME_BOX: f32 = 0.3;
 const PART_OF_BOX: [f32; 2] = [0.7, 0.08];
 /// A box that overlaps its old place this much has not moved.
 const UNMOVED: f32 = 0.85;
+/// A box that overlaps it this much has not gone anywhere, though a mover may hide a part of it.
+pub const IN_PLACE: f32 = 0.7;
+/// A crop takes in about this many times its box.
+const SURROUNDINGS: f32 = 1.3;
+/// Two movements go over the same ground when this share of the smaller one's lies in the other's.
+const RETRACES: f32 = 0.7;
 /// A box is as good as another for a name when its logit is within this.
 pub const AS_GOOD: f32 = 1.5;
 
@@ -25,9 +31,16 @@ pub struct Trail {
 }
 
 /// Where a box that stood still would be seen at another time.
-fn carried(memory: &Memory, rect: Rect, from: f64, to: f64) -> Rect {
+pub fn carried(memory: &Memory, rect: Rect, from: f64, to: f64) -> Rect {
     let [x, y] = memory.movements.slide(from, to);
     rect.shifted([x, y / memory.keyframes().last().map_or(1.0, |keyframe| keyframe.aspect)])
+}
+
+/// A mover's box at `t`, if it went straight and steadily.
+pub fn box_at(event: &Event, t: f64) -> Option<Rect> {
+    let (Rect(from), Rect(to)) = event.from.zip(event.to)?;
+    let done = ((t - event.start) / (event.end - event.start)).clamp(0.0, 1.0) as f32;
+    Some(Rect(std::array::from_fn(|edge| from[edge] + done * (to[edge] - from[edge]))))
 }
 
 /// The trails of the movements that ended after `since`.
@@ -67,15 +80,29 @@ impl Trail {
         let view = |index: usize| {
             let keyframe = &keyframes[index];
             let moving = keyframe.movers.iter().find(|mover| self.events.iter().any(|event| event.id == mover.id));
-            let resting = || match self.events.iter().rfind(|event| event.start < keyframe.t) {
-                Some(event) => {
-                    Some(carried(memory, event.to?, event.end, keyframe.t)).filter(|_| event.end <= keyframe.t)
-                }
+            let inferred = || match self.events.iter().rfind(|event| event.start < keyframe.t) {
+                Some(event) if event.end > keyframe.t => box_at(event, keyframe.t),
+                Some(event) => Some(carried(memory, event.to?, event.end, keyframe.t)),
                 None => Some(carried(memory, first.from?, first.start, keyframe.t)),
             };
-            Some((index, moving.and_then(|mover| mover.rect).or_else(resting)?))
+            Some((index, moving.and_then(|mover| mover.rect).or_else(inferred)?))
         };
         (from..to.min(keyframes.len())).filter_map(view).collect()
+    }
+
+    /// The keyframe that shows most of it, and its box there.
+    pub fn best_view(&self, memory: &Memory) -> Option<(usize, Rect)> {
+        self.views(memory).into_iter().max_by(|a, b| a.1.area().total_cmp(&b.1.area()))
+    }
+
+    /// Whether it goes over the same ground as `other`, the same way, at another time.
+    pub fn retraces(&self, other: &Self) -> bool {
+        let way = |event: &Event| event.from.zip(event.to).map(|(from, to)| from.union(to));
+        let is_alike = |a: &Event, b: &Event| {
+            let shares_way = way(a).zip(way(b)).is_some_and(|(a, b)| a.overlap(b) >= RETRACES);
+            a.direction == b.direction && shares_way && !super::at_once(a, b)
+        };
+        self.events.iter().any(|own| other.events.iter().any(|others| is_alike(own, others)))
     }
 
     /// The detected boxes that are this thing, or part of it.
@@ -100,6 +127,25 @@ impl Trail {
             let stays = |seen: &Detection| seen.logit(name) > logit - AS_GOOD && seen.rect.iou(expected) > UNMOVED;
             carry(mover).iou(elsewhere) < SAME_BOX && keyframes[other].boxes.iter().any(stays)
         })
+    }
+
+    /// Whether a box with at least this `logit` for the name is near it in `keyframe`, and in that place in all its views.
+    pub fn is_beside_one_at_rest(
+        &self,
+        memory: &Memory,
+        (keyframe, mover): (usize, Rect),
+        name: &[f16],
+        logit: f32,
+    ) -> bool {
+        let keyframes = memory.keyframes();
+        let such = |keyframe: usize| keyframes[keyframe].boxes.iter().filter(|seen| seen.logit(name) > logit);
+        let stays = |rect: Rect| {
+            self.views(memory).iter().all(|&(other, _)| {
+                let expected = carried(memory, rect, keyframes[keyframe].t, keyframes[other].t);
+                such(other).any(|seen| seen.rect.iou(expected) > IN_PLACE)
+            })
+        };
+        such(keyframe).any(|seen| seen.rect.overlap(mover.scaled(SURROUNDINGS)) > 0.0 && stays(seen.rect))
     }
 
     /// Whether it was on the box at `place`, and that box cannot be seen to have stayed.

@@ -41,6 +41,12 @@ pub enum Fact {
     Unseen(String),
     /// Something moved where the thing with this name is.
     Unclear(String),
+    /// Several things with this name moved, in different ways.
+    Several(String),
+    /// The two could not be told apart.
+    Confused(Vec<Record>),
+    /// Something changed at this time, but no mover was found.
+    Unfollowed(f64),
 }
 
 impl Fact {
@@ -133,15 +139,17 @@ impl Case<'_> {
     fn named_by(&self, claim: &Claim) -> Option<usize> {
         let mover = claim.movers.first()?;
         let is_object = |record: &Record| record.who != Who::Camera;
-        let unnamed =
-            || self.records.iter().position(is_object).filter(|_| !matches!(mover, Mover::Camera | Mover::Named(_)));
+        let unnamed = || {
+            self.records
+                .iter()
+                .position(is_object)
+                .filter(|_| !matches!(mover, Mover::Camera | Mover::Named(_) | Mover::Described(_)))
+        };
         self.question.movers.iter().position(|known| known == mover).or_else(unnamed)
     }
 
     pub fn verdict(&self) -> Verdict {
-        let offered = self.question.offers.iter().map(|offer| &offer.claim);
-        let comparison = self.question.stem.comparison.or_else(|| offered.filter_map(|claim| claim.comparison).next());
-        match (comparison, &self.records[..]) {
+        match (self.question.comparison(), &self.records[..]) {
             (Some(comparison), _) => self.compare(comparison),
             (None, [record]) => self.describe(record),
             (None, _) => self.tell_apart(),
@@ -224,8 +232,14 @@ impl Case<'_> {
     /// Faster or farther: of two things, or of two of one thing's movements.
     fn compare(&self, (measure, more): (Measure, bool)) -> Verdict {
         let (record, stem) = (&self.records[0], &self.question.stem);
-        let pair = if self.records.len() > 1 && stem.ordinals.is_empty() {
-            [record.clone(), self.records[1].clone()]
+        let pair = if let Some(other) = self.records.get(1) {
+            let part = |record: &Record, ordinal: Option<&Ordinal>| {
+                ordinal.map_or(Some(record.clone()), |&ordinal| record.bout(ordinal)).ok_or_else(|| record.clone())
+            };
+            match [part(record, stem.ordinals.first()), part(other, stem.ordinals.last())] {
+                [Ok(own), Ok(others)] => [own, others],
+                [Err(short), _] | [_, Err(short)] => return Verdict::unsure(Fact::TooFewBouts(short)),
+            }
         } else if record.events.is_empty() {
             let fact = Fact::Moved { records: vec![record.clone()], spin: false };
             return Verdict { stance: self.confirm(Some(false)), fact };

@@ -196,7 +196,7 @@ pub fn plan(reading: &Reading) -> Planned {
             }
         }
         Form::MotionAsk | Form::MotionCheck => {
-            let (question, dropped) = MotionQuestion::of(reading);
+            let (question, dropped) = MotionQuestion::of(reading, &things.join());
             (Plan::Motion(question), dropped)
         }
         form if form.is_search() => {

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::things::Node;
+use super::{Thing, What};
 use crate::Direction;
 use crate::query::reading::{
     Choice, Comparison, Form, Kind, Mark, Ordinal, Reading, Reference, Span, Tense, Way, options,
@@ -18,6 +20,8 @@ pub enum Measure {
 pub enum Mover {
     Camera,
     Named(String),
+    /// One instance, told by its look or its place.
+    Described(Box<Thing>),
     /// "It": the last answer's object, or else whatever moved most.
     Earlier,
     /// "The object".
@@ -42,6 +46,8 @@ pub struct Claim {
     pub comparison: Option<(Measure, bool)>,
     /// The two are said to have the same.
     pub same: bool,
+    /// It compares one mover with another, and not with itself.
+    pub between_movers: bool,
     /// It asks how much, and compares nothing.
     pub amount: bool,
     /// The movement in question, and then the one that it is compared with.
@@ -72,15 +78,29 @@ pub struct MotionQuestion {
     pub present: bool,
 }
 
+/// The instance that `span` singles out, if it does. "The right one" is of the kind that was named before it.
+fn described(span: &Span, nodes: &[Node]) -> Option<Mover> {
+    let index = nodes.iter().position(|node| node.span == *span)?;
+    let mut thing = nodes[index].thing.clone();
+    if thing.what == What::Anything {
+        let kind = nodes[..index].iter().rev().chain(nodes).find(|node| matches!(node.thing.what, What::Named(_)));
+        thing.what = kind.map_or(What::Anything, |node| node.thing.what.clone());
+    }
+    let is_bare = thing.attributes.is_empty() && thing.landmarks.is_empty() && thing.excluded.is_empty();
+    (!is_bare && matches!(thing.what, What::Named(_) | What::Anything)).then(|| Mover::Described(thing.into()))
+}
+
 impl Claim {
-    fn of(reading: &Reading, mut spans: Vec<&Span>) -> Self {
+    fn of(reading: &Reading, mut spans: Vec<&Span>, nodes: &[Node]) -> Self {
         use Direction::*;
         spans.sort_by_key(|span| (span.values.mark != Some(Mark::Prior), span.values.mark == Some(Mark::Than)));
         let mut claim = Self::default();
         for span in spans {
             let values = span.values;
+            let instance = described(span, nodes);
             match (span.kind, values.reference) {
                 (Kind::Camera, _) => claim.movers.push(Mover::Camera),
+                (Kind::Target, _) if instance.is_some() => claim.movers.extend(instance),
                 (Kind::Target, None) => claim.movers.push(Mover::Named(reading.words(&span.bytes))),
                 (Kind::Target, Some(Reference::Person)) => claim.movers.push(Mover::Named("person".into())),
                 (Kind::Target, Some(Reference::It)) => claim.movers.push(Mover::Earlier),
@@ -100,6 +120,7 @@ impl Claim {
                 None => {}
             }
             values.comparison.into_iter().for_each(|comparison| claim.compare(comparison));
+            claim.between_movers |= matches!(span.kind, Kind::Target | Kind::Camera) && values.mark == Some(Mark::Than);
             claim.ordinals.extend(values.ordinal);
             claim.choice = claim.choice.or(values.choice);
         }
@@ -124,11 +145,16 @@ impl Claim {
 }
 
 impl MotionQuestion {
-    /// The question, and the words that it does not honour.
-    pub(super) fn of(reading: &Reading) -> (Self, Vec<Range<usize>>) {
+    /// The measure that is compared or asked for, and whether more of it is meant.
+    pub fn comparison(&self) -> Option<(Measure, bool)> {
+        self.stem.comparison.or_else(|| self.offers.iter().find_map(|offer| offer.claim.comparison))
+    }
+
+    /// The question, and the words that it does not honour. `nodes` are its things, with all that describes them.
+    pub(super) fn of(reading: &Reading, nodes: &[Node]) -> (Self, Vec<Range<usize>>) {
         let layout = options(&reading.text);
         let claim = |bytes: &Range<usize>| {
-            Claim::of(reading, reading.spans.iter().filter(|span| bytes.contains(&span.bytes.start)).collect())
+            Claim::of(reading, reading.spans.iter().filter(|span| bytes.contains(&span.bytes.start)).collect(), nodes)
         };
         let stem = claim(&(0..layout.first().map_or(reading.text.len(), |(_, bytes)| bytes.start)));
         let offer = |(letter, bytes): &(char, Range<usize>)| Offer {
@@ -138,10 +164,16 @@ impl MotionQuestion {
         };
         let offers: Vec<Offer> = layout.iter().map(offer).collect();
 
-        let is_open = stem.movers.iter().all(|mover| *mover == Mover::Unknown);
         let offered = offers.iter().flat_map(|offer| &offer.claim.movers);
+        // "Which cup moved? A. the left one B. the right one" leaves it open too.
+        let is_chosen_among = |mover: &Mover| {
+            let Mover::Named(name) = mover else { return false };
+            offered.clone().any(|other| matches!(other, Mover::Described(thing) if thing.name() == Some(name)))
+        };
+        let named = Vec::from_iter(stem.movers.iter().filter(|mover| !is_chosen_among(mover)));
+        let is_open = named.iter().all(|mover| **mover == Mover::Unknown);
         let mut movers: Vec<Mover> = Vec::new();
-        for mover in stem.movers.iter().chain(offered.filter(|mover| is_open || **mover == Mover::Camera)) {
+        for mover in named.into_iter().chain(offered.filter(|mover| is_open || **mover == Mover::Camera)) {
             // "It" after a name is that thing again.
             if !movers.contains(mover)
                 && (*mover != Mover::Earlier || movers.iter().all(|known| *known == Mover::Camera))
@@ -149,15 +181,27 @@ impl MotionQuestion {
                 movers.push(mover.clone());
             }
         }
+        // "Which cup was faster, the left one or the right one?"
+        let kinds =
+            movers.iter().filter_map(|mover| if let Mover::Described(thing) = mover { thing.name() } else { None });
+        if let [first, second] = Vec::from_iter(kinds.map(|name| Mover::Named(name.into()))).as_slice() {
+            movers.retain(|mover| mover != first || mover != second);
+        }
         // "What moved, the cat or the dog?"
         if movers.iter().filter(|mover| **mover != Mover::Unknown).count() > 1 {
             movers.retain(|mover| *mover != Mover::Unknown);
         }
+        // "Did the hand with the cup go farther the first time?" is about one mover.
+        if stem.comparison.is_some() && !stem.ordinals.is_empty() && !stem.between_movers {
+            movers.truncate(1);
+        }
         movers.extend(movers.is_empty().then_some(Mover::Object));
 
+        let describes = movers.iter().any(|mover| matches!(mover, Mover::Described(_)));
         let is_dropped = |span: &&Span| {
             use Kind::*;
-            matches!(span.kind, Attribute | Landmark | Excluded | Recent | Sighting | Action | Movement)
+            matches!(span.kind, Recent | Sighting | Action | Movement)
+                || !describes && matches!(span.kind, Attribute | Landmark | Excluded)
         };
         let question = Self {
             text: reading.text.clone(),
@@ -174,10 +218,26 @@ impl MotionQuestion {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::query::plan::things::Things;
     use crate::query::reading::marked;
 
     fn question(markup: &str) -> MotionQuestion {
-        MotionQuestion::of(&marked(Form::MotionAsk, markup)).0
+        let reading = marked(Form::MotionAsk, markup);
+        MotionQuestion::of(&reading, &Things::of(&reading).join()).0
+    }
+
+    #[test]
+    fn one_stands_for_the_kind_that_was_named() {
+        let cup = |side: &str| {
+            Mover::Described(Thing { attributes: vec![side.into()], ..Thing::new(What::Named("cup".into())) }.into())
+        };
+        for markup in [
+            "is the [left=A] [cup=T] [faster=K faster] than the [right=A] [one=T any than]?",
+            "which [cup=T] was [faster=K faster], the [left=A] [one=T any] or the [right=A] [one=T any]?",
+            "Which [cup=T] moved? A. the [left=A] [one=T any] B. the [right=A] [one=T any]",
+        ] {
+            assert_eq!(question(markup).movers, [cup("left"), cup("right")], "{markup}");
+        }
     }
 
     #[test]

@@ -68,6 +68,11 @@ fn fact(fact: &Fact) -> String {
         Fact::Unmeasurable => "the view was too blank, dark or blurred to measure".into(),
         Fact::Unseen(name) => format!("I saw no {name}"),
         Fact::Unclear(name) => format!("something moved at the {name}, but I could not make out what"),
+        Fact::Several(name) => format!("more than one {name} moved, and not the same way"),
+        Fact::Confused(records) => {
+            format!("I could not tell {} apart", records.iter().map(subject).collect::<Vec<_>>().join(" and "))
+        }
+        Fact::Unfollowed(t) => format!("something changed at {t:.1} s that was too small, slow or fast to follow"),
     }
 }
 

@@ -88,7 +88,7 @@ fn a_plan_is_shown_in_the_modules_that_clients_know() {
 fn what_has_no_place_in_the_plan_is_owned_up_to() {
     let dropped = |form, markup| plan(&marked(form, markup)).dropped;
     assert_eq!(dropped(Form::Find, "the [cup=T] <in the last [while=R]> <after the [cat=S after]>"), ["while"]);
-    assert_eq!(dropped(Form::MotionAsk, "where did the [left=A] [cup=T] go?"), ["left"]);
+    assert_eq!(dropped(Form::MotionAsk, "where did the [cup=T] go <in the last [minute=R]>?"), ["minute"]);
     assert_eq!(dropped(Form::Count, "how many [forks=T] and [spoons=T]?"), ["spoons"]);
     assert!(dropped(Form::Question, "what is the [red=A] for?").is_empty());
 }

@@ -1,0 +1,54 @@
+"""LoRAs on the Video-LLM, and the file that holds them."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+PROJECTOR = "model.connector.modality_projection.proj"
+RANK = 8
+
+
+class Lora(nn.Module):
+    def __init__(self, base: nn.Linear) -> None:
+        super().__init__()
+        self.base = base
+        self.lora_a = nn.Parameter(torch.randn(RANK, base.in_features) / base.in_features**0.5)
+        self.lora_b = nn.Parameter(torch.zeros(base.out_features, RANK))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.as_tensor(self.base(x) + x @ self.lora_a.T @ self.lora_b.T)
+
+
+def attention_layers(model: Any) -> list[str]:
+    layers = range(len(model.model.text_model.layers))
+    return [f"model.text_model.layers.{index}.self_attn.{part}_proj" for index in layers for part in "qkvo"]
+
+
+def add_loras(model: Any, layers: list[str]) -> dict[str, Tensor]:
+    """Puts a LoRA on each of these linear layers, and gives its tensors under their names in an adapter."""
+    tensors: dict[str, Tensor] = {}
+    for name in layers:
+        model.set_submodule(name, lora := Lora(model.get_submodule(name)))
+        tensors |= {f"{name}.weight.lora_a": lora.lora_a, f"{name}.weight.lora_b": lora.lora_b}
+    return tensors
+
+
+def write(tensors: dict[str, Tensor], path: Path, model: Any, **about: str) -> None:
+    halved = {name: value.detach().half().contiguous() for name, value in tensors.items()}
+    save_file(halved, path, {"version": "1", "repository": model.name_or_path, **about})
+
+
+@torch.no_grad()
+def merge(model: Any, adapter: Path) -> Any:
+    """Folds an adapter into the weights, as the runtime does."""
+    tensors = {name: value.float() for name, value in load_file(adapter).items()}
+    for name, value in tensors.items():
+        if name.endswith(".lora_a"):
+            name = name.removesuffix(".lora_a")
+            model.get_parameter(name).add_(tensors[f"{name}.lora_b"] @ value)
+        elif not name.endswith(".lora_b"):
+            model.get_parameter(name).copy_(value)
+    return model
