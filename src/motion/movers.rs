@@ -79,6 +79,10 @@ impl Track {
         tail.union(tail.moved([0, 1].map(|axis| self.size[axis] * self.velocity[axis] / speed)))
     }
 
+    fn is_recent(&self, t: f64, field: &Field) -> bool {
+        t - self.seen <= LOST_S.max(2.5 * f64::from(field.span))
+    }
+
     /// How well `candidate` continues it, if it can.
     fn affinity(&self, candidate: &Candidate, t: f64, field: &Field) -> Option<f32> {
         let agreement = agreement(self.velocity, candidate.velocity);
@@ -91,8 +95,7 @@ impl Track {
             Some(parts) if dot(parts.velocity, candidate.velocity) > 0.0 => onward,
             Some(_) => 0.0,
             None => {
-                let is_recent = t - self.seen <= LOST_S.max(2.5 * f64::from(field.span));
-                let near = if is_recent { onward.max(fit(self.body)) } else { 0.0 };
+                let near = if self.is_recent(t, field) { onward.max(fit(self.body)) } else { 0.0 };
                 if near == 0.0 && agreement > AGREEING { fit(self.emerging(t, field.aspect)) / 2.0 } else { near }
             }
         };
@@ -163,7 +166,10 @@ impl Follower {
     /// Gives `candidate` to the track that it continues, or begins one if it is sure enough.
     fn assign(&mut self, candidate: Candidate, t: f64, field: &Field) {
         let rated = self.tracks.iter_mut().filter_map(|track| Some((track.affinity(&candidate, t, field)?, track)));
-        if let Some((_, track)) = rated.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        // One that may be hidden takes nothing from one that is in view.
+        let is_in_view = |track: &Track| track.is_recent(t, field);
+        let best = rated.max_by(|a, b| is_in_view(a.1).cmp(&is_in_view(b.1)).then(a.0.total_cmp(&b.0)));
+        if let Some((_, track)) = best {
             track.parts = Some(track.parts.map_or(candidate, |parts| parts.joined(&candidate)));
         } else if candidate.chance >= NEW {
             if self.tracks.len() == MOST_TRACKS {

@@ -89,12 +89,16 @@ impl Run<'_> {
         if self.memory.crop_embedding(place).is_none() && self.effort.take_crop() {
             self.memory.verify(place, |crop| self.models.verifier.embed_picture(self.lane, crop))?;
         }
-        let Some(embedding) = self.memory.crop_embedding(place) else { return Ok(None) };
+        Ok(self.memory.crop_embedding(place).map(|embedding| self.opinion_of(embedding)))
+    }
+
+    /// `embedding` is the verifier's, of a crop.
+    pub fn opinion_of(&self, embedding: &[f16]) -> Opinion {
         let (verifier, listed) = (&self.models.verifier, self.models.lexicon.captions.chunks(embedding.len()));
         let logits: Vec<f32> = listed.map(|name| verifier.scale * dot(embedding, name) + verifier.bias).collect();
         let most = logits.iter().copied().fold(f32::MIN, f32::max);
         let total = most + logits.iter().map(|logit| (logit - most).exp()).sum::<f32>().ln();
-        Ok(Some(Opinion { embedding: embedding.into(), logits, total }))
+        Opinion { embedding: embedding.into(), logits, total }
     }
 
     /// By the best of the name and its synonyms.

@@ -1,6 +1,6 @@
 //! Follows one detected box through the movements, for "the left cup" and "the red one".
 
-use super::trails::{AS_GOOD, IN_PLACE, box_at, carried};
+use super::trails::{AS_GOOD, IN_PLACE, box_at, carried, is_vacated};
 use crate::query::outcome::Found;
 use crate::scene::Memory;
 use crate::{Event, Rect};
@@ -43,6 +43,18 @@ impl Instance<'_> {
         shown.reduce(|all, one| all && one)
     }
 
+    /// Whether it is plainly gone from the place `last` in the farthest keyframe from `near` towards `until`.
+    fn has_gone(&self, last: Whereabouts, event: &Event, [near, until]: [f64; 2]) -> bool {
+        let name = &self.found.name.embedding;
+        let least = self.memory.detection(self.found.place).logit(name) - AS_GOOD;
+        let span = near.min(until)..=near.max(until);
+        let within = self.memory.keyframes().iter().filter(|keyframe| span.contains(&keyframe.t));
+        within.max_by(|a, b| (a.t - near).abs().total_cmp(&(b.t - near).abs())).is_some_and(|keyframe| {
+            let place = self.resting(last, keyframe.t);
+            box_at(event, keyframe.t).is_some_and(|mover| is_vacated(&keyframe.boxes, place, mover, name, least))
+        })
+    }
+
     /// The movements that carry it on from its sighting. `events` lead away from that, forwards in time or backwards.
     fn follow(&self, events: &[Event], is_forward: bool) -> Vec<Event> {
         let ends = |event: &Event| if is_forward { [event.start, event.end] } else { [event.end, event.start] };
@@ -54,8 +66,15 @@ impl Instance<'_> {
             let [near, far] = ends(event);
             let near = if (event.start..event.end).contains(&seen.t) { seen.t } else { near };
             let Some(mover) = box_at(event, near) else { continue };
+            let never = if is_forward { f64::MAX } else { f64::MIN };
+            let until = events.get(index + 1).map_or(never, |next| ends(next)[0]);
+            // Of a hand and the glass that it lifts, the flow may see only the hand.
+            let takes = |at: &Whereabouts| {
+                let common = mover.overlap(self.resting(*at, near));
+                common >= CARRIES || common > 0.0 && self.has_gone(*at, event, [near, until])
+            };
             // A scene that is played again puts it back where it was.
-            let starts = [last, seen].into_iter().find(|at| mover.overlap(self.resting(*at, near)) >= CARRIES);
+            let starts = [last, seen].into_iter().find(takes);
             let Some(start) = starts.filter(|_| !taken.iter().any(|other| super::at_once(event, other))) else {
                 continue;
             };
@@ -63,8 +82,6 @@ impl Instance<'_> {
             let [x, y] = event.displacement.map(|part| part * share);
             let before = self.resting(start, far);
             let after = before.moved([x, y / aspect]);
-            let never = if is_forward { f64::MAX } else { f64::MIN };
-            let until = events.get(index + 1).map_or(never, |next| ends(next)[0]);
             let is_alone_then = (until > far) == is_forward;
             // What only passed in front of it leaves it where it was.
             if !(is_alone_then && before.iou(after) < IN_PLACE && self.stays(start, [far, until]) == Some(true)) {

@@ -3,6 +3,7 @@
 //! The Video-LLM is near chance on these, so it is asked only whether a thing is in view.
 
 mod instance;
+mod look;
 mod record;
 mod subjects;
 mod trails;

@@ -1,8 +1,7 @@
 //! Finds whose movements a question is about.
 
-use serde_json::json;
-
 use super::instance::Instance;
+use super::look::{Look, SURE, is_sure};
 use super::record::{Record, TWITCH, Who};
 use super::trails::{AS_GOOD, Trail};
 use super::verdict::Fact;
@@ -10,14 +9,9 @@ use super::{EPISODE_S, at_once};
 use crate::query::lexicon::{Kind, Name};
 use crate::query::outcome::Found;
 use crate::query::plan::{Thing, What};
-use crate::query::question::PLAINLY_THERE;
 use crate::query::run::{Halt, Run};
-use crate::scene::{Memory, Place};
-use crate::{Event, Rect, Result};
+use crate::{Event, Result};
 
-/// The detector is sure of a box with this logit, if no other name's is higher by more than the second.
-/// Any other box is shown to the Video-LLM.
-const SURE: [f32; 2] = [-2.5, 0.7];
 /// Another thing of the name that moves this share as much, at the same time and another way, may be the one meant.
 const RIVAL: f32 = 0.3;
 
@@ -54,11 +48,6 @@ fn description(thing: &Thing) -> String {
     words.collect::<Vec<_>>().join(" ")
 }
 
-/// Whether the detector is sure that a box, with this logit for a name, shows that.
-fn is_sure(memory: &Memory, (place, logit): (Place, f32)) -> bool {
-    logit >= SURE[0].max(memory.detection(place).best_logit - SURE[1])
-}
-
 impl Run<'_> {
     /// Whether the detector is sure that a trail is of some other thing. A hand may hold anything.
     fn is_something_else(&self, trail: &Trail, name: &Name) -> bool {
@@ -70,28 +59,14 @@ impl Run<'_> {
             && boxes.iter().all(|seen| seen.logit(&name.embedding) < clearest.best_logit - AS_GOOD)
     }
 
-    /// The Video-LLM's probability that a part of a keyframe shows the thing.
-    fn look(&mut self, keyframe: usize, rect: Rect, name: &Name) -> Result<f32> {
-        let crop = self.memory.crop_of(keyframe, rect)?;
-        let yes = self.models.video_llm.look_closely(self.lane, self.encoder, &crop, &name.text)?;
-        self.note(
-            "looks",
-            json!({"name": name.text, "t": self.memory.keyframes()[keyframe].t, "box": rect, "yes": yes}),
-        );
-        Ok(yes)
-    }
-
-    fn confirms(&mut self, found: (Place, f32), name: &Name) -> Result<bool> {
-        let rect = self.memory.detection(found.0).rect;
-        Ok(is_sure(self.memory, found) || self.look(found.0.keyframe, rect, name)? > PLAINLY_THERE)
-    }
-
     /// The record of the trails that are `known` to be the thing, and of its other passes, which no keyframe may show well.
     fn moved(&self, trails: &[Trail], known: &[&Trail], name: &Name) -> Sought {
+        // A detector that takes the thing itself for something else cannot tell its passes apart.
+        let is_misnamed = known.iter().any(|one| self.is_something_else(one, name));
         let is_it = |trail: &&Trail| {
             let is_another_pass = || known.iter().any(|one| trail.retraces(one));
             known.iter().any(|one| one.events == trail.events)
-                || is_another_pass() && !self.is_something_else(trail, name)
+                || is_another_pass() && (is_misnamed || !self.is_something_else(trail, name))
         };
         let (most, others) = largest(Who::Named(name.text.clone()), trails.iter().filter(is_it));
         let is_rival = |other: &Record| other.size() >= RIVAL * most.size() && other.ways() != most.ways();
@@ -109,37 +84,41 @@ impl Run<'_> {
         // A mover's box that is far behind a sure one is of something else, or too poor a view to go by.
         let outdone = |logit: f32| best.is_some_and(|best| is_sure(memory, best) && logit < best.1 - 2.0 * AS_GOOD);
         let likeliest = moving.first().map(|first| first.1).filter(|(_, logit)| !outdone(*logit));
-        if let Some(found) = likeliest
-            && self.confirms(found, name)?
-        {
+        let on_mover = likeliest.map_or(Ok(Look::Absent), |found| self.look_at_box(found, name))?;
+        if let Some(found) = likeliest.filter(|_| on_mover == Look::Itself) {
             moving.retain(|(_, other)| other.1 >= found.1 - AS_GOOD);
             return Ok(self.moved(trails, &Vec::from_iter(moving.iter().map(|(trail, _)| *trail)), name));
         }
 
         let at_rest = match best.filter(|best| Some(*best) != likeliest) {
-            Some(best) if self.confirms(best, name)? => Some(best),
+            Some(best) if self.look_at_box(best, name)? != Look::Absent => Some(best),
             _ => None,
         };
         // The detector may have no box for what is blurred, or half hidden by a hand. So the mover itself is looked at.
         let size = |trail: &&Trail| record(Who::Object, trail.events.clone()).size();
         let main = trails.iter().max_by(|a, b| size(a).total_cmp(&size(b)));
-        let mut may_be_it = false;
+        let mut may_be_it = on_mover == Look::InView;
         if let Some((main, (keyframe, rect))) = main.and_then(|main| Some((main, main.best_view(self.memory)?))) {
-            // With the thing in view elsewhere, the Video-LLM often says yes to any crop of that scene.
+            // With the thing in view elsewhere, any crop of that scene may pass for it.
             let is_ruled_out = at_rest.is_some() && self.is_something_else(main, name);
-            let yes = if is_ruled_out { 0.0 } else { self.look(keyframe, rect, name)? };
+            let look = if is_ruled_out { Look::Absent } else { self.look(keyframe, rect, name)? };
             let shows_another = at_rest.is_some_and(|(_, logit)| {
-                main.is_beside_one_at_rest(self.memory, (keyframe, rect), &name.embedding, logit - AS_GOOD)
+                let least = logit - AS_GOOD;
+                main.is_beside_one_at_rest(self.memory, (keyframe, rect), &name.embedding, least)
+                    && !main.takes_one_along(self.memory, &name.embedding, least)
             });
-            if yes > PLAINLY_THERE && !shows_another {
+            if look == Look::Itself && !shows_another {
                 return Ok(self.moved(trails, &[main], name));
             }
-            may_be_it = yes > PLAINLY_THERE;
+            may_be_it |= look != Look::Absent;
         }
-        let Some((place, _)) = at_rest else { return Ok(Err(Fact::Unseen(name.text.clone()))) };
-        Ok(match may_be_it || trails.iter().any(|trail| trail.touches(self.memory, place, &name.embedding)) {
-            true => Err(Fact::Unclear(name.text.clone())),
-            false => Ok(record(Who::Named(name.text.clone()), Vec::new())),
+        let is_touched = |place| trails.iter().any(|trail| trail.touches(self.memory, place, &name.embedding));
+        Ok(match at_rest {
+            None if !may_be_it => Err(Fact::Unseen(name.text.clone())),
+            Some((place, _)) if !may_be_it && !is_touched(place) => {
+                Ok(record(Who::Named(name.text.clone()), Vec::new()))
+            }
+            _ => Err(Fact::Unclear(name.text.clone())),
         })
     }
 
@@ -152,28 +131,42 @@ impl Run<'_> {
         (clearest.best_logit >= SURE[0]).then(|| name.text.clone())
     }
 
-    /// One instance, and whether it was among others before anything moved. Things may change places, so that view
-    /// is the one to go by.
+    /// How many of its kind one keyframe shows.
+    fn count_like(&mut self, thing: &Thing, keyframe: usize) -> Result<usize, Halt> {
+        let view = self.scope_of_one_view(keyframe);
+        match self.seek(&Thing::new(thing.what.clone()), &view) {
+            Ok(mut found) => Ok(self.all_like(found.swap_remove(0), &view)?.len()),
+            Err(Halt::Missing(_)) => Ok(0),
+            Err(halt) => Err(halt),
+        }
+    }
+
+    /// One instance, and whether it was among others. Things may change places, so the view to go by is the one from
+    /// before anything moved, unless more of the kind are in view at the end.
     fn instance(&mut self, thing: &Thing, events: &[Event]) -> Result<(Found, bool), Halt> {
         let start = events.first().map_or(f64::MAX, |first| first.start);
         let opening = self.memory.keyframes().partition_point(|keyframe| keyframe.t <= start).saturating_sub(1);
-        let view = self.scope_of_one_view(opening);
-        let is_among_others = match self.seek(&Thing::new(thing.what.clone()), &view) {
-            Ok(mut found) => thing.what == What::Anything || self.all_like(found.swap_remove(0), &view)?.len() > 1,
-            Err(Halt::Missing(_)) => false,
-            Err(halt) => return Err(halt),
+        let closing = self.memory.examined().next_back().unwrap_or(opening);
+        let view = if thing.what == What::Anything {
+            Some(opening)
+        } else {
+            let at_first = self.count_like(thing, opening)?;
+            let at_last = if closing > opening { self.count_like(thing, closing)? } else { 0 };
+            (at_first.max(at_last) > 1).then_some(if at_last > at_first { closing } else { opening })
         };
-        Ok((self.seek(thing, &if is_among_others { view } else { self.scope() })?.swap_remove(0), is_among_others))
+        let scope = view.map_or_else(|| self.scope(), |keyframe| self.scope_of_one_view(keyframe));
+        Ok((self.seek(thing, &scope)?.swap_remove(0), view.is_some()))
     }
 
     /// The instance that `thing` describes, and its box.
     pub(super) fn singled_out(&mut self, trails: &[Trail], thing: &Thing) -> Result<(Sought, Option<Found>), Halt> {
         let events = record(Who::Object, trails.iter().flat_map(|trail| &trail.events).copied().collect()).events;
         let words = description(thing);
+        let is_only_placed = thing.attributes.is_empty() && thing.excluded.is_empty();
         let (found, is_among_others) = match (self.instance(thing, &events), thing.name()) {
             (Ok(found), _) => found,
             // A landmark only narrows the search, and a blurred mover may be known by its crop alone.
-            (Err(Halt::Missing(_)), Some(name)) if thing.attributes.is_empty() && thing.excluded.is_empty() => {
+            (Err(Halt::Missing(_)), Some(name)) if is_only_placed => {
                 let name = self.name(name)?;
                 return Ok((self.named(trails, &name)?, None));
             }
@@ -181,6 +174,10 @@ impl Run<'_> {
             (Err(halt), _) => return Err(halt),
         };
         let sought = match (Instance { memory: self.memory, found: &found }).movements(&events) {
+            Some(own) if is_only_placed && !own.is_empty() => {
+                let known = trails.iter().filter(|trail| trail.events.iter().any(|event| own.contains(event)));
+                self.moved(trails, &Vec::from_iter(known), &found.name)
+            }
             Some(own) => Ok(record(Who::Named(words), own)),
             None if is_among_others => Err(Fact::Unclear(words)),
             None => self.named(trails, &found.name)?,

@@ -14,10 +14,12 @@ const JOINS: f32 = 0.4;
 /// a box that lies mostly in the other needs less.
 const SAME_BOX: f32 = 0.3;
 const PART_OF_BOX: [f32; 2] = [0.7, 0.08];
-/// A box that overlaps its old place this much has not moved.
-const UNMOVED: f32 = 0.85;
-/// A box that overlaps it this much has not gone anywhere, though a mover may hide a part of it.
+/// A box has stayed behind when it overlaps its old place by this much more than the place that it would have been taken to.
+const LEFT_BEHIND: f32 = 0.25;
+/// A box that overlaps its old place this much has not gone anywhere, though a mover may hide a part of it.
 pub const IN_PLACE: f32 = 0.7;
+/// A mover that covers this share of a thing may hide it from the detector.
+const HIDES: f32 = 0.5;
 /// A crop takes in about this many times its box.
 const SURROUNDINGS: f32 = 1.3;
 /// Two movements go over the same ground when this share of the smaller one's lies in the other's.
@@ -41,6 +43,12 @@ pub fn box_at(event: &Event, t: f64) -> Option<Rect> {
     let (Rect(from), Rect(to)) = event.from.zip(event.to)?;
     let done = ((t - event.start) / (event.end - event.start)).clamp(0.0, 1.0) as f32;
     Some(Rect(std::array::from_fn(|edge| from[edge] + done * (to[edge] - from[edge]))))
+}
+
+/// Whether `boxes` plainly lack a thing at `place`, which `mover` does not hide. It had this `logit` for its name.
+pub fn is_vacated(boxes: &[Detection], place: Rect, mover: Rect, name: &[f16], logit: f32) -> bool {
+    let is_it = |seen: &Detection| seen.logit(name) > logit - AS_GOOD && seen.rect.iou(place) >= SAME_BOX;
+    mover.overlap(place) < HIDES && !boxes.iter().any(is_it)
 }
 
 /// The trails of the movements that ended after `since`.
@@ -117,15 +125,32 @@ impl Trail {
         self.views(memory).into_iter().flat_map(in_view).collect()
     }
 
-    /// Whether the box at `place` is still there in a keyframe in which the mover is elsewhere.
+    /// How far it went from one of its views to another, in shares of the picture. Its box may have only grown, and a
+    /// scene that is played again puts it back, so this is the lesser of what its boxes and its movements say.
+    fn shift(&self, memory: &Memory, from: (usize, Rect), to: (usize, Rect)) -> [f32; 2] {
+        let [before, after] = [from.0, to.0].map(|keyframe| &memory.keyframes()[keyframe]);
+        let share = |event: &Event| {
+            let done = |t: f64| ((t - event.start) / (event.end - event.start)).clamp(0.0, 1.0);
+            (done(after.t) - done(before.t)) as f32
+        };
+        let resting = carried(memory, from.1, before.t, after.t);
+        [0, 1].map(|axis| {
+            let travel: f32 = self.events.iter().map(|event| share(event) * event.displacement[axis]).sum();
+            let by_movements = travel / [1.0, before.aspect][axis];
+            let by_boxes = to.1.centre()[axis] - resting.centre()[axis];
+            if by_boxes.abs() < by_movements.abs() { by_boxes } else { by_movements }
+        })
+    }
+
+    /// Whether the box at `place` is still there in a keyframe by which it would have gone, were it the mover's.
     fn leaves_behind(&self, memory: &Memory, place: Place, name: &[f16], logit: f32) -> bool {
         let (views, keyframes) = (self.views(memory), memory.keyframes());
-        let Some(&(_, mover)) = views.iter().find(|(keyframe, _)| *keyframe == place.keyframe) else { return false };
-        views.iter().any(|&(other, elsewhere)| {
-            let carry = |rect| carried(memory, rect, keyframes[place.keyframe].t, keyframes[other].t);
-            let expected = carry(memory.detection(place).rect);
-            let stays = |seen: &Detection| seen.logit(name) > logit - AS_GOOD && seen.rect.iou(expected) > UNMOVED;
-            carry(mover).iou(elsewhere) < SAME_BOX && keyframes[other].boxes.iter().any(stays)
+        let Some(&view) = views.iter().find(|(keyframe, _)| *keyframe == place.keyframe) else { return false };
+        views.iter().any(|&other| {
+            let resting = carried(memory, memory.detection(place).rect, keyframes[view.0].t, keyframes[other.0].t);
+            let taken = resting.moved(self.shift(memory, view, other));
+            let mut such = keyframes[other.0].boxes.iter().filter(|seen| seen.logit(name) > logit - AS_GOOD);
+            such.any(|seen| seen.rect.iou(resting) > IN_PLACE.max(seen.rect.iou(taken) + LEFT_BEHIND))
         })
     }
 
@@ -146,6 +171,24 @@ impl Trail {
             })
         };
         such(keyframe).any(|seen| seen.rect.overlap(mover.scaled(SURROUNDINGS)) > 0.0 && stays(seen.rect))
+    }
+
+    /// Whether it touches a box with at least this `logit` for the name, whose place is plainly empty in another of its views.
+    pub fn takes_one_along(&self, memory: &Memory, name: &[f16], logit: f32) -> bool {
+        let keyframes = memory.keyframes();
+        let views = self.views(memory);
+        let such = |keyframe: usize| {
+            keyframes[keyframe].boxes.iter().filter(|seen| seen.logit(name) > logit).map(|seen| seen.rect)
+        };
+        let goes = |keyframe: usize, rect: Rect| {
+            views.iter().any(|&(other, mover)| {
+                let place = carried(memory, rect, keyframes[keyframe].t, keyframes[other].t);
+                is_vacated(&keyframes[other].boxes, place, mover, name, logit)
+            })
+        };
+        views
+            .iter()
+            .any(|&(keyframe, mover)| such(keyframe).any(|rect| mover.overlap(rect) > 0.0 && goes(keyframe, rect)))
     }
 
     /// Whether it was on the box at `place`, and that box cannot be seen to have stayed.

@@ -120,7 +120,8 @@ impl Claim {
                 None => {}
             }
             values.comparison.into_iter().for_each(|comparison| claim.compare(comparison));
-            claim.between_movers |= matches!(span.kind, Kind::Target | Kind::Camera) && values.mark == Some(Mark::Than);
+            let is_rival = values.mark == Some(Mark::Than) && !reading.is_taken_along(span.bytes.start);
+            claim.between_movers |= is_rival && matches!(span.kind, Kind::Target | Kind::Camera);
             claim.ordinals.extend(values.ordinal);
             claim.choice = claim.choice.or(values.choice);
         }
@@ -238,6 +239,13 @@ mod tests {
         ] {
             assert_eq!(question(markup).movers, [cup("left"), cup("right")], "{markup}");
         }
+    }
+
+    #[test]
+    fn what_is_held_is_no_rival() {
+        let movers = |markup| question(markup).movers.len();
+        assert_eq!(movers("was the [man=T] carrying a [box=T than] [faster=K faster] the [first=N first] time?"), 1);
+        assert_eq!(movers("the [first=N first] time, was the [man=T] pushing [faster=K faster] than [Jo=T than]?"), 2);
     }
 
     #[test]

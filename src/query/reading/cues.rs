@@ -121,6 +121,14 @@ impl Reading {
         })
     }
 
+    /// Whether the thing that is named from byte `start` goes along with another, as in "the hand holding a cup".
+    pub fn is_taken_along(&self, start: usize) -> bool {
+        static BEFORE: LazyLock<Regex> =
+            LazyLock::new(|| pattern(r"\b(holding|carrying|gripping|pushing|pulling|riding|wearing)( \w+){0,2}$"));
+        let before = self.words(&(0..start));
+        BEFORE.find(&before).is_some_and(|found| !found.as_str().contains(" than"))
+    }
+
     /// Whether a yes-or-no question asks only where a thing is.
     pub fn is_about_place(&self) -> bool {
         self.says_only(PLACING)
