@@ -86,6 +86,10 @@ impl Track {
     /// How well `candidate` continues it, if it can.
     fn affinity(&self, candidate: &Candidate, t: f64, field: &Field) -> Option<f32> {
         let agreement = agreement(self.velocity, candidate.velocity);
+        // Noise comes and goes in one place, so after a gap a doubtful candidate must at least go the same way.
+        if candidate.chance < NEW && agreement <= 0.0 && t - self.seen > 1.5 * f64::from(field.span) {
+            return None;
+        }
         let fit = |body: Rect| {
             let overlap = body.overlap(candidate.rect);
             if overlap > TOUCHING { overlap + 2.0 * body.iou(candidate.rect) } else { 0.0 }

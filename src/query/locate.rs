@@ -22,7 +22,7 @@ const OWN_UNFIT: f32 = -3.0;
 /// A box with its colours and this cosine with its embedding is taken for a sighting of it from this score.
 const LOOKALIKE: [f32; 2] = [0.7, 0.3];
 /// "The left one" is chosen among those that have this share of the best one's score.
-const RIVAL: f32 = 0.65;
+pub const RIVAL: f32 = 0.65;
 /// Instances that a word such as "wooden" chooses among.
 const DESCRIBED: usize = 4;
 /// Boxes that are named, in the search for the most prominent thing, and those of them that are verified.

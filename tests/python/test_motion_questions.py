@@ -55,6 +55,11 @@ def test_a_question_in_free_wording(ask, question, start):
     assert answer["status"] == "answered" and answer["text"].startswith(start), answer["text"]
 
 
+@pytest.mark.parametrize("thing", ["table", "saucer", "spoon"])
+def test_what_is_behind_a_mover_did_not_move(ask, thing):
+    assert ask(f"Did the {thing} move?")["text"].startswith(("No.", "I cannot tell"))
+
+
 def test_the_answer_carries_its_evidence(ask):
     events = ask("Which way did the cat go?")["events"]
     assert [event["distance"] for event in events] == pytest.approx([0.1, 0.3], rel=0.2)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from . import adapter, diagnosis, harm
@@ -14,12 +14,14 @@ from .chat import Chat
 from .deltas import token_mean_deltas
 from .features import Clips, Features, cached, load_model
 from .sweeps import DOMAINS, Sampling
-from .tuning import tune
+from .tuning import distil, tune
 
 # Whether each has the delta loss.
 ADAPTERS = {"without-delta-loss": False, "deltadirect": True}
 # Each domain's eighths of the tuning sweeps. Real backgrounds take the most to learn.
 EIGHTHS = [1, 1, 2, 4]
+# Distilling takes one step for so many of tuning.
+DISTILLING_SHARE = 6
 # The paper's head is fitted at the size that src/motion/paper.rs runs it at.
 HEAD_SAMPLING, HEAD_SWEEPS = Sampling(frames=8, size=256), 48
 UNIT_STEPS = torch.tensor([[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]])
@@ -83,20 +85,29 @@ def main() -> None:
     counts = [-(-args.sweeps * eighths // 8) for eighths in EIGHTHS]
     known = [features.clips(domain, False, count) for domain, count in zip(DOMAINS, counts, strict=True)]
     paths = {name: args.work / f"{name}.safetensors" for name in ADAPTERS}
-    for name in (name for name in ADAPTERS if args.only in (None, name) and not paths[name].exists()):
-        rehearsals = cached(
-            features.folder / "rehearsals.pt",
-            lambda: harm.rehearsals(Chat(model), harm.cases(model, args.photos, held_out=False)),
+
+    def rehearsals(use: str) -> list[harm.Rehearsal]:
+        found: list[harm.Rehearsal] = cached(
+            features.folder / f"rehearsals-{use}.pt",
+            lambda: harm.rehearsals(Chat(model), harm.cases(model, args.photos, use)),
         )
-        torch.manual_seed(args.seed)
-        checkpoint = features.folder / f"{name}-{args.sweeps}-{args.steps}.pt"
-        tensors = tune(load_model(args.model), Clips.join(known), rehearsals, ADAPTERS[name], args.steps, checkpoint)
+        return found
+
+    for name in (name for name in ADAPTERS if args.only in (None, name) and not paths[name].exists()):
+        clips, checkpoint = Clips.join(known), features.folder / f"{name}-{args.sweeps}-{args.steps}.pt"
+        if not (tuned_path := checkpoint.with_suffix(".safetensors")).exists():
+            rehearsed = rehearsals("tuning")
+            torch.manual_seed(args.seed)
+            tensors = tune(load_model(args.model), clips, rehearsed, ADAPTERS[name], args.steps, checkpoint)
+            adapter.write(tensors, tuned_path, model)
+        steps = -(-args.steps // DISTILLING_SHARE)
+        tensors = distil(load_model(args.model), load_file(tuned_path), clips, rehearsals("distilling"), steps)
         adapter.write(tensors, paths[name], model, clip_frames=str(args.frames), clip_size=str(args.size))
     if args.only:
         return
 
     asked = {domain: features.clips(domain, True, args.scored) for domain in DOMAINS[: args.domains]}
-    cases = cached(features.folder / "cases.pt", lambda: harm.cases(model, args.photos, held_out=True))
+    cases = cached(features.folder / "cases.pt", lambda: harm.cases(model, args.photos, "scoring"))
     reports, right = {}, {}
     for name in ["untuned", *ADAPTERS]:
         tuned = model if name == "untuned" else adapter.merge(load_model(args.model), paths[name])

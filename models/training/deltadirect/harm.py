@@ -2,6 +2,7 @@
 
 import json
 import random
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,24 @@ from .chat import Chat
 from .diagnosis import percent
 from .features import encode
 
-SIZE, PHOTOS, NAMES = 512, 24, 4
+SIZE, NAMES = 512, 4
+# Which of the photos, by their number, serve each purpose.
+USES: dict[str, Callable[[int], bool]] = {
+    "scoring": lambda number: number % 8 == 0 and number < 192,
+    "tuning": lambda number: number % 4 == 2 and number < 96,
+    "distilling": lambda number: number % 8 != 0 and number < 192,
+}
 OPEN_QUESTIONS = ["What is in the picture?", "Describe the scene.", "What colour is the largest thing?"]
 Case = tuple[Tensor, list[tuple[str, bool]]]
 # Features, a question, and the untuned model's probabilities for the first word of its reply.
 Rehearsal = tuple[Tensor, str, Tensor]
 
 
-def cases(model: Any, photos: Path, held_out: bool) -> list[Case]:
+def cases(model: Any, photos: Path, use: str) -> list[Case]:
     """For each photo, its features; and its largest things, and others that it lacks."""
     classes, rng, found = json.loads((photos / "classes.json").read_text()), random.Random(0), []
     paths = sorted((photos / "images").glob("*.jpg"))
-    for path in (paths[::8] if held_out else paths[2::4])[:PHOTOS]:
+    for path in (path for number, path in enumerate(paths) if USES[use](number)):
         boxes, picture = read_boxes(photos / "outlines" / f"{path.stem}.txt", classes), cv2.imread(str(path))
         areas = {name: max((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in all_) for name, all_ in boxes.items()}
         present = sorted(areas, key=areas.__getitem__)[-NAMES:]

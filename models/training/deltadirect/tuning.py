@@ -24,6 +24,8 @@ RATES = {"decoder": 1e-3, "projector": 1e-6}
 # Every so-manyth step rehearses, with this weight beside 1 for each clip.
 REHEARSAL_STEPS, REHEARSAL = 4, 2.0
 CHECKPOINT_STEPS = 100
+# The last stage's rate, and its rehearsals in a step.
+DISTILLING_RATE, DISTILLED = 2e-4, 3
 # The warm-up has this many steps for each of the tuning's, and five of them take as long as one. Without the delta
 # loss, that time goes to more tuning.
 WARM_UP_STEPS, WARM_UP_COST = 1.5, 0.2
@@ -45,6 +47,14 @@ def sweep_losses(chat: Chat, clips: Clips, sweep: int, head: Head | None, rng: r
         return torch.stack([next_token, torch.tensor(0.0)])
     closing = out.hidden_states[HEAD_LAYER][:, len(chat.pictures(tokens)) - 1]
     return torch.stack([next_token, head.loss(closing, torch.tensor([sweep]))])
+
+
+def rehearsal_loss(chat: Chat, rehearsals: list[Rehearsal]) -> Tensor:
+    """The summed cross-entropy with the untuned model's first words."""
+    prompts = [chat.prompt(chat.project(features.float()), question) for features, question, _ in rehearsals]
+    states = chat.run(prompts).last_hidden_state
+    last = torch.stack([state[len(prompt) - 1] for state, prompt in zip(states, prompts, strict=True)])
+    return functional.cross_entropy(chat.logits(last), torch.stack([one[2] for one in rehearsals]), reduction="sum")
 
 
 def tune(
@@ -79,9 +89,7 @@ def tune(
         sweep = random.Random(step // sweeps).sample(range(sweeps), sweeps)[step % sweeps]
         loss = (losses := sweep_losses(chat, clips, sweep, head, rng)).sum()
         if step % REHEARSAL_STEPS == 0:
-            features, question, untuned = rng.choice(rehearsals)
-            state = chat.read(chat.project(features.float()), question).last_hidden_state[0, -1]
-            loss = loss + REHEARSAL * functional.cross_entropy(chat.logits(state), untuned)
+            loss = loss + REHEARSAL * rehearsal_loss(chat, [rng.choice(rehearsals)])
         torch.autograd.backward(loss)
         for group in groups.values():
             nn.utils.clip_grad_norm_(list(group.values()), 1.0)
@@ -92,4 +100,27 @@ def tune(
         bar.set_postfix(next_token=recent[0].item(), delta=recent[1].item(), refresh=False)
         if step % CHECKPOINT_STEPS == 0:
             save([tuned, optimiser.state_dict(), schedule.state_dict()], checkpoint)
+    return tuned
+
+
+def distil(
+    model: Any, tensors: dict[str, Tensor], clips: Clips, rehearsals: list[Rehearsal], steps: int
+) -> dict[str, Tensor]:
+    """Goes on from an adapter's `tensors` at a low rate, mostly on rehearsals, to undo its drift on other questions."""
+    decoder = add_loras(model, attention_layers(model))
+    tuned = decoder | add_loras(model, [PROJECTOR])
+    for name, value in tuned.items():
+        value.data.copy_(tensors[name])
+        value.requires_grad_(name in decoder)
+    chat, rng = Chat(model), random.Random(0)
+    optimiser = torch.optim.Adam(list(decoder.values()), DISTILLING_RATE, fused=True)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1.0, 0.0, steps)
+    for _ in trange(steps, desc="distilling", mininterval=30):
+        loss = sweep_losses(chat, clips, rng.randrange(len(clips.axes)), None, rng).sum()
+        loss = loss + REHEARSAL * rehearsal_loss(chat, rng.sample(rehearsals, DISTILLED))
+        torch.autograd.backward(loss)
+        nn.utils.clip_grad_norm_(list(decoder.values()), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+        schedule.step()
     return tuned

@@ -6,7 +6,9 @@ use super::record::{Record, TWITCH, Who};
 use super::trails::{AS_GOOD, Trail};
 use super::verdict::Fact;
 use super::{EPISODE_S, at_once};
+use crate::query::census::COUNTED;
 use crate::query::lexicon::{Kind, Name};
+use crate::query::locate;
 use crate::query::outcome::Found;
 use crate::query::plan::{Thing, What};
 use crate::query::run::{Halt, Run};
@@ -135,7 +137,7 @@ impl Run<'_> {
     fn count_like(&mut self, thing: &Thing, keyframe: usize) -> Result<usize, Halt> {
         let view = self.scope_of_one_view(keyframe);
         match self.seek(&Thing::new(thing.what.clone()), &view) {
-            Ok(mut found) => Ok(self.all_like(found.swap_remove(0), &view)?.len()),
+            Ok(found) => Ok(self.rivals(&found[0], COUNTED.min(locate::RIVAL * found[0].score), &view)?.len()),
             Err(Halt::Missing(_)) => Ok(0),
             Err(halt) => Err(halt),
         }
@@ -146,7 +148,9 @@ impl Run<'_> {
     fn instance(&mut self, thing: &Thing, events: &[Event]) -> Result<(Found, bool), Halt> {
         let start = events.first().map_or(f64::MAX, |first| first.start);
         let opening = self.memory.keyframes().partition_point(|keyframe| keyframe.t <= start).saturating_sub(1);
-        let closing = self.memory.examined().next_back().unwrap_or(opening);
+        let end = events.iter().map(|event| event.end).fold(f64::MIN, f64::max);
+        let keyframes = self.memory.keyframes();
+        let closing = keyframes.partition_point(|keyframe| keyframe.t < end).min(keyframes.len() - 1);
         let view = if thing.what == What::Anything {
             Some(opening)
         } else {
@@ -173,6 +177,10 @@ impl Run<'_> {
             (Err(Halt::Missing(_)), _) => return Ok((Err(Fact::Unseen(words)), None)),
             (Err(halt), _) => return Err(halt),
         };
+        // Where one is this faint, others of its kind may have been missed, and it may not be the one that is meant.
+        if !is_among_others && !is_only_placed && found.score < COUNTED {
+            return Ok((Err(Fact::Unseen(words)), None));
+        }
         let sought = match (Instance { memory: self.memory, found: &found }).movements(&events) {
             Some(own) if is_only_placed && !own.is_empty() => {
                 let known = trails.iter().filter(|trail| trail.events.iter().any(|event| own.contains(event)));
