@@ -57,7 +57,8 @@ def test_the_report_covers_each_model_and_each_layer(work):
 @pytest.mark.full
 def test_a_run_that_is_resumed_gives_the_same_adapter(photos, work):
     whole = {name: value.clone() for name, value in load_file(work / "deltadirect.safetensors").items()}
-    (work / "deltadirect.safetensors").unlink()
+    for finished in list(work.rglob("deltadirect*.safetensors")):
+        finished.unlink()
     tune(photos, work, "--only", "deltadirect")
     torch.testing.assert_close(load_file(work / "deltadirect.safetensors"), whole)
 
