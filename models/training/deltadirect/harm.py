@@ -37,7 +37,8 @@ def cases(model: Any, photos: Path, use: str) -> list[Case]:
         boxes, picture = read_boxes(photos / "outlines" / f"{path.stem}.txt", classes), cv2.imread(str(path))
         areas = {name: max((x1 - x0) * (y1 - y0) for x0, y0, x1, y1 in all_) for name, all_ in boxes.items()}
         present = sorted(areas, key=areas.__getitem__)[-NAMES:]
-        absent = rng.sample(sorted(set(classes.values()) - set(boxes)), NAMES)
+        lacking = sorted(set(classes.values()) - set(boxes))
+        absent = rng.sample(lacking, min(NAMES, len(lacking)))
         if picture is not None and present:
             pixels = cv2.cvtColor(cv2.resize(picture, (SIZE, SIZE), interpolation=cv2.INTER_AREA), cv2.COLOR_BGR2RGB)
             found.append((encode(model, pixels[None])[0], [(name, name in present) for name in present + absent]))
