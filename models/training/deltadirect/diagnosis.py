@@ -28,7 +28,8 @@ def percent(right: Tensor) -> float:
 def ridge(x: Tensor, y: Tensor) -> Tensor:
     """The linear map from the rows of x to those of y."""
     gram = x.double() @ x.double().T
-    shares: Tensor = torch.linalg.solve(gram + RIDGE * gram.diag().mean() * torch.eye(len(x)), y.double())
+    penalty = RIDGE * gram.diag().mean().clamp(min=1e-9)
+    shares: Tensor = torch.linalg.solve(gram + penalty * torch.eye(len(x)), y.double())
     return (x.double().T @ shares).float()
 
 
