@@ -16,11 +16,15 @@ def pushes(media, coffee, cat):
     return film(media / "pushes", map(draw, range(46)))
 
 
-@pytest.fixture(scope="module")
-def ask(pushes):
-    with Running(pushes) as runtime:
+def asking(clip):
+    with Running(clip) as runtime:
         runtime.next("status", lambda status: status["state"] == "ended")
         yield lambda text: egosense("ask", text, "--connect", runtime.endpoint)[0]
+
+
+@pytest.fixture(scope="module")
+def ask(pushes):
+    yield from asking(pushes)
 
 
 @pytest.mark.parametrize(
@@ -80,9 +84,7 @@ def ask_of_two(media, cat):
         n = min(max(n - 3, 0), 20)
         return paste(paste(floor, cat, (140, 260 - 3 * n), 200), cat, (460, 120 + 6 * n), 200)
 
-    with Running(film(media / "two", map(draw, range(30)))) as runtime:
-        runtime.next("status", lambda status: status["state"] == "ended")
-        yield lambda text: egosense("ask", text, "--connect", runtime.endpoint)[0]
+    yield from asking(film(media / "two", map(draw, range(30))))
 
 
 @pytest.mark.parametrize(

@@ -5,21 +5,12 @@ from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor, nn
+from torch import Tensor
+
+from lora import add_lora
 
 PROJECTOR = "model.connector.modality_projection.proj"
 RANK = 8
-
-
-class Lora(nn.Module):
-    def __init__(self, base: nn.Linear) -> None:
-        super().__init__()
-        self.base = base
-        self.lora_a = nn.Parameter(torch.randn(RANK, base.in_features) / base.in_features**0.5)
-        self.lora_b = nn.Parameter(torch.zeros(base.out_features, RANK))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.as_tensor(self.base(x) + x @ self.lora_a.T @ self.lora_b.T)
 
 
 def attention_layers(model: Any) -> list[str]:
@@ -29,11 +20,7 @@ def attention_layers(model: Any) -> list[str]:
 
 def add_loras(model: Any, layers: list[str]) -> dict[str, Tensor]:
     """Puts a LoRA on each of these linear layers, and gives its tensors under their names in an adapter."""
-    tensors: dict[str, Tensor] = {}
-    for name in layers:
-        model.set_submodule(name, lora := Lora(model.get_submodule(name)))
-        tensors |= {f"{name}.weight.lora_a": lora.lora_a, f"{name}.weight.lora_b": lora.lora_b}
-    return tensors
+    return {key: value for name in layers for key, value in add_lora(model, name, RANK).items()}
 
 
 def write(tensors: dict[str, Tensor], path: Path, model: Any, **about: str) -> None:

@@ -10,6 +10,8 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from transformers import AutoModel, AutoTokenizer
 
+from lora import add_lora
+
 from .markup import FORMS, GROUPS, KINDS, TENSES, UNKNOWN, Query, groups_of
 
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
@@ -28,17 +30,6 @@ HEADS = {
 OF_QUERY = ("form", "tense")
 
 
-class LowRank(nn.Module):
-    def __init__(self, base: nn.Linear) -> None:
-        super().__init__()
-        self.base = base
-        self.lora_a = nn.Parameter(torch.randn(RANK, base.in_features) / base.in_features**0.5)
-        self.lora_b = nn.Parameter(torch.zeros(base.out_features, RANK))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.as_tensor(self.base(x) + x @ self.lora_a.T @ self.lora_b.T)
-
-
 class Reader(nn.Module):
     def __init__(self) -> None:
         super().__init__()
@@ -49,8 +40,7 @@ class Reader(nn.Module):
         self.tuned: dict[str, Tensor] = dict(self.head.named_parameters("reader.head"))
         for name, module in list(self.bert.encoder.named_modules(prefix="encoder")):
             if isinstance(module, nn.Linear):
-                self.bert.set_submodule(name, low_rank := LowRank(module))
-                self.tuned |= {f"{name}.weight.lora_a": low_rank.lora_a, f"{name}.weight.lora_b": low_rank.lora_b}
+                self.tuned |= add_lora(self.bert, name, RANK)
             elif isinstance(module, nn.LayerNorm):
                 self.tuned |= {f"{name}.{part}": value.requires_grad_() for part, value in module.named_parameters()}
 
