@@ -35,6 +35,7 @@ mod draw;
 mod error;
 mod eval;
 pub mod frame;
+mod http;
 pub mod message;
 mod motion;
 mod query;

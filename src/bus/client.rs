@@ -96,7 +96,8 @@ impl Client {
         if alive.is_empty() { Err(Error::Bus(format!("no runtime is alive at {}", self.place))) } else { Ok(alive) }
     }
 
-    fn choose(&self, name: Option<&str>) -> Result<String> {
+    /// The runtime `name`, or the only one alive.
+    pub(crate) fn choose(&self, name: Option<&str>) -> Result<String> {
         let alive = self.alive(name)?;
         match (name, &alive[..]) {
             (None, [only]) => Ok(only.clone()),
@@ -196,6 +197,18 @@ impl Client {
         Ok(Asked { name: name.into(), start: Instant::now(), replies: send(timeout)?, send, timeout })
     }
 
+    /// Gives `take` the messages of the runtime `name` on `topics`, until the subscribers are dropped.
+    pub(crate) fn subscribe(
+        &self,
+        name: &str,
+        topics: &[&str],
+        take: impl Fn(zenoh::sample::Sample) + Clone + Send + Sync + 'static,
+    ) -> Result<Vec<zenoh::pubsub::Subscriber<()>>> {
+        let subscribe =
+            |topic| self.session.declare_subscriber(format!("{ROOT}/{name}/{topic}")).callback(take.clone()).wait();
+        topics.iter().map(subscribe).collect::<Result<_, _>>().map_err(failed)
+    }
+
     /// Gives `each` the name and the JSON of every message on `topics`, from the runtime `name` or from all, until it
     /// returns `false`.
     pub(crate) fn echo(
@@ -206,11 +219,7 @@ impl Client {
     ) -> Result<()> {
         if name.is_some() { self.choose(name).map(drop) } else { self.alive(None).map(drop) }?;
         let (sender, samples) = std::sync::mpsc::sync_channel(BACKLOG);
-        let subscribe = |topic| {
-            let (key, sender) = (format!("{ROOT}/{}/{topic}", name.unwrap_or("*")), sender.clone());
-            self.session.declare_subscriber(key).callback(move |sample| drop(sender.try_send(sample))).wait()
-        };
-        let _subscribers = topics.iter().map(subscribe).collect::<Result<Vec<_>, _>>().map_err(failed)?;
+        let _subscribers = self.subscribe(name.unwrap_or("*"), topics, move |sample| drop(sender.try_send(sample)))?;
         for sample in samples {
             if !each(sample.key_expr().split('/').nth(1).unwrap_or_default(), &sample.payload().to_bytes())? {
                 break;

@@ -23,6 +23,7 @@ fn merge(query: &Query, mut answers: Vec<(String, Answer)>) -> Answer {
         (merged.intent, merged.confidence) = (leading.intent, leading.confidence);
         // Each runtime has a `t` of its own, so only the age can be compared.
         merged.age_s = read().filter_map(|answer| answer.age_s).reduce(f64::max);
+        merged.reasoner = read().find_map(|answer| answer.reasoner.clone());
         // A thing is missing only if no robot has seen it.
         merged.missing = leading.missing.clone();
         merged.missing.retain(|name| read().all(|answer| answer.objects.iter().all(|object| object.label != *name)));

@@ -8,14 +8,8 @@ use gstreamer as gst;
 pub const FROM_NVMM: &str = "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! nvvidconv ! video/x-raw,format=NV12 !";
 
 /// A Jetson's decoders do not say that they are hardware, so `force-sw-decoders` lets them through.
-pub fn pass_over_nvidia(decoder: &gst::Element) {
-    if let Some(results) = gst::glib::Type::from_name("GstAutoplugSelectResult") {
-        decoder.connect("autoplug-select", false, move |values| {
-            let is_nvidia =
-                values[3].get::<gst::ElementFactory>().is_ok_and(|factory| factory.name().starts_with("nv"));
-            gst::glib::EnumClass::with_type(results)?.to_value_by_nick(if is_nvidia { "skip" } else { "try" })
-        });
-    }
+pub fn is_nvidia(element: &str) -> bool {
+    element.starts_with("nv")
 }
 
 /// By default its decoder holds frames back to put them in order, which a stream without B-frames does not need.
@@ -98,8 +92,8 @@ mod tests {
         gst::init().unwrap();
         gst::Element::register(None, "nvstandin", gst::Rank::PRIMARY + 11, Element::static_type()).unwrap();
         let source = Source::parse("gst:videotestsrc num-buffers=1 ! jpegenc").unwrap();
-        let (resolution, mount) = Default::default();
-        let setup = Setup { fps: 30.0, resolution, format: None, hardware_decoding: false, mount };
+        let (resolution, mount, topics) = Default::default();
+        let setup = Setup { fps: 30.0, resolution, format: None, hardware_decoding: false, mount, topics };
         assert!(Stream::open(&source, setup).unwrap().next(&mut Frame::default()).unwrap());
         assert!(!MADE.is_completed());
     }

@@ -1,7 +1,9 @@
-//! Sources of frames: files, photos, recordings, cameras, streams, peers, and a built-in scene.
+//! Sources of frames: files, photos, bags, cameras, streams, peers, and a built-in scene.
 
+mod animation;
 mod argus;
 pub mod audio;
+pub mod bag;
 pub mod cameras;
 mod caps;
 mod console;
@@ -10,17 +12,20 @@ mod demo;
 mod destination;
 mod feed;
 pub mod film;
+mod heif;
 mod inlet;
 mod jetson;
 pub mod jpeg;
 mod mount;
+mod mp4;
 mod nvmm;
+mod packets;
 pub mod photos;
 mod pipeline;
-pub mod recording;
 pub mod ros_image;
 mod setup;
 mod stream;
+mod unsupported;
 mod v4l2;
 
 use std::ffi::OsStr;
@@ -31,8 +36,9 @@ pub use console::reserve_stdout;
 use destination::{Destination, Nvmm};
 pub use feed::{Feed, Next};
 pub use inlet::Inlet;
+pub use packets::{PacketDecoder, PacketFeed};
 pub use pipeline::start_gstreamer;
-pub use setup::{CameraFormat, Resolution, Setup};
+pub use setup::{CameraFormat, Resolution, Setup, Topics};
 pub use stream::Stream;
 
 use crate::text::without_passwords;
@@ -74,7 +80,7 @@ trait Reader: Send {
 pub enum Source {
     /// `demo:`, an eight-second drawn scene in which the camera and a ball move.
     Demo,
-    /// A video, a photo, a folder of frames, or an MCAP recording.
+    /// A video, a photo, a folder of frames, a recording or a ROS bag.
     Path(PathBuf),
     /// `/dev/videoN`.
     Camera(PathBuf),
@@ -86,9 +92,11 @@ pub enum Source {
     Pipeline(String),
     /// `zenoh:KEY`, on which `egosense stream` or any other program publishes JPEG or PNG pictures.
     Zenoh(Inlet),
-    /// `ros:TOPIC`, a ROS 2 topic of `sensor_msgs/Image` or `CompressedImage`. Only the command reads it.
+    /// `ros:TOPIC`, a ROS 2 topic of pictures. Only the command reads it.
     #[doc(hidden)]
     Ros(Inlet),
+    /// `http://…` or `https://…`, a camera that serves MJPEG.
+    Http(String),
 }
 
 impl Source {
@@ -103,6 +111,7 @@ impl Source {
             "demo" => Self::Demo,
             "gst" => Self::Pipeline(rest.into()),
             scheme @ ("rtsp" | "rtsps" | "rtspt") => Self::Rtsp(format!("{scheme}:{rest}")),
+            scheme @ ("http" | "https") => Self::Http(format!("{scheme}:{rest}")),
             "csi" => Self::Csi(
                 (rest.trim_start_matches('/').parse())
                     .map_err(|_| Error::Source(format!("{text} needs a camera number, as in csi://0")))?,
@@ -111,7 +120,7 @@ impl Source {
             "ros" => Self::Ros(Inlet::new(rest)),
             _ if rest.starts_with("//") => {
                 return Err(Error::Source(format!(
-                    "{scheme}: sources are not supported; use a path, /dev/videoN, csi://N, rtsp://, gst:, zenoh: or ros:"
+                    "{scheme}: sources are not supported; use a path, /dev/videoN, csi://N, rtsp://, http://, gst:, zenoh: or ros:"
                 )));
             }
             _ => Self::Path(path),
@@ -123,6 +132,11 @@ impl Source {
         matches!(self, Self::Zenoh(_) | Self::Ros(_))
     }
 
+    /// Whether it is a ROS bag or a recording, which has topics.
+    pub(crate) fn is_bag(&self) -> bool {
+        matches!(self, Self::Path(path) if bag::files(path).is_some())
+    }
+
     /// Whether it is read through Argus, which must be [closed](close_cameras) before the process ends.
     pub(crate) fn uses_argus(&self) -> bool {
         matches!(self, Self::Csi(_)) || matches!(self, Self::Pipeline(text) if text.contains(argus::ELEMENT))
@@ -131,13 +145,11 @@ impl Source {
     fn open(&self, setup: &Setup, destination: &Destination) -> Result<Box<dyn Reader>> {
         let opened = match self {
             Self::Demo => Ok(Box::new(demo::Demo::new()) as Box<dyn Reader>),
-            Self::Path(path) if path.is_file() && recording::is_recording(path) => {
-                recording::Recording::open(path).map(boxed)
-            }
-            Self::Path(path) => open_path(path, setup.fps, destination),
+            Self::Path(path) => open_path(path, setup, destination),
             Self::Camera(path) => v4l2::Camera::open(path, setup, destination).map(boxed),
             Self::Csi(sensor) => pipeline::Pipeline::csi(*sensor, setup.resolution, setup.fps, destination).map(boxed),
             Self::Rtsp(url) => pipeline::Pipeline::rtsp(url, setup.hardware_decoding, destination).map(boxed),
+            Self::Http(url) => pipeline::Pipeline::http(url, destination).map(boxed),
             Self::Pipeline(description) => pipeline::Pipeline::custom(description, destination).map(boxed),
             Self::Zenoh(inlet) | Self::Ros(inlet) => inlet.open().map(boxed),
         };
@@ -146,12 +158,20 @@ impl Source {
 
     /// Readers say what is wrong; this says with what.
     fn blame(&self, error: Error) -> Error {
-        match error {
+        let is_undecodable = matches!(&error, Error::Source(why) if why.contains("be decoded"));
+        let known =
+            if let (Self::Path(path), true) = (self, is_undecodable) { unsupported::explain(path) } else { None };
+        match known.map_or(error, Error::Source) {
             Error::Source(why) if matches!(self, Self::Csi(_)) && why.contains("no element") => {
                 Error::Source(format!("{self} needs a Jetson with NVIDIA's GStreamer elements: it {why}"))
             }
             Error::Source(why) if matches!(self, Self::Csi(_)) && !argus::is_complaint(&why) => {
                 Error::Source(format!("{self} {why}; {}", argus::ADVICE))
+            }
+            Error::Source(why) if matches!(self, Self::Http(_)) && why.contains("demultiplex") => {
+                Error::Source(format!(
+                    "{self} is not a stream of MJPEG; give the camera's stream and not its page, or download a file first"
+                ))
             }
             Error::Source(why) => Error::Source(format!("{self} {}", without_passwords(&why))),
             other => other,
@@ -170,18 +190,23 @@ fn unreadable(error: std::io::Error) -> Error {
     })
 }
 
-fn open_path(path: &std::path::Path, fps: f64, destination: &Destination) -> Result<Box<dyn Reader>> {
+fn open_path(path: &std::path::Path, setup: &Setup, destination: &Destination) -> Result<Box<dyn Reader>> {
     let about = std::fs::metadata(path).map_err(unreadable)?;
-    if about.is_dir() {
+    let fps = setup.fps;
+    if let Some(files) = bag::files(path) {
+        bag::Bag::open(files, &setup.topics).map(boxed)
+    } else if about.is_dir() {
         photos::Photos::folder(path, fps).map(boxed)
     } else if !about.is_file() {
         Err(Error::Source("is not a file or a folder; for a pipe, use gst:fdsrc".into()))
     } else if about.len() == 0 {
         Err(Error::Source("is empty".into()))
+    } else if animation::is_animated(path) {
+        animation::Animation::open(path).map(boxed)
     } else if photos::is_photo(path).map_err(unreadable)? {
         Ok(boxed(photos::Photos::new(vec![path.into()], fps)))
     } else {
-        pipeline::Pipeline::file(path, destination).map(boxed)
+        pipeline::Pipeline::file(path, fps, destination).map(boxed)
     }
 }
 
@@ -194,7 +219,7 @@ impl std::fmt::Display for Source {
             Self::Path(path) if !path.exists() => write!(f, "{}", without_passwords(&path.to_string_lossy())),
             Self::Path(path) | Self::Camera(path) => write!(f, "{}", path.display()),
             Self::Csi(sensor) => write!(f, "csi://{sensor}"),
-            Self::Rtsp(url) => write!(f, "{}", without_passwords(&url.replace(' ', "%20"))),
+            Self::Rtsp(url) | Self::Http(url) => write!(f, "{}", without_passwords(&url.replace(' ', "%20"))),
             Self::Pipeline(description) => write!(f, "gst:{}", without_passwords(description)),
             Self::Zenoh(inlet) => write!(f, "zenoh:{}", inlet.key()),
             Self::Ros(inlet) => write!(f, "ros:{}", inlet.key()),

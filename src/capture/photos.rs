@@ -1,11 +1,12 @@
 //! A photo, or a folder of them. The `image` crate reads these, since it applies EXIF orientation
 //! and takes a folder whose pictures differ in format and size.
 
+use std::io::Read as _;
 use std::path::{Path, PathBuf};
 
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
-use super::{Read, Reader, unreadable};
+use super::{Read, Reader, heif, unreadable};
 use crate::frame::MAX_SIDE;
 use crate::{Error, Frame, Result};
 
@@ -18,32 +19,56 @@ pub struct Photos {
     next: usize,
 }
 
+/// It starts as a photo does, so only its name tells.
+pub fn is_raw_mjpeg(path: &Path) -> bool {
+    has_extension(path, &["mjpeg", "mjpg"])
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|own| extensions.iter().any(|extension| own.eq_ignore_ascii_case(extension)))
+}
+
+pub fn has_photo_name(path: &Path) -> bool {
+    ImageFormat::from_path(path).is_ok_and(|format| format.reading_enabled())
+        || has_extension(path, &["heic", "heif", "avif"])
+}
+
 /// By its first bytes, whatever it is called.
 pub fn is_photo(path: &Path) -> std::io::Result<bool> {
-    let reader = ImageReader::new(std::io::BufReader::new(std::fs::File::open(path)?)).with_guessed_format()?;
-    // Raw MJPEG video starts as a photo does.
-    let mjpeg =
-        path.extension().is_some_and(|end| end.eq_ignore_ascii_case("mjpeg") || end.eq_ignore_ascii_case("mjpg"));
-    Ok(!mjpeg && reader.format().is_some_and(|format| format.reading_enabled()))
+    let mut start = Vec::new();
+    std::fs::File::open(path)?.take(16).read_to_end(&mut start)?;
+    let is_known = image::guess_format(&start).is_ok_and(|format| format.reading_enabled()) || heif::is_heif(&start);
+    Ok(is_known && !is_raw_mjpeg(path))
+}
+
+/// What a folder holds, less what is hidden, in the order that a person would give: 2 before 10.
+pub fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
+    paths.sort_by(|a, b| natord::compare_ignore_case(&a.to_string_lossy(), &b.to_string_lossy()).then(a.cmp(b)));
+    Ok(paths)
 }
 
 /// Its size is checked before anything is set aside for its pixels.
 fn upright(bytes: &[u8], most_pixels: usize) -> Result<DynamicImage, Box<dyn std::error::Error>> {
+    let check_size = |width: u32, height: u32, pixel_bytes: u8| {
+        let pixels = width as usize * height as usize;
+        if width.max(height) as usize > MAX_SIDE || pixels * usize::from(pixel_bytes.max(4)) > 4 * most_pixels {
+            let megapixels = most_pixels / 1_000_000;
+            return Err(format!("{width}x{height} is past the limit of {MAX_SIDE} a side and {megapixels} megapixels"));
+        }
+        Ok(())
+    };
+    if heif::is_heif(bytes) {
+        return Ok(heif::decode(bytes, |width, height| check_size(width, height, 3))?.into());
+    }
     let mut reader = ImageReader::new(std::io::Cursor::new(bytes)).with_guessed_format()?;
     let mut limits = image::Limits::default();
     limits.max_alloc = Some(4 * most_pixels as u64);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
-    if width.max(height) as usize > MAX_SIDE
-        || decoder.total_bytes() > 4 * most_pixels as u64
-        || width as usize * height as usize > most_pixels
-    {
-        Err(format!(
-            "{width}x{height} is past the limit of {MAX_SIDE} a side and {} megapixels",
-            most_pixels / 1_000_000
-        ))?;
-    }
+    check_size(width, height, decoder.color_type().bytes_per_pixel())?;
     let orientation = decoder.orientation()?;
     let mut picture = DynamicImage::from_decoder(decoder)?;
     picture.apply_orientation(orientation);
@@ -81,20 +106,13 @@ impl Photos {
         Self { paths, fps, next: 0 }
     }
 
-    /// The folder's pictures, in the order that a person would give them: 2 before 10.
     pub fn folder(folder: &Path, fps: f64) -> Result<Self> {
-        let mut paths = Vec::new();
-        for entry in std::fs::read_dir(folder).map_err(unreadable)? {
-            let entry = entry.map_err(unreadable)?;
-            let hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-            if !hidden && ImageFormat::from_path(entry.path()).is_ok_and(|format| format.reading_enabled()) {
-                paths.push(entry.path());
-            }
-        }
+        let mut paths = entries(folder).map_err(unreadable)?;
+        // Reading a pipe would never end. A link that leads nowhere is kept, to be reported.
+        paths.retain(|path| has_photo_name(path) && (path.is_file() || !path.exists()));
         if paths.is_empty() {
             return Err(Error::Source("is a folder with no pictures in it".into()));
         }
-        paths.sort_by(|a, b| natord::compare_ignore_case(&a.to_string_lossy(), &b.to_string_lossy()).then(a.cmp(b)));
         Ok(Self::new(paths, fps))
     }
 }

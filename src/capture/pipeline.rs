@@ -1,4 +1,4 @@
-//! Sources that GStreamer decodes: video files, RTSP, a Jetson's CSI port and custom pipelines.
+//! Sources that GStreamer decodes: video files, RTSP, HTTP, a Jetson's CSI port and custom pipelines.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -9,13 +9,13 @@ use gstreamer_app::{AppSink, AppSrc};
 use gstreamer_video::VideoInfo;
 
 use super::container::Container;
-use super::jetson::{FROM_NVMM, hurry_nvidia, pass_over_nvidia};
+use super::jetson::{FROM_NVMM, hurry_nvidia, is_nvidia};
 use super::{Destination, Read, Reader, Resolution, argus, caps, nvmm};
 use crate::frame::Layout;
 use crate::{Error, Frame, Result};
 
 /// Turns the picture upright, and converts it only if the kernels cannot read it as it is.
-const TAIL: &str = "videoconvert name=tail ! videoflip video-direction=auto ! videoconvert \
+pub(super) const TAIL: &str = "videoconvert name=tail ! videoflip video-direction=auto ! videoconvert \
     ! appsink name=frames sync=false max-buffers=2 caps=\"video/x-raw,format={I420,NV12,YUY2,RGB}\"";
 pub(super) const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
 /// Longer than any answer takes to say.
@@ -27,6 +27,9 @@ const RTSP_LATENCY_MS: u32 = 50;
 const RTSP_TIMEOUT_US: u64 = 2_000_000;
 /// A whole file's streams may end this much before the length that it states, plus two frames.
 const SHORTFALL_S: f64 = 0.25;
+/// A file whose demuxer and decoder have both done nothing for so many polls, which is 10 s, has hung them. Polls are
+/// counted rather than timed, so a process that was suspended has not hung.
+const MOST_IDLE_POLLS: u32 = 200;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Decoder {
@@ -48,6 +51,10 @@ pub struct Pipeline {
     frames: u64,
     t: f64,
     step: f64,
+    /// Its frames are `step` apart, whatever times GStreamer makes up for them.
+    is_untimed: bool,
+    /// How far a file had been read when it last got on, and the polls since.
+    progress: (f64, u32),
 }
 
 pub fn start_gstreamer() -> Result<()> {
@@ -116,12 +123,38 @@ fn is_installed(element: &str) -> bool {
     gst::init().is_ok() && gst::ElementFactory::find(element).is_some()
 }
 
+/// Passes over NVIDIA's decoders; and over those for video with alpha, which fail on a frame that has none.
+fn choose_plain_decoders(decoder: &gst::Element) {
+    if let Some(results) = gst::glib::Type::from_name("GstAutoplugSelectResult") {
+        decoder.connect("autoplug-select", false, move |values| {
+            let name = values[3].get::<gst::ElementFactory>().map(|factory| factory.name()).unwrap_or_default();
+            let is_plain = !is_nvidia(&name) && !name.ends_with("alphadecodebin");
+            gst::glib::EnumClass::with_type(results)?.to_value_by_nick(if is_plain { "try" } else { "skip" })
+        });
+    }
+}
+
 impl Pipeline {
-    pub fn file(path: &Path, destination: &Destination) -> Result<Self> {
+    /// `fps` is for frames that have no times.
+    pub fn file(path: &Path, fps: f64, destination: &Destination) -> Result<Self> {
         // The container links the tail itself, so that it can pass over cover art.
         let pipeline = Self::decoding(&file_uri(path)?, Decoder::Software, TAIL)?;
+        pipeline.by_name("decoder").inspect(|decoder| super::mp4::keep_short_video(decoder, path));
         let container = Container::watch(&pipeline);
-        Self::start(pipeline, false, Some(container), destination)
+        let mut this = Self::start(pipeline, false, Some(container), destination)?;
+        this.step = 1.0 / fps;
+        this.is_untimed = super::photos::is_raw_mjpeg(path);
+        Ok(this)
+    }
+
+    /// A camera is on the robot's own network, so no proxy is used.
+    pub fn http(url: &str, destination: &Destination) -> Result<Self> {
+        let pipeline = parse(&format!(
+            "souphttpsrc name=camera is-live=true do-timestamp=true proxy=\"\" timeout=5 retries=0 \
+             ! multipartdemux single-stream=true ! jpegdec ! {TAIL}"
+        ))?;
+        pipeline.by_name("camera").inspect(|camera| camera.set_property("location", url));
+        Self::start(pipeline, true, None, destination)
     }
 
     /// With `hardware`, NVIDIA's decoder is used where its elements are installed. That has not run on a Jetson.
@@ -152,7 +185,7 @@ impl Pipeline {
 
     pub fn custom(description: &str, destination: &Destination) -> Result<Self> {
         let pipeline = parse(&format!("{description} ! decodebin name=last-decoder force-sw-decoders=true ! {TAIL}"))?;
-        pipeline.by_name("last-decoder").inspect(pass_over_nvidia);
+        pipeline.by_name("last-decoder").inspect(choose_plain_decoders);
         Self::start(pipeline, false, None, destination)
     }
 
@@ -174,7 +207,7 @@ impl Pipeline {
         if let Some(decoder) = pipeline.by_name("decoder") {
             decoder.set_property("uri", uri);
             match kind {
-                Decoder::Software => pass_over_nvidia(&decoder),
+                Decoder::Software => choose_plain_decoders(&decoder),
                 Decoder::Nvidia => hurry_nvidia(&pipeline),
             }
             // Sound is left undecoded.
@@ -200,7 +233,7 @@ impl Pipeline {
         Ok(pipeline)
     }
 
-    fn start(
+    pub(super) fn start(
         pipeline: gst::Pipeline,
         live: bool,
         container: Option<Arc<Container>>,
@@ -220,6 +253,8 @@ impl Pipeline {
             frames: 0,
             t: 0.0,
             step: 1.0 / 30.0,
+            is_untimed: false,
+            progress: (0.0, 0),
         };
         if this.argus.is_some() {
             this.live = true;
@@ -268,8 +303,10 @@ impl Pipeline {
 
     /// Moves the clock on to `buffer`.
     fn advance(&mut self, buffer: &gst::BufferRef) {
-        self.step = buffer.duration().map(gst::ClockTime::seconds_f64).filter(|step| *step > 0.0).unwrap_or(self.step);
-        self.t = buffer.pts().map_or(self.t + self.step, gst::ClockTime::seconds_f64);
+        let seconds = |time: Option<gst::ClockTime>| time.filter(|_| !self.is_untimed).map(gst::ClockTime::seconds_f64);
+        self.step = seconds(buffer.duration()).filter(|step| *step > 0.0).unwrap_or(self.step);
+        self.t = seconds(buffer.pts()).unwrap_or(self.t + self.step);
+        self.progress.1 = 0;
         self.frames += 1;
     }
 
@@ -308,7 +345,20 @@ impl Pipeline {
         if self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused {
             return self.check_whole().map(|()| Read::End);
         }
-        Ok(Read::Waiting)
+        self.check_progress().map(|()| Read::Waiting)
+    }
+
+    /// Some demuxers never end on some files.
+    fn check_progress(&mut self) -> Result<()> {
+        let Some(reached) = self.container.as_ref().map(|container| container.reached()) else { return Ok(()) };
+        self.progress = (reached, if reached > self.progress.0 { 0 } else { self.progress.1 + 1 });
+        if self.progress.1 > MOST_IDLE_POLLS {
+            let frames = self.frames;
+            return Err(Error::Source(format!(
+                "stalls GStreamer after {frames} frames; convert it with `ffmpeg -i FILE video.mp4`"
+            )));
+        }
+        Ok(())
     }
 }
 

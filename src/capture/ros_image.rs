@@ -1,50 +1,176 @@
-//! A ROS 2 picture as a frame.
+//! A ROS picture as a frame.
+
+use image::ImageDecoder;
 
 use super::photos;
 use crate::Frame;
 use crate::frame::{Format, Layout, Plane};
-use crate::message::ros::{self, CompressedImage, Image};
+use crate::message::ros::{self, CompressedImage, CompressedVideo, Header, Image};
 
-/// An encoding's bytes a pixel, and which of them are red, green and blue.
-fn channels(encoding: &str) -> Option<(usize, [usize; 3])> {
-    Some(match encoding {
-        "rgb8" => (3, [0, 1, 2]),
-        "bgr8" | "8UC3" => (3, [2, 1, 0]),
-        "rgba8" => (4, [0, 1, 2]),
-        "bgra8" | "8UC4" => (4, [2, 1, 0]),
-        "mono8" | "8UC1" => (1, [0; 3]),
-        _ => return None,
-    })
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Codec {
+    H264,
+    H265,
 }
 
-fn raw(image: &Image, frame: &mut Frame) -> Result<(), String> {
-    let [width, height, stride] = [image.width, image.height, image.step].map(|count| count as usize);
-    let (encoding, cut) =
-        (image.encoding.as_str(), || format!("{} bytes do not hold {width}x{height}", image.data.len()));
-    if width * height > photos::MOST_LIVE_PIXELS {
-        return Err(format!(
-            "{width}x{height} is past the limit of {} megapixels",
-            photos::MOST_LIVE_PIXELS / 1_000_000
-        ));
+impl Codec {
+    /// Publishers write the codec's name or their encoder's, such as `libx264` or `hevc_nvenc`.
+    fn of(format: &str) -> Option<Self> {
+        let has = |names: [&str; 2]| names.iter().any(|name| format.to_lowercase().contains(name));
+        has(["264", "avc"]).then_some(Self::H264).or(has(["265", "hevc"]).then_some(Self::H265))
     }
-    if let Some((size, order)) = channels(encoding) {
-        image.is_whole(size).then_some(()).ok_or_else(cut)?;
-        frame.fill(Layout::packed(Format::Rgb, width, height), &[], f64::NAN);
-        for row in image.data.chunks(stride).take(height) {
-            frame.data.extend(row.chunks_exact(size).take(width).flat_map(|pixel| order.map(|channel| pixel[channel])));
+}
+
+/// What a picture shows, from the least use as a camera's frames to the most.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Content {
+    Depth,
+    Grey,
+    Colour,
+}
+
+/// A message of any of [`ros::PICTURES`].
+pub enum Picture<'a> {
+    Raw(Image<'a>),
+    /// A file, such as a JPEG, and the format that its message gives.
+    Compressed(&'a [u8], String),
+    /// One access unit of a video, in Annex B.
+    Packet(&'a [u8], Codec),
+}
+
+impl<'a> Picture<'a> {
+    pub fn parse(message: &'a [u8]) -> Result<(Header, Self), String> {
+        let video = || {
+            ros::decode_whole(message).map(|CompressedVideo { header, data, format }| CompressedImage {
+                header,
+                format,
+                data,
+            })
+        };
+        let Some(CompressedImage { header, format, data }) = ros::decode_whole(message).or_else(video) else {
+            let image: Image =
+                ros::decode(message).ok_or("it is not an Image, a CompressedImage or a CompressedVideo")?;
+            return Ok((image.header.clone(), Self::Raw(image)));
+        };
+        Ok(match Codec::of(&format) {
+            Some(codec) => (header, Self::Packet(data, codec)),
+            None => (header, Self::Compressed(data, format)),
+        })
+    }
+
+    /// Its encoding or its format, as the message gives it.
+    pub fn encoding(&self) -> String {
+        match self {
+            Self::Raw(image) => image.encoding.clone(),
+            Self::Compressed(_, format) => format.clone(),
+            Self::Packet(_, codec) => format!("{codec:?}"),
         }
-        return Ok(());
     }
-    let (format, size, swapped) = match encoding {
+
+    /// Depth cameras and 16-bit grey cameras both send `mono16`, so there the topic's name decides.
+    pub fn content(&self, topic: &str) -> Content {
+        let wide_grey = if topic.to_lowercase().contains("depth") { Content::Depth } else { Content::Grey };
+        let stored = |file: &[u8]| {
+            let reader = image::ImageReader::new(std::io::Cursor::new(file)).with_guessed_format().ok()?;
+            Some(reader.into_decoder().ok()?.color_type())
+        };
+        let encoding = self.encoding();
+        match (self, encoding.split(';').next().unwrap_or_default()) {
+            (_, "16UC1" | "32FC1" | "64FC1") => Content::Depth,
+            (_, "mono16") => wide_grey,
+            (_, "mono8" | "8UC1") => Content::Grey,
+            (_, bayer) if bayer.starts_with("bayer") => Content::Colour,
+            (Self::Compressed(file, _), _) => match stored(file) {
+                Some(image::ColorType::L16) => wide_grey,
+                Some(image::ColorType::L8) | None => Content::Grey,
+                Some(_) => Content::Colour,
+            },
+            _ => Content::Colour,
+        }
+    }
+}
+
+/// How an encoding's samples make up a pixel.
+#[derive(Clone, Copy)]
+enum Samples {
+    /// So many for each pixel, and which of them are red, green and blue.
+    Interleaved(usize, [usize; 3]),
+    /// A Bayer mosaic, with the column and the row of its first red pixel.
+    Mosaic([usize; 2]),
+}
+
+/// With the bytes of a sample.
+fn samples(encoding: &str) -> Option<(Samples, usize)> {
+    let (name, bytes) = match encoding {
+        "8UC1" => ("mono", 1),
+        "8UC3" => ("bgr", 1),
+        "8UC4" => ("bgra", 1),
+        "16UC1" => ("mono", 2),
+        _ => encoding.strip_suffix('8').zip(Some(1)).or(encoding.strip_suffix("16").zip(Some(2)))?,
+    };
+    let samples = match name {
+        "rgb" => Samples::Interleaved(3, [0, 1, 2]),
+        "bgr" => Samples::Interleaved(3, [2, 1, 0]),
+        "rgba" => Samples::Interleaved(4, [0, 1, 2]),
+        "bgra" => Samples::Interleaved(4, [2, 1, 0]),
+        "mono" => Samples::Interleaved(1, [0; 3]),
+        "bayer_rggb" => Samples::Mosaic([0, 0]),
+        "bayer_grbg" => Samples::Mosaic([1, 0]),
+        "bayer_gbrg" => Samples::Mosaic([0, 1]),
+        "bayer_bggr" => Samples::Mosaic([1, 1]),
+        _ => return None,
+    };
+    Some((samples, bytes))
+}
+
+impl Samples {
+    fn count(self) -> usize {
+        if let Self::Interleaved(count, _) = self { count } else { 1 }
+    }
+
+    /// `data` has rows of 8-bit samples, `stride` apart.
+    fn fill(self, data: &[u8], stride: usize, [width, height]: [usize; 2], frame: &mut Frame) {
+        frame.fill(Layout::packed(Format::Rgb, width, height), &[], f64::NAN);
+        // Of a pixel's own column and the next, the one with this parity; and likewise for rows.
+        let beside = |at: usize, parity: usize, side: usize| match at + (at + parity) % 2 {
+            found if found < side => found,
+            found => found.saturating_sub(2),
+        };
+        for y in 0..height {
+            match self {
+                Self::Interleaved(count, order) => {
+                    let pixels = data[y * stride..].chunks_exact(count).take(width);
+                    frame.data.extend(pixels.flat_map(|pixel| order.map(|channel| pixel[channel])));
+                }
+                // Any two by two pixels hold one red, two greens and one blue.
+                Self::Mosaic([column, row]) => {
+                    let [reds, blues] = [row, 1 - row].map(|parity| &data[beside(y, parity, height) * stride..]);
+                    frame.data.extend((0..width).flat_map(|x| {
+                        let [red, blue] = [column, 1 - column].map(|parity| beside(x, parity, width));
+                        [reds[red], reds[blue].midpoint(blues[red]), blues[blue]]
+                    }));
+                }
+            }
+        }
+    }
+}
+
+fn yuv(image: &Image, frame: &mut Frame) -> Result<(), String> {
+    let [width, height, stride] = [image.width, image.height, image.step].map(|count| count as usize);
+    let (format, size, swapped) = match image.encoding.as_str() {
         "yuv422_yuy2" | "yuyv" => (Format::Yuyv, 2, false),
         "yuv422" | "uyvy" => (Format::Yuyv, 2, true),
         "nv12" => (Format::Nv12, 1, false),
-        _ => return Err(format!("the encoding {encoding:?} is not RGB, BGR, mono8, YUYV, UYVY or NV12")),
+        other => {
+            return Err(format!(
+                "the encoding {other:?} is not RGB, BGR, mono, Bayer, YUYV, UYVY or NV12; convert it with image_proc"
+            ));
+        }
     };
-    image.is_whole(size).then_some(()).ok_or_else(cut)?;
+    image.is_whole(size).then_some(()).ok_or_else(|| cut_short(image))?;
     let mut layout = Layout::packed(format, width, height);
     layout.planes[..2].copy_from_slice(&[Plane { offset: 0, stride }, Plane { offset: stride * height, stride }]);
-    (layout.bytes() <= image.data.len()).then_some(()).ok_or_else(cut)?;
+    (layout.bytes() <= image.data.len()).then_some(()).ok_or_else(|| cut_short(image))?;
     frame.fill(layout, image.data, f64::NAN);
     if swapped {
         layout.swap_pairs(&mut frame.data);
@@ -52,11 +178,66 @@ fn raw(image: &Image, frame: &mut Frame) -> Result<(), String> {
     Ok(())
 }
 
-/// Reads a `sensor_msgs/CompressedImage` or `Image`. The bridge's keys do not say which it is. `t` is left NaN.
-pub fn decode(message: &[u8], frame: &mut Frame) -> Result<(), String> {
-    match ros::decode::<CompressedImage>(message).filter(|image| image::guess_format(image.data).is_ok()) {
-        Some(image) => photos::decode(image.data, f64::NAN, frame),
-        None => raw(&ros::decode(message).ok_or("it is not an Image, or a CompressedImage in JPEG or PNG")?, frame),
+fn cut_short(Image { data, width, height, .. }: &Image) -> String {
+    format!("{} bytes do not hold {width}x{height}", data.len())
+}
+
+/// Turns one topic's pictures into frames.
+#[derive(Default)]
+pub struct Converter {
+    /// Sensors put 10 to 16 bits in a 16-bit sample and do not say how many, so the brightest so far sets the scale.
+    brightest: u16,
+}
+
+impl Converter {
+    /// Packed rows of `count` 8-bit samples.
+    fn narrow(&mut self, image: &Image, count: usize) -> Vec<u8> {
+        let read = if image.is_bigendian == 0 { u16::from_le_bytes } else { u16::from_be_bytes };
+        let rows = image.data.chunks(image.step as usize).take(image.height as usize);
+        let wide = rows.flat_map(|row| row.as_chunks().0.iter().take(count).map(|&pair| read(pair)));
+        self.brightest = wide.clone().fold(self.brightest, u16::max);
+        let shift = 8u32.saturating_sub(self.brightest.leading_zeros());
+        wide.map(|sample| (sample >> shift) as u8).collect()
+    }
+
+    fn raw(&mut self, image: &Image, frame: &mut Frame) -> Result<(), String> {
+        let size @ [width, height] = [image.width, image.height].map(|side| side as usize);
+        if width * height > photos::MOST_LIVE_PIXELS {
+            let most = photos::MOST_LIVE_PIXELS / 1_000_000;
+            return Err(format!("{width}x{height} is past the limit of {most} megapixels"));
+        }
+        let Some((samples, bytes)) = samples(&image.encoding) else { return yuv(image, frame) };
+        image.is_whole(samples.count() * bytes).then_some(()).ok_or_else(|| cut_short(image))?;
+        let count = samples.count() * width;
+        match bytes {
+            1 => samples.fill(image.data, image.step as usize, size, frame),
+            _ => samples.fill(&self.narrow(image, count), count, size, frame),
+        }
+        Ok(())
+    }
+
+    /// `t` is left NaN. A packet needs those before it, so it goes to a [`PacketDecoder`](super::PacketDecoder) instead.
+    pub fn convert(&mut self, picture: &Picture, frame: &mut Frame) -> Result<(), String> {
+        match picture {
+            Picture::Raw(image) => self.raw(image, frame),
+            Picture::Compressed(file, format) if image::guess_format(file).is_ok() => {
+                photos::decode(file, f64::NAN, frame)?;
+                // `image_transport` compresses a mosaic as it is, as a grey picture.
+                let is_grey =
+                    || frame.data.as_chunks().0.iter().all(|[red, green, blue]| red == green && green == blue);
+                if let Some((mosaic @ Samples::Mosaic(_), _)) = format.split(';').next().and_then(samples)
+                    && is_grey()
+                {
+                    let grey: Vec<u8> = frame.data.iter().step_by(3).copied().collect();
+                    mosaic.fill(&grey, frame.layout.width, [frame.layout.width, frame.layout.height], frame);
+                }
+                Ok(())
+            }
+            _ => Err(format!(
+                "its format, {:?}, is not JPEG, PNG, H.264 or H.265 throughout; convert it with image_transport's republish",
+                picture.encoding()
+            )),
+        }
     }
 }
 
@@ -66,21 +247,41 @@ mod tests {
 
     use super::*;
 
+    fn convert(message: &[u8]) -> Result<Frame, String> {
+        let mut frame = Frame::default();
+        Converter::default().convert(&Picture::parse(message)?.1, &mut frame).map(|()| frame)
+    }
+
+    #[test]
+    fn each_mosaic_gives_its_colour_at_every_pixel_whatever_its_depth() {
+        for (pattern, bits) in ["rggb", "grbg", "gbrg", "bggr"].into_iter().zip([8, 10, 12, 16]) {
+            let level = |x: usize, y: usize| match pattern.as_bytes()[y % 2 * 2 + x % 2] {
+                b'r' => 200u16,
+                b'g' => 100,
+                _ => 50,
+            };
+            let data: &Vec<u8> = &(0..15).flat_map(|at| (level(at % 5, at / 5) << (bits - 8)).to_be_bytes()).collect();
+            let (header, encoding) = (Header::default(), format!("bayer_{pattern}16"));
+            let image = Image { header, height: 3, width: 5, encoding, is_bigendian: 1, step: 10, data };
+            assert_eq!(convert(&ros::encode(&image)).unwrap().data, [200, 100, 50].repeat(15), "{pattern}");
+        }
+    }
+
     proptest! {
         #![proptest_config(ProptestConfig { cases: 4096, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
         #[test]
         fn a_damaged_message_is_refused_or_gives_a_frame_that_fits_its_pixels(
-            encoding in prop::sample::select(&["rgb8", "bgra8", "mono8", "yuv422", "nv12"][..]),
+            encoding in prop::sample::select(&["rgb8", "bgra8", "mono8", "yuv422", "nv12", "mono16", "bayer_bggr8", "bayer_grbg16"][..]),
             (width, height, step, length) in (0..6u32, 0..6u32, 0..24u32, 0..160usize),
             damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
         ) {
             let (header, data) = (Default::default(), &vec![7; length]);
             let image = Image { header, height, width, encoding: encoding.into(), is_bigendian: 0, step, data };
-            let (mut bytes, mut frame) = (ros::encode(&image), Frame::default());
+            let mut bytes = ros::encode(&image);
             prop_assert_eq!(ros::decode::<Image>(&bytes), Some(image));
             damage.into_iter().for_each(|(at, value)| *at.get_mut(&mut bytes) = value);
-            if decode(&bytes, &mut frame).is_ok() {
+            if let Ok(mut frame) = convert(&bytes) {
                 frame.t = 0.0;
                 prop_assert!(frame.check().is_ok() && !frame.to_rgb(8).is_empty());
             }

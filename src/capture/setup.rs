@@ -46,12 +46,25 @@ pub enum CameraFormat {
     Mjpeg,
 }
 
-#[derive(Clone, Copy)]
+/// The ROS topics that the user has named, for a bag or a live camera.
+#[derive(Clone, Default)]
+pub struct Topics {
+    /// For a bag only.
+    pub frames: Option<String>,
+    pub depth: Option<String>,
+    pub camera_info: Option<String>,
+    pub pose: Option<String>,
+    /// The frame that `pose` is of.
+    pub posed_frame: Option<String>,
+}
+
+#[derive(Clone)]
 pub struct Setup {
-    /// The rate of a folder of frames, and the one that a camera is asked for.
+    /// The rate of frames that have no times, and the one that a camera is asked for.
     pub fps: f64,
     pub resolution: Resolution,
     pub format: Option<CameraFormat>,
     pub hardware_decoding: bool,
     pub mount: Mount,
+    pub topics: Topics,
 }

@@ -50,6 +50,7 @@ impl Stream {
         let (source, live, reader) = (source.clone(), reader.is_live(), Some(reader));
         Ok(Self {
             source,
+            step: 1.0 / setup.fps,
             setup,
             destination,
             spare: Vec::new(),
@@ -59,7 +60,6 @@ impl Stream {
             frames: 0,
             offset: None,
             t: 0.0,
-            step: 1.0 / setup.fps,
             last_arrival: now,
             opened: now,
         })

@@ -111,7 +111,7 @@ impl Args {
         if self.explain && !output.json {
             output.line(&explain(answer))?;
         }
-        self.save.iter().try_for_each(|path| draw::save(path, answer, watched))?;
+        self.save.iter().try_for_each(|path| draw::save(path, answer, watched.clone()))?;
         self.speak.iter().try_for_each(|device| Speaker::new(settings, device)?.say(&voice::wording(answer)))
     }
 

@@ -29,7 +29,8 @@ const MEMORY: &str = "memory";
 /// Their values are paths if such a file or folder lies beside the configuration.
 const MAY_BE_PATHS: [&str; 4] = ["source", "model", "detector", "verifier"];
 const CAMERA: &str = "camera";
-const CAMERA_KEYS: [&str; 7] = ["source", "resolution", "camera_format", "rotate", "mirror", "calibration", "mask"];
+const CAMERA_KEYS: [&str; 8] =
+    ["source", "topic", "resolution", "camera_format", "rotate", "mirror", "calibration", "mask"];
 
 type Table = BTreeMap<Spanned<String>, Value>;
 /// Each key's values, as a flag would give them.
@@ -66,8 +67,10 @@ fn prepared(command: Option<&str>, defaults: &Defaults) -> Command {
             None => arg.hide_env(true),
         }
     };
+    // `doctor` has some of their flags, to look for ROS where `run` would.
     SERVICES
         .into_iter()
+        .chain(["doctor"])
         .fold(Cli::command().mut_args(prepare), |cli, name| cli.mut_subcommand(name, |sub| sub.mut_args(prepare)))
 }
 

@@ -6,6 +6,7 @@ mod clients;
 mod config;
 mod eval;
 mod forget;
+mod mcp;
 mod output;
 mod parse;
 mod printer;
@@ -62,11 +63,13 @@ enum Command {
     Parse(parse::Args),
     /// List a running runtime's alerts, or cancel one. `ask "Tell me when you see a person"` sets one.
     Alerts(clients::Alerts),
+    /// Offer a running runtime to a planner, as tools of the Model Context Protocol on stdio.
+    Mcp(Remote),
     /// Erase a time span, or all, from a running runtime's memory or from --memory DIR.
     Forget(forget::Args),
     /// Read the motion of files, as fast as possible.
     Motion {
-        /// Videos, photos or folders of frames.
+        /// Videos, photos, folders of frames or ROS bags.
         #[arg(required = true)]
         files: Vec<OsString>,
         /// Also print each movement.
@@ -76,11 +79,7 @@ enum Command {
     /// Measure latency on this device.
     Bench(bench::Args),
     /// Say what is missing, and how to get it.
-    Doctor {
-        /// Pass over engines that failed earlier, as `models` is about to build them again.
-        #[arg(long)]
-        before_models: bool,
-    },
+    Doctor(setup::Doctor),
     /// Download ONNX Runtime and the models, and compile them for this device.
     Models,
     /// Score a labelled folder, or generate one.
@@ -154,6 +153,9 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// Reads a file's first frame, so that a bad one is refused before any model loads or any port is taken.
 fn check_source(source: &Source, settings: &Settings) -> Result<()> {
     settings.check()?;
+    if settings.topic.is_some() && !source.is_bag() {
+        tracing::warn!("--topic chooses among a bag's topics, and {source} is no bag");
+    }
     if let Source::Path(_) = source {
         crate::capture::Stream::open(source, settings.capture())?.next(&mut crate::Frame::default())?;
     }
@@ -216,7 +218,8 @@ fn install_logging(timings: Option<Timings>) {
 }
 
 fn dispatch(Cli { command, json, config, settings, .. }: Cli, layers: &Layers) -> Result<()> {
-    let output = Output::reserve(json)?;
+    // The protocol has stdout to itself, and loads no library that prints.
+    let output = if matches!(command, Command::Mcp(_)) { Output { json } } else { Output::reserve(json)? };
     let timings = Timings::default();
     let settings = &settings;
     install_logging(matches!(command, Command::Bench(_)).then(|| timings.clone()));
@@ -234,10 +237,11 @@ fn dispatch(Cli { command, json, config, settings, .. }: Cli, layers: &Layers) -
         Command::Ask(args) => ask::run(args, settings, layers, output),
         Command::Parse(args) => parse::run(&args, settings, output),
         Command::Alerts(args) => clients::alerts(&args, settings, output),
+        Command::Mcp(remote) => mcp::run(remote, settings),
         Command::Forget(args) => forget::run(args, settings, output),
         Command::Motion { files, events } => motion(&files, events, settings, output),
         Command::Bench(args) => bench::run(args, settings, &timings, output),
-        Command::Doctor { before_models } => setup::doctor(settings, layers.profile.name, before_models, output),
+        Command::Doctor(args) => setup::doctor(args, settings, layers.profile.name, output),
         Command::Models => setup::models(settings),
         Command::Eval(command) => eval::run(command, settings, output),
         Command::Cameras => setup::cameras(output),

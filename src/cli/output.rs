@@ -116,6 +116,7 @@ impl Words for Answer {
             .map(|words| format!("Heard: {words}\n"))
             .chain([self.text.clone()])
             .chain(objects)
+            .chain(self.reasoner.iter().map(|model| format!("\nReasoner: {model}")))
             .chain(self.warnings.iter().map(|warning| format!("\nWarning: {warning}")))
             .collect()
     }
@@ -201,10 +202,17 @@ impl Words for Forgotten {
 
 /// A status in one line.
 pub fn health(status: &Status) -> String {
-    let Status { source, state, fault, ready, frames, dropped, keyframes, memory_fault, backend_fault, .. } = status;
+    let Status {
+        source, state, fault, ready, frames, dropped, keyframes, memory_fault, backend_fault, ros_fault, ..
+    } = status;
     let state = if *ready { format!("{state:?}").to_lowercase() } else { "loading the models".into() };
-    let faults: String =
-        fault.iter().chain(memory_fault).chain(backend_fault).map(|fault| format!("; {fault}")).collect();
+    let faults: String = fault
+        .iter()
+        .chain(memory_fault)
+        .chain(backend_fault)
+        .chain(ros_fault)
+        .map(|fault| format!("; {fault}"))
+        .collect();
     format!("{source} {state}, {frames} frames, {dropped} dropped, {keyframes} keyframes{faults}")
 }
 

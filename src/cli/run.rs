@@ -24,7 +24,7 @@ const ROUTER_PATIENCE_MS: i32 = 20_000;
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
 pub struct Common {
-    /// A video, a photo, a folder of frames, a recording, /dev/videoN, csi://N, rtsp://… or gst:PIPELINE; for
+    /// A video, a photo, a folder of frames, a recording, a ROS bag, /dev/videoN, csi://N, rtsp://…, http://… or gst:PIPELINE; for
     /// `run` also zenoh:KEY or ros:TOPIC [default: a built-in scene]
     pub source: Option<OsString>,
     /// Play a file again and again.
@@ -152,7 +152,9 @@ impl Outlets {
 pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
     let (service, cameras, common) = (Service::new()?, args.cameras(settings, layers)?, &args.common);
     cameras.iter().try_for_each(|camera| super::check_source(&camera.source, &camera.settings))?;
-    let dialect = args.ros.dialect(&cameras.iter().map(|camera| &camera.source).collect::<Vec<_>>())?;
+    let dialect = args
+        .ros
+        .dialect(&cameras.iter().map(|camera| &camera.source).collect::<Vec<_>>(), &settings.capture().topics)?;
     let (microphone, page) = (common.voice.microphone()?, web::Server::bind(&args.web)?);
     let mouth =
         common.voice.speak.as_ref().map(|device| Mouth::open(device, settings)).transpose()?.unwrap_or_default();
@@ -170,7 +172,9 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
         let bus = own_name.as_ref().map_or(Ok(root.clone()), |name| root.beside(name))?;
         bus.receive(source)?;
         let outlets = Outlets {
-            ros: dialect.map(|dialect| Ros::open(&bus, dialect, &args.ros, source)).transpose()?,
+            ros: dialect
+                .map(|dialect| Ros::open(&bus, dialect, &args.ros, source, &settings.capture().topics))
+                .transpose()?,
             relay: if let Source::Zenoh(inlet) = source { Some(Relay::open(&bus, inlet)?) } else { None },
             view: page.as_ref().map(|_| web::View::new(own_name.as_ref().unwrap_or(&name))).transpose()?,
             recorder: common.recorder(label.as_deref())?,

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Serialize;
 
 use super::output::{Output, Words, progress};
+use crate::bus::ros;
 use crate::capture::cameras::{Attached, attached};
 use crate::compute::cpu::onnxruntime;
 use crate::compute::tensorrt::Engines;
@@ -74,8 +75,33 @@ fn describe(Engines { working, demotions, faults }: &Engines) -> Result<String> 
     Err(Error::Backend(fault))
 }
 
-/// With `before_models` it passes over engines that failed earlier, since `models` is about to try them again.
-pub fn doctor(settings: &Settings, profile: &str, before_models: bool, output: Output) -> Result<()> {
+#[derive(clap::Args)]
+pub struct Doctor {
+    /// Pass over engines that failed earlier, as `models` is about to build them again.
+    #[arg(long)]
+    before_models: bool,
+    /// The zenoh router at which to look for ROS peers [default: tcp/127.0.0.1:7447]
+    #[arg(long, value_name = "ENDPOINT", value_delimiter = ',')]
+    connect: Vec<String>,
+    #[command(flatten)]
+    ros: ros::Options,
+}
+
+fn ros_peers(connect: Vec<String>, options: &ros::Options, settings: &Settings) -> Result<String> {
+    options.check(&super::connect(connect, settings).map_err(|error| match error {
+        Error::Bus(_) => Error::Bus(
+            "no ROS peer is seen, since no router answers; start rmw_zenohd or the bridge, or name it with --connect".into(),
+        ),
+        other => other,
+    })?)
+}
+
+pub fn doctor(
+    Doctor { before_models, connect, ros }: Doctor,
+    settings: &Settings,
+    profile: &str,
+    output: Output,
+) -> Result<()> {
     let mut missing = Vec::new();
     let mut check = |name: &str, optional: bool, found: Result<String>| {
         let (name, ok) = (name.to_owned(), found.is_ok());
@@ -99,6 +125,7 @@ pub fn doctor(settings: &Settings, profile: &str, before_models: bool, output: O
         )?;
     }
     check("eSpeak NG", true, crate::speech::piper::phonemes("ready", "en").map(|_| "for --speak".into()))?;
+    check("ROS 2", true, ros_peers(connect, &ros, settings))?;
     // A Jetson that has fallen back to its CPU is not healthy, unless the user chose that.
     let needs_gpu = settings.backend == Backend::Tensorrt || (settings.backend == Backend::Auto && profile != "cpu");
     let advice = if needs_gpu { "; to run on the CPU, set backend = \"cpu\"" } else { "" };

@@ -1,11 +1,14 @@
 //! Pictures, and boxes on them.
 
+mod calibration;
+mod lens;
 pub(crate) mod storage;
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 use image::RgbImage;
+pub(crate) use lens::Lens;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub(crate) use storage::Storage;
@@ -187,6 +190,8 @@ pub struct Frame {
     pub sender_ns: Option<u64>,
     /// How it was made upright.
     pub(crate) mount: Mount,
+    /// From its camera's `CameraInfo`, for the picture before it was made upright.
+    pub(crate) lens: Option<Lens>,
     pub(crate) surround: Option<Arc<Surround>>,
     /// With this, `data` is empty. No frame that a user is given has it.
     pub(crate) storage: Option<storage::Shared>,
@@ -211,6 +216,7 @@ impl Frame {
             discontinuous: false,
             sender_ns: None,
             mount: Mount::default(),
+            lens: None,
             surround: None,
             storage: None,
         }

@@ -237,6 +237,9 @@ pub struct Answer {
     /// What was ignored, could not be confirmed or is stale, in words.
     #[serde(default)]
     pub warnings: Vec<String>,
+    /// The reasoner's model, if it named what the task needs or answered the question.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reasoner: Option<String>,
     /// The measured movements that an answer about motion rests on.
     #[serde(default)]
     pub events: Vec<Event>,

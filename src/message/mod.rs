@@ -1,6 +1,7 @@
 //! What egosense says and is asked, as it travels in JSON. docs/messages.md is the reference.
 
 mod answer;
+mod followed;
 mod motion;
 mod plan;
 mod query;
@@ -10,6 +11,7 @@ pub(crate) mod schema;
 mod standing;
 
 pub use answer::*;
+pub(crate) use followed::{Followed, FollowedBox};
 pub use motion::*;
 pub use plan::*;
 pub use query::*;
@@ -101,6 +103,9 @@ pub struct Status {
     /// Why memory cannot be written to its folder just now.
     #[serde(default)]
     pub memory_fault: Option<String>,
+    /// With ROS 2: why messages cannot pass, as when no peer is seen.
+    #[serde(default)]
+    pub ros_fault: Option<String>,
 }
 
 impl Message for Motion {

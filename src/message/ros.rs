@@ -4,15 +4,28 @@ use byteorder::{BigEndian, LittleEndian};
 use serde::{Deserialize, Serialize};
 
 /// Plain CDR, little-endian.
-const ENCAPSULATION: [u8; 4] = [0, 1, 0, 0];
+pub const ENCAPSULATION: [u8; 4] = [0, 1, 0, 0];
+/// DDS may pad a message with up to so many bytes.
+const MOST_PADDING: usize = 7;
 
 /// A message's type, as ROS 2 names it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Kind {
     pub package: &'static str,
     pub name: &'static str,
     /// Its RIHS01 hash, which Jazzy and later put in keys.
     pub hash: &'static str,
+}
+
+impl Kind {
+    /// Whether it is the type with this name, as ROS 1, ROS 2 or DDS writes it.
+    pub fn is(&self, name: &str) -> bool {
+        // Before tf2, ROS 1 had the same message under another name.
+        let name = if name == "tf/tfMessage" { "tf2_msgs/TFMessage" } else { name };
+        let mut parts = name.split(['/', ':']);
+        parts.next() == Some(self.package)
+            && parts.next_back().is_some_and(|last| last.trim_end_matches('_') == self.name)
+    }
 }
 
 const fn kind(package: &'static str, name: &'static str, hash: &'static str) -> Kind {
@@ -33,6 +46,21 @@ pub const TWIST_STAMPED: Kind =
 pub const DETECTIONS: Kind =
     kind("vision_msgs", "Detection2DArray", "214274120007f4a683866481336b70310268cfa107aebe9d594a6acf75bda968");
 
+pub const COMPRESSED_VIDEO: Kind =
+    kind("foxglove_msgs", "CompressedVideo", "32039eafc3770e589c86c4dabff9c392ce9955ebffd43f5f60763011d43d8d1d");
+pub const POSE_WITH_COVARIANCE: Kind = kind(
+    "geometry_msgs",
+    "PoseWithCovarianceStamped",
+    "26432f9803e43727d3c8f668d1fdb3c630f548af631e2f4e31382371bfea3b6e",
+);
+pub const ODOMETRY: Kind =
+    kind("nav_msgs", "Odometry", "3cc97dc7fb7502f8714462c526d369e35b603cfc34d946e3f2eda2766dfec6e0");
+pub const TRANSFORMS: Kind =
+    kind("tf2_msgs", "TFMessage", "e369d0f05a23ae52508854b66f6aa0437f3449d652e8cbf22d5abe85d020f087");
+
+pub const PICTURES: [Kind; 3] = [IMAGE, COMPRESSED_IMAGE, COMPRESSED_VIDEO];
+pub const POSES: [Kind; 3] = [POSE_STAMPED, POSE_WITH_COVARIANCE, ODOMETRY];
+
 pub fn encode(message: &impl Serialize) -> Vec<u8> {
     let mut bytes = ENCAPSULATION.to_vec();
     cdr_encoding::to_writer::<_, LittleEndian, _>(&mut bytes, message)
@@ -40,13 +68,25 @@ pub fn encode(message: &impl Serialize) -> Vec<u8> {
     bytes
 }
 
-pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
-    let read = match bytes.split_first_chunk()? {
-        ([0, 0, _, _], body) => cdr_encoding::from_bytes::<T, BigEndian>(body),
-        ([0, 1, _, _], body) => cdr_encoding::from_bytes::<T, LittleEndian>(body),
+/// A message, and the number of bytes that are left after it.
+fn decode_start<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<(T, usize)> {
+    let (encapsulation, body) = bytes.split_first_chunk()?;
+    let read = match encapsulation {
+        [0, 0, _, _] => cdr_encoding::from_bytes::<T, BigEndian>(body),
+        [0, 1, _, _] => cdr_encoding::from_bytes::<T, LittleEndian>(body),
         _ => return None,
     };
-    read.ok().map(|(message, _)| message)
+    read.ok().map(|(message, used)| (message, body.len().saturating_sub(used)))
+}
+
+/// Reads a message, or its first fields.
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+    decode_start(bytes).map(|(message, _)| message)
+}
+
+/// Reads a message only if nothing follows it. CDR names no type, so this is what tells one type from another.
+pub fn decode_whole<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
+    decode_start(bytes).filter(|(_, left)| *left <= MOST_PADDING).map(|(message, _)| message)
 }
 
 /// The start of every stamped message.
@@ -63,9 +103,14 @@ impl Header {
         Self { seconds, nanoseconds: (stamp_ns % 1_000_000_000) as u32, frame_id: frame_id.into() }
     }
 
+    /// A simulator's clock starts at zero.
+    pub fn time_ns(&self) -> u64 {
+        u64::try_from(self.seconds).map_or(0, |seconds| seconds * 1_000_000_000 + u64::from(self.nanoseconds))
+    }
+
     /// There is none if the sender left it at zero.
     pub fn stamp_ns(&self) -> Option<u64> {
-        Some(u64::try_from(self.seconds).ok()? * 1_000_000_000 + u64::from(self.nanoseconds)).filter(|&stamp| stamp > 0)
+        Some(self.time_ns()).filter(|&stamp| stamp > 0)
     }
 }
 
@@ -97,15 +142,26 @@ pub struct CompressedImage<'a> {
     pub data: &'a [u8],
 }
 
+/// Its `timestamp` and `frame_id` are laid out as a header is.
+#[derive(Deserialize)]
+pub struct CompressedVideo<'a> {
+    pub header: Header,
+    #[serde(with = "serde_bytes")]
+    pub data: &'a [u8],
+    pub format: String,
+}
+
 /// Up to the last field that is used.
 #[derive(Deserialize)]
 pub struct CameraInfo {
     _header: Header,
     pub height: u32,
     pub width: u32,
-    _distortion_model: String,
-    _d: Vec<f64>,
+    pub distortion_model: String,
+    pub d: Vec<f64>,
     pub k: [f64; 9],
+    _r: [f64; 9],
+    pub p: [f64; 12],
 }
 
 /// `orientation` is a quaternion, as x, y, z, w.
@@ -127,6 +183,30 @@ pub struct PoseStamped {
     pub pose: Pose,
 }
 
+type Covariance = [[f64; 6]; 6];
+
+#[derive(Deserialize)]
+pub struct PoseWithCovarianceStamped {
+    pub stamped: PoseStamped,
+    _covariance: Covariance,
+}
+
+/// A translation and a rotation are laid out as a pose is.
+#[derive(Deserialize)]
+pub struct TransformStamped {
+    pub header: Header,
+    pub child_frame_id: String,
+    pub pose: Pose,
+}
+
+#[derive(Deserialize)]
+pub struct Odometry {
+    pub transform: TransformStamped,
+    _covariance: Covariance,
+    _twist: [f64; 6],
+    _twist_covariance: Covariance,
+}
+
 #[derive(Serialize)]
 pub struct TwistStamped {
     pub header: Header,
@@ -139,7 +219,7 @@ pub struct Hypothesis {
     pub class_id: String,
     pub score: f64,
     pub pose: Pose,
-    pub covariance: [[f64; 6]; 6],
+    pub covariance: Covariance,
 }
 
 #[derive(Serialize)]

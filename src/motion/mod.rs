@@ -12,7 +12,6 @@ mod course;
 mod events;
 mod field;
 mod judge;
-mod lens;
 mod movers;
 mod naming;
 mod net;
@@ -164,8 +163,8 @@ impl Estimator {
             frame: frame.index,
             ..Motion::default()
         };
+        self.reader.rig().take_frame(frame)?;
         if !follows {
-            self.reader.rig().lens.as_ref().map_or(Ok(()), |lens| lens.check(&frame.layout))?;
             self.before.t = f64::INFINITY;
             self.take_thumbnail(frame);
             self.reader.begin(&self.thumbnail, frame.t);

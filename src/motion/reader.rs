@@ -61,8 +61,8 @@ impl Reader {
         })
     }
 
-    pub fn rig(&self) -> &Rig {
-        &self.rig
+    pub fn rig(&mut self) -> &mut Rig {
+        &mut self.rig
     }
 
     fn forget(&mut self) {

@@ -5,13 +5,14 @@ use std::path::Path;
 use image::GrayAlphaImage;
 
 use super::field::Vector;
-use super::lens::Lens;
-use crate::frame::Mount;
-use crate::{Error, Result};
+use crate::frame::{Lens, Mount};
+use crate::{Error, Frame, Result};
 
 #[derive(Default)]
 pub struct Rig {
+    /// That of the present frame, upright.
     pub lens: Option<Lens>,
+    calibration: Option<Lens>,
     mask: Option<GrayAlphaImage>,
 }
 
@@ -34,11 +35,20 @@ fn load_mask(path: &Path) -> Result<GrayAlphaImage> {
 }
 
 impl Rig {
-    pub fn load(calibration: Option<&Path>, mask: Option<&Path>, mount: Mount) -> Result<Self> {
+    /// `topic` chooses among the cameras of a calibration that has several.
+    pub fn load(calibration: Option<&Path>, topic: Option<&str>, mask: Option<&Path>, mount: Mount) -> Result<Self> {
         Ok(Self {
-            lens: calibration.map(Lens::load).transpose()?.map(|lens| lens.turned(mount)),
+            lens: None,
+            calibration: calibration.map(|path| Lens::load(path, topic)).transpose()?.map(|lens| lens.turned(mount)),
             mask: mask.map(load_mask).transpose()?,
         })
+    }
+
+    /// Chooses a frame's lens. The user's calibration comes before the camera's own, and must fit the picture.
+    pub fn take_frame(&mut self, frame: &Frame) -> Result<()> {
+        self.calibration.map_or(Ok(()), |lens| lens.check(&frame.layout))?;
+        self.lens = self.calibration.or_else(|| Some(frame.lens?.turned(frame.mount)));
+        Ok(())
     }
 
     /// Whether the body comes within `reach` of `place`. Both are fractions of the picture.

@@ -5,8 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::Model;
+use super::hub::{self, HubFile};
 use super::published::{self, Published, WEIGHTS};
-use super::{Model, hub};
 use crate::compute::Preprocess;
 use crate::{Error, Result, cache};
 
@@ -88,6 +89,8 @@ pub struct Manifest {
     pub repository: String,
     /// The weights' licence.
     pub licence: String,
+    /// The commit on the hub that has its files.
+    revision: Option<String>,
     pub(super) files: BTreeMap<String, String>,
     /// How it wants its pictures, if it takes any.
     #[serde(default)]
@@ -170,6 +173,7 @@ impl Manifest {
             family,
             repository,
             licence: "the publisher's licence".into(),
+            revision: None,
             files: BTreeMap::new(),
             preprocess: Preprocess::default(),
             motion: None,
@@ -184,6 +188,9 @@ impl Manifest {
     }
 
     fn checked(self) -> Result<Self, String> {
+        if let Some(revision) = self.revision.as_ref().filter(|revision| !hub::is_commit(revision)) {
+            return Err(format!("its revision, {revision:?}, is not the hash of a commit"));
+        }
         let mut sizes = std::iter::once(self.preprocess.size)
             .chain(self.preprocess.via_longest_side)
             .chain(self.motion.as_ref().map(|motion| motion.size));
@@ -198,13 +205,17 @@ impl Manifest {
         self.motion.is_some()
     }
 
+    fn on_hub<'a>(&'a self, name: &'a str) -> HubFile<'a> {
+        HubFile { repository: &self.repository, revision: self.revision.as_deref(), name }
+    }
+
     /// Where `file` is: under `folder` if one is named, otherwise in the hub's cache.
     fn locate(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
         let repository = &self.repository;
         match self.folder.clone().or_else(|| Some(folder?.join(repository))).map(|folder| folder.join(file)) {
             Some(path) if path.exists() => Ok(path),
             Some(path) => Err(Error::Model(format!("{} is missing", path.display()))),
-            None => hub::find(repository, file)?.ok_or_else(|| {
+            None => self.on_hub(file).find()?.ok_or_else(|| {
                 Error::Model(format!("{file} of {repository} has not been downloaded; run `egosense models`"))
             }),
         }
@@ -228,15 +239,15 @@ impl Manifest {
             let fetch = |file: &str| {
                 self.locate(file, None).or_else(|_| {
                     tracing::info!("downloading {file} of {}", self.repository);
-                    hub::download(&self.repository, file).and_then(|()| self.locate(file, None))
+                    self.on_hub(file).download(None).and_then(|()| self.locate(file, None))
                 })
             };
             published::describe(self.family, &fetch)?;
         }
-        for file in self.files.keys() {
+        for (file, sha256) in &self.files {
             if self.verified(file, None).is_err() {
                 tracing::info!("downloading {file} of {} ({})", self.repository, self.licence);
-                hub::download(&self.repository, file)?;
+                self.on_hub(file).download(Some(sha256))?;
             }
         }
         Ok(())

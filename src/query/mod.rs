@@ -25,6 +25,7 @@ mod plan;
 mod purpose;
 mod question;
 mod reading;
+mod reasoner;
 mod reply;
 mod run;
 mod scope;
@@ -49,6 +50,7 @@ use outcome::{Finding, Missing, Outcome, Standing, Warning};
 use plan::{Plan, Planned};
 pub use reading::Parser;
 use reading::{Form, Reading};
+pub use reasoner::Reasoner;
 use run::{Options, Run};
 pub use score::Grounding;
 use serde_json::{Value, json};
@@ -138,6 +140,7 @@ pub struct Models {
     box_index: Option<BoxIndex>,
     pub verifier: Verifier,
     pub grounding: Grounding,
+    pub reasoner: Option<Reasoner>,
 }
 
 /// Reads a query, and runs its readings until one is borne out.
@@ -221,7 +224,7 @@ impl Answerer {
         let box_index = BoxIndex::new(lane, listed.encoder.width())?;
         let lexicon = Lexicon::new(listed.encoder, &listed.names, &listed.embeddings, captions, vocabulary)?;
         let needs = Needs::new(lane, &mut video_llm.decoder, head, &lexicon.names)?;
-        let models = Models { video_llm, needs, lexicon, box_index, verifier, grounding };
+        let models = Models { video_llm, needs, lexicon, box_index, verifier, grounding, reasoner: None };
         let parser = Parser::load(lane, &files.reader)?;
         Ok(Self { parser, models, without: Vec::new(), exhaustive: false, is_fitting: false })
     }
@@ -311,6 +314,7 @@ impl Answerer {
         query: &Query,
         Circumstances { earlier, alerts }: Circumstances,
     ) -> Result<Answered> {
+        self.models.reasoner.iter_mut().for_each(Reasoner::begin_query);
         let (attempts, typos) = self.attempts(scene.lane, query)?;
         let newest = scene.memory.newest_waiting().filter(|last| last + 1 == scene.memory.keyframes().len());
         if let Some(newest) = newest.filter(|_| attempts[0].planned.plan.wants_the_latest()) {
@@ -402,6 +406,7 @@ fn assemble(query: &Query, attempt: &Attempt, mut outcome: Outcome, memory: &Mem
         missing: outcome.missing.iter().filter_map(Missing::name).map(String::from).collect(),
         count: matches!(outcome.finding, Finding::Count).then_some(objects.len()),
         objects,
+        reasoner: outcome.reasoner,
         events: outcome.events,
         segment: outcome.segment,
         pictures: outcome.keyframes.iter().filter(|_| query.pictures).map(picture).collect(),

@@ -118,6 +118,8 @@ pub enum Warning {
     },
     NoReferent,
     NoAlerts,
+    /// Why the reasoner gave nothing.
+    NoReasoner(String),
     /// Nothing is known of so many seconds, because of the source or because memory is behind.
     Outage(Outage, f64),
     Stale(f64),
@@ -198,6 +200,8 @@ pub struct Outcome {
     pub keyframes: Vec<usize>,
     pub notes: Map<String, Value>,
     pub wishes: Vec<Wish>,
+    /// The reasoner's model, if it was used.
+    pub reasoner: Option<String>,
 }
 
 impl Outcome {

@@ -42,7 +42,7 @@ impl Run<'_> {
         suits.into_iter().take(LOOKED_FOR).map(propose).collect()
     }
 
-    fn best_for(&mut self, proposals: &[Sought], scope: &Scope) -> Result<Option<Found>> {
+    pub fn best_for(&mut self, proposals: &[Sought], scope: &Scope) -> Result<Option<Found>> {
         let best = self.candidates(proposals, scope)?.into_iter().next();
         Ok(best.map(|best| Found::new(best.name, best.place, best.score)))
     }
@@ -51,6 +51,9 @@ impl Run<'_> {
         let mut scope = scope.clone();
         // A tool that nobody asked for is added only if it is likely.
         scope.least = scope.least_or(if purpose.implied { LIKELY } else { 0.0 });
+        if let Some(needs) = self.reasoned_needs(purpose, &scope) {
+            return self.serve_needs(&needs[..if purpose.implied { 1 } else { needs.len() }], &scope);
+        }
         self.models.needs.read(self.lane, &mut self.models.video_llm.decoder, &purpose.text)?;
         let proposals = self.proposals(purpose, &scope);
         let Some(best) = self.best_for(&proposals, &scope)?.filter(|best| best.score >= scope.least) else {

@@ -14,7 +14,7 @@ use super::video_llm::{for_yes_or_no, is_there};
 use crate::Result;
 use crate::compute::{Lane, Transfer};
 use crate::nets::encoder::Tokens;
-use crate::scene::spread;
+use crate::scene::{Place, spread};
 
 /// Keyframes shown when the question names nothing to look for.
 const OVERVIEW: usize = 3;
@@ -126,14 +126,14 @@ impl Run<'_> {
         if names.is_empty() { String::new() } else { format!("The whole video shows: {}.\n", names.join(", ")) }
     }
 
-    fn consult(&mut self, question: &Question) -> Result<Outcome, Halt> {
-        let mut scope = self.scope();
-        let span = question.time.as_ref().map(|time| self.time(time)).transpose()?;
-        span.into_iter().for_each(|span| scope.narrow(self.memory, span));
-        let (region, wanted) = self.subject(question, &scope)?;
-        let (Some(&first), Some(&last)) = (wanted.first(), wanted.last()) else {
-            return Err(Halt::Undecided(Missing::Time));
-        };
+    /// The Video-LLM's answer from `wanted`, less the keyframes that repeat each other, and from a crop of `small`.
+    fn own_answer(
+        &mut self,
+        question: &Question,
+        words: &str,
+        wanted: &[usize],
+        small: Option<Place>,
+    ) -> Result<Outcome> {
         wanted.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.lane))?;
         let (memory, mut pictures, mut keyframes) = (&*self.memory, Vec::<&Tokens>::new(), Vec::new());
         for (keyframe, tokens) in wanted.iter().filter_map(|&keyframe| Some((keyframe, memory.tokens(keyframe)?))) {
@@ -142,42 +142,73 @@ impl Run<'_> {
                 keyframes.push(keyframe);
             }
         }
-        let small =
-            region.as_ref().map(|found| found.place).filter(|&place| memory.detection(place).rect.area() < SMALL);
         let close = small.map(|place| self.encoder.encode(self.lane, &memory.crop(place)?)).transpose()?;
         pictures.extend(&close);
 
+        let (prompt, outcome);
+        if question.yes_or_no {
+            // The summary is left out: the model says yes to whatever it names.
+            let [yes, no] = self.models.video_llm.yes_or_no(self.lane, &pictures, words)?;
+            self.notes.extend([("yes".into(), json!(yes)), ("no".into(), json!(no))]);
+            let said = [(yes, true), (no, false)].into_iter().find(|(chance, _)| *chance >= SURE);
+            prompt = for_yes_or_no(words);
+            outcome =
+                Outcome::new(Finding::YesOrNo(said.map(|said| said.1)), said.map_or((yes - no).abs(), |said| said.0));
+        } else {
+            prompt = self.open_prompt(question, words, keyframes.len());
+            let (text, support) = self.models.video_llm.say(self.lane, &pictures, &prompt)?;
+            outcome = Outcome::new(Finding::Words(text), support);
+        }
+        self.notes.insert("prompt".into(), json!(prompt));
+        self.notes.extend(small.map(|place| ("region".into(), json!(memory.detection(place).rect))));
+        Ok(Outcome { keyframes, ..outcome })
+    }
+
+    /// For an open question that comes with so many keyframes.
+    fn open_prompt(&self, question: &Question, words: &str, shown: usize) -> String {
+        let is_partial = shown < self.memory.keyframes().len() && !question.is_of_contents;
+        let summary = if is_partial { self.summary() } else { String::new() };
+        format!("{summary}{words}\nAnswer in one short sentence.")
+    }
+
+    /// There is none without a reasoner, or for yes or no, which needs the probabilities of both.
+    fn reasoners_answer(&mut self, question: &Question, words: &str, wanted: &[usize]) -> Option<Outcome> {
+        self.models.reasoner.as_ref().filter(|_| !question.yes_or_no)?;
+        let prompt = self.open_prompt(question, words, wanted.len());
+        let reply = self.reasoned_answer(&prompt, wanted)?;
+        self.notes.insert("prompt".into(), json!(prompt));
+        Some(Outcome { keyframes: wanted.into(), ..Outcome::new(Finding::Words(reply.text), reply.confidence) })
+    }
+
+    fn consult(&mut self, question: &Question) -> Result<Outcome, Halt> {
+        let mut scope = self.scope();
+        let span = question.time.as_ref().map(|time| self.time(time)).transpose()?;
+        span.into_iter().for_each(|span| scope.narrow(self.memory, span));
+        let (region, wanted) = self.subject(question, &scope)?;
+        let (Some(&first), Some(&last)) = (wanted.first(), wanted.last()) else {
+            return Err(Halt::Undecided(Missing::Time));
+        };
         let mut words = question.text.clone();
         if let Some((pronoun, lead)) = question.pronoun.clone().zip(self.options.earlier.first()) {
             words.replace_range(pronoun, &format!("the {}", lead.name.text));
         }
         let words = words.trim_start_matches([' ', ',']).replace(" ?", "?");
-        let (prompt, mut outcome);
-        if question.yes_or_no {
-            // The summary is left out: the model says yes to whatever it names.
-            let [yes, no] = self.models.video_llm.yes_or_no(self.lane, &pictures, &words)?;
-            self.notes.extend([("yes".into(), json!(yes)), ("no".into(), json!(no))]);
-            let said = [(yes, true), (no, false)].into_iter().find(|(chance, _)| *chance >= SURE);
-            prompt = for_yes_or_no(&words);
-            outcome =
-                Outcome::new(Finding::YesOrNo(said.map(|said| said.1)), said.map_or((yes - no).abs(), |said| said.0));
-        } else {
-            let is_partial = keyframes.len() < memory.keyframes().len() && !question.is_of_contents;
-            let summary = if is_partial { self.summary() } else { String::new() };
-            prompt = format!("{summary}{words}\nAnswer in one short sentence.");
-            let (text, support) = self.models.video_llm.say(self.lane, &pictures, &prompt)?;
-            outcome = Outcome::new(Finding::Words(text), support);
-        }
+        let small =
+            region.as_ref().map(|found| found.place).filter(|&place| self.memory.detection(place).rect.area() < SMALL);
+        let mut outcome = match self.reasoners_answer(question, &words, &wanted) {
+            Some(outcome) => outcome,
+            None => self.own_answer(question, &words, &wanted, small)?,
+        };
         outcome.confidence *= region.as_ref().map_or(1.0, |found| found.score);
-        let times: Vec<f64> = keyframes.iter().map(|&keyframe| memory.keyframes()[keyframe].t).collect();
-        self.notes.extend([("keyframes".into(), json!(times)), ("prompt".into(), json!(prompt))]);
-        self.notes.extend(small.map(|place| ("region".into(), json!(memory.detection(place).rect))));
+        let memory = &*self.memory;
+        let times: Vec<f64> = outcome.keyframes.iter().map(|&keyframe| memory.keyframes()[keyframe].t).collect();
+        self.notes.insert("keyframes".into(), json!(times));
         let segment = match region.as_ref().map(|found| found.object(memory)) {
             Some(object) => [object.start, object.end],
             None => [memory.keyframes()[first].t, memory.keyframes()[last].until],
         };
         let segment = Some(span.map_or(segment, |[start, end]| segment.map(|t| t.clamp(start, end))));
-        Ok(Outcome { segment, keyframes, subject: region, ..outcome })
+        Ok(Outcome { segment, subject: region, ..outcome })
     }
 
     pub fn ask(&mut self, question: &Question) -> Result<Outcome, Halt> {

@@ -73,6 +73,10 @@ pub struct Run<'a> {
     pub notes: Map<String, Value>,
     /// The best score of a box that was turned down.
     pub nearest_miss: f32,
+    /// The reasoner's model, once it has been used.
+    pub reasoner: Option<String>,
+    /// What else the reasoner says that a task needs, and was not seen.
+    pub unseen: Vec<Missing>,
     warnings: Vec<Warning>,
     steps: Vec<Value>,
     depth: usize,
@@ -93,6 +97,8 @@ impl<'a> Run<'a> {
             wishes,
             notes,
             nearest_miss: 0.0,
+            reasoner: None,
+            unseen: Vec::new(),
             warnings,
             steps,
             depth: 0,
@@ -189,7 +195,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn plan(mut self, plan: &Plan) -> Result<Outcome> {
-        let outcome = match self.outcome(plan) {
+        let mut outcome = match self.outcome(plan) {
             Ok(outcome) => outcome,
             Err(Halt::Undecided(why)) if !matches!(plan, Plan::Find(_)) => {
                 Outcome { missing: vec![why], ..Outcome::new(Finding::CannotTell, 0.0) }
@@ -199,6 +205,8 @@ impl<'a> Run<'a> {
             }
             Err(Halt::Failed(error)) => return Err(error),
         };
+        self.unseen.dedup();
+        outcome.missing.append(&mut self.unseen);
         let kind = match plan {
             Plan::Find(_) | Plan::Recall(_) => "task",
             Plan::Motion(_) => "motion",
@@ -207,6 +215,12 @@ impl<'a> Run<'a> {
         };
         self.notes.entry("kind").or_insert(kind.into());
         self.notes.insert("steps".into(), self.steps.into());
-        Ok(Outcome { notes: self.notes, warnings: self.warnings, wishes: self.wishes, ..outcome })
+        Ok(Outcome {
+            notes: self.notes,
+            warnings: self.warnings,
+            wishes: self.wishes,
+            reasoner: self.reasoner,
+            ..outcome
+        })
     }
 }

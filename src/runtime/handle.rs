@@ -321,6 +321,10 @@ impl Handle {
         }
     }
 
+    pub(crate) fn set_ros_fault(&self, fault: Option<String>) {
+        self.0.state.lock().status.ros_fault = fault;
+    }
+
     /// After a stop, waits up to `patience` for memory's last save.
     pub(crate) fn settle(&self, patience: Duration) {
         self.0.changed.wait_while_for(&mut self.0.state.lock(), |state| state.status.ready, patience);

@@ -128,6 +128,7 @@ impl<'a> MotionLane<'a> {
         if !self.shared.detect.is_empty() {
             self.shared.sink.tracks(&self.tracks);
         }
+        self.shared.sink.end_frame(motion);
     }
 
     fn hand_over(&mut self, keyframe: Option<View>, unchanged_until: f64) {

@@ -25,7 +25,7 @@ impl Observer {
         let compute = settings.compute()?;
         let models = Models::open(settings, &compute)?;
         let (memory, tracker) = (settings.open_memory(&models.files)?, Tracker::on(&compute, settings)?);
-        let recall = Recall::load(&compute, &models, memory, &settings.without)?;
+        let recall = Recall::load(&compute, &models, memory, settings)?;
         let for_clips = || -> Result<_> {
             let Sampling { frames, size } = Sampling::of(&models.files.video_llm)?;
             Ok((Encoder::for_clips(&*recall.lane, &models.files.video_llm, size)?, frames))

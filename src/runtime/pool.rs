@@ -32,7 +32,7 @@ impl Pool {
 
     /// Waits for its turn, and does `work` with `memory` in the networks' hands.
     pub fn recall<T>(&self, memory: &mut Memory, work: impl FnOnce(&mut Recall) -> Result<T>) -> Result<T> {
-        let load = || Recall::load(&self.compute, &self.models, Memory::new(None), &self.settings.without);
+        let load = || Recall::load(&self.compute, &self.models, Memory::new(None), &self.settings);
         let mut recall = loaded(&self.recall, load)?;
         std::mem::swap(&mut recall.memory, memory);
         let done = work(&mut recall);

@@ -6,7 +6,7 @@ use crate::nets::Family;
 use crate::nets::detector::{Detection, Detector};
 use crate::nets::encoder::Encoder;
 use crate::nets::names::{self, NameEncoder};
-use crate::query::{Answered, Answerer, Checkpoints, Circumstances, Grounding, Listed, Part, Scene};
+use crate::query::{Answered, Answerer, Checkpoints, Circumstances, Grounding, Listed, Scene};
 use crate::scene::{Chore, Memory, View};
 use crate::{Answer, Frame, Query, Result};
 
@@ -44,7 +44,7 @@ pub struct Recall {
 }
 
 impl Recall {
-    pub fn load(compute: &Compute, models: &Models, memory: Memory, without: &[Part]) -> Result<Self> {
+    pub fn load(compute: &Compute, models: &Models, memory: Memory, settings: &Settings) -> Result<Self> {
         let Models { files, own_names, grounding } = models;
         let mut lane = compute.lane(Priority::Query)?;
         let mut encoder = NameEncoder::load(&*lane, &files.detector)?;
@@ -55,7 +55,8 @@ impl Recall {
         let detector = Detector::load(&*lane, &files.detector, &embeddings)?;
         let names = names::built_in().map(String::from).chain(own_names.iter().cloned()).collect();
         let mut answerer = Answerer::load(&mut *lane, files, Listed { names, encoder, embeddings }, grounding.clone())?;
-        answerer.without = without.into();
+        answerer.without = settings.without.clone();
+        answerer.models.reasoner = settings.open_reasoner()?;
         Ok(Self { detector, encoder: Encoder::load(&*lane, &files.video_llm)?, answerer, memory, lane })
     }
 

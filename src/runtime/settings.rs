@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::capture::{CameraFormat, Resolution, Setup};
+use crate::capture::{CameraFormat, Resolution, Setup, Topics};
 use crate::compute::{Backend, Compute};
 use crate::frame::Mount;
 use crate::motion::{Head, Rig};
@@ -10,13 +10,14 @@ use crate::nets::{
     DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VERIFIER, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family,
     Manifest, Model, is_built_in_adapter,
 };
-use crate::query::{Checkpoints, Part};
+use crate::query::{Checkpoints, Part, Reasoner};
 use crate::scene::{Memory, Networks};
 use crate::{Error, Result};
 
 /// At 30 frames a second and 720p, a little under one pixel a frame.
 const STILL_SPEED: f32 = 0.02;
 const FPS: f64 = 30.0;
+const REASONER_TIMEOUT_S: f32 = 10.0;
 /// Room for a few keyframes.
 const LEAST_BUDGET_MB: u32 = 2;
 /// Each is sought in every keyframe.
@@ -66,7 +67,7 @@ pub struct Settings {
     /// Anything slower is `still`, in picture widths per second.
     #[arg(long, global = true, default_value_t = STILL_SPEED, value_name = "SPEED")]
     pub still_speed: f32,
-    /// The frame rate of a folder of pictures, and the one to ask a V4L2 or CSI camera for.
+    /// The frame rate of a folder of pictures or of raw MJPEG, and the one to ask a V4L2 or CSI camera for.
     #[arg(long, global = true, default_value_t = FPS)]
     pub fps: f64,
     /// The picture size to ask a V4L2 or CSI camera for.
@@ -90,7 +91,7 @@ pub struct Settings {
     /// What reads motion from the projector's deltas.
     #[arg(long, global = true, default_value = "flow")]
     pub head: Head,
-    /// A pinhole or fisheye calibration of the camera, which adds its turn in radians per second.
+    /// The camera's calibration, in TOML or in the YAML of ROS, Kalibr or OpenCV. It adds its turn in radians per second.
     #[arg(long, global = true, env = "EGOSENSE_CALIBRATION", value_name = "FILE")]
     pub calibration: Option<PathBuf>,
     /// A picture that is white where the robot's own body shows, and black elsewhere.
@@ -117,6 +118,30 @@ pub struct Settings {
     /// Switch off parts of the reasoning.
     #[arg(long, global = true, value_delimiter = ',', value_name = "PARTS")]
     pub without: Vec<Part>,
+    /// An OpenAI-compatible server whose model names what a task needs, and answers open questions from keyframes.
+    #[arg(long, global = true, value_name = "URL", help_heading = "Reasoner")]
+    pub reasoner: Option<String>,
+    /// The model to ask it for [default: the first that it lists]
+    #[arg(long, global = true, value_name = "NAME", help_heading = "Reasoner")]
+    pub reasoner_model: Option<String>,
+    /// How long to wait for its reply, before answering without it.
+    #[arg(long, global = true, default_value_t = REASONER_TIMEOUT_S, value_name = "SECONDS", help_heading = "Reasoner")]
+    pub reasoner_timeout: f32,
+    /// The topic of a bag's frames [default: its first in colour]
+    #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
+    pub topic: Option<String>,
+    /// Depth that is aligned with the frames. It gives objects a position [default: in a bag, that with their frame_id]
+    #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
+    pub ros_depth: Option<String>,
+    /// The frames' CameraInfo [default: camera_info, beside them]
+    #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
+    pub ros_camera_info: Option<String>,
+    /// Odometry, PoseStamped or PoseWithCovarianceStamped. With depth, it gives objects a place [default: /tf]
+    #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
+    pub ros_pose: Option<String>,
+    /// The frame that those poses are of, such as base_link [default: Odometry's child, or else the camera's body]
+    #[arg(long, global = true, value_name = "FRAME", help_heading = "ROS 2")]
+    pub ros_pose_frame: Option<String>,
 }
 
 impl Default for Settings {
@@ -152,6 +177,14 @@ impl Default for Settings {
             wake: None,
             zenoh_config: None,
             without: Vec::new(),
+            reasoner: None,
+            reasoner_model: None,
+            reasoner_timeout: REASONER_TIMEOUT_S,
+            topic: None,
+            ros_depth: None,
+            ros_camera_info: None,
+            ros_pose: None,
+            ros_pose_frame: None,
         }
     }
 }
@@ -186,7 +219,15 @@ impl Settings {
         {
             return Err(Error::Setting(format!("the adapter {} is not a file", adapter.display())));
         }
-        Ok(())
+        self.open_reasoner().map(drop)
+    }
+
+    /// It sends nothing yet.
+    pub(crate) fn open_reasoner(&self) -> Result<Option<Reasoner>> {
+        self.reasoner
+            .as_deref()
+            .map(|url| Reasoner::new(url, self.reasoner_model.clone(), self.reasoner_timeout))
+            .transpose()
     }
 
     /// The names in `detect`, each once.
@@ -251,10 +292,17 @@ impl Settings {
             format,
             hardware_decoding,
             mount: Mount { quarters: (rotate / 90).rem_euclid(4) as u8, mirror },
+            topics: Topics {
+                frames: self.topic.clone(),
+                depth: self.ros_depth.clone(),
+                camera_info: self.ros_camera_info.clone(),
+                pose: self.ros_pose.clone(),
+                posed_frame: self.ros_pose_frame.clone(),
+            },
         }
     }
 
     pub(crate) fn rig(&self) -> Result<Rig> {
-        Rig::load(self.calibration.as_deref(), self.mask.as_deref(), self.capture().mount)
+        Rig::load(self.calibration.as_deref(), self.topic.as_deref(), self.mask.as_deref(), self.capture().mount)
     }
 }

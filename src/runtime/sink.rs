@@ -25,6 +25,10 @@ pub trait Sink: Send + Sync + 'static {
     /// Once a second.
     fn status(&self, status: &Status) {}
 
+    /// Once a frame, after its watches and its tracks.
+    #[doc(hidden)]
+    fn end_frame(&self, motion: &Motion) {}
+
     /// Whether [`Self::frame`] needs [`Frame::data`]. On a GPU that takes a copy, which the crate's own sinks do without.
     #[doc(hidden)]
     fn reads_data(&self) -> bool {
@@ -42,7 +46,7 @@ impl Sink for () {
 /// Writes the methods of a sink that passes messages on to the sinks that `$each` gives: those named, or all but frames.
 macro_rules! pass_on {
     ($this:ident => $each:expr) => {
-        pass_on!($this => $each; motion: Motion, event: Event, answer: Answer, watch: Watch, tracks: Tracks, alert: Alert, status: Status);
+        pass_on!($this => $each; motion: Motion, event: Event, answer: Answer, watch: Watch, tracks: Tracks, alert: Alert, status: Status, end_frame: Motion);
     };
     ($this:ident => $each:expr; $($method:ident: $message:ty),*) => {
         $(fn $method(&$this, message: &$message) {

@@ -46,7 +46,7 @@ fn one(value: u64) -> Vec<Sample> {
     vec![("", String::new(), value as f64)]
 }
 
-const FAMILIES: [Family; 15] = [
+const FAMILIES: [Family; 16] = [
     ("ready", "gauge", "Whether the query models have loaded.", |m| one(m.status.ready.into())),
     ("source_up", "gauge", "Whether frames are arriving.", |m| one((m.status.state == SourceState::Running).into())),
     ("frames_total", "counter", "Motion messages.", |m| one(m.status.frames)),
@@ -60,6 +60,7 @@ const FAMILIES: [Family; 15] = [
     ("backend_fault", "gauge", "Whether a network runs on the CPU for want of an engine.", |m| {
         one(m.status.backend_fault.is_some().into())
     }),
+    ("ros_fault", "gauge", "Whether ROS messages cannot pass.", |m| one(m.status.ros_fault.is_some().into())),
     ("memory_fault", "gauge", "Whether memory cannot be written.", |m| one(m.status.memory_fault.is_some().into())),
     ("motion_latency_seconds", "histogram", "From capture to a motion message.", |m| m.motion.samples()),
     ("query_latency_seconds", "histogram", "From a query's arrival to its answer.", |m| m.queries.samples()),

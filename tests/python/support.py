@@ -14,6 +14,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from http.server import ThreadingHTTPServer
 from pathlib import Path
 
 import cv2
@@ -155,8 +156,8 @@ class Process:
 class Running(Process):
     """`egosense run --json` on a loopback port of its own, or behind `router`."""
 
-    def __init__(self, *args, name="robot", router=None, **options):
-        self.endpoint = router or f"tcp/127.0.0.1:{free_port()}"
+    def __init__(self, *args, name="robot", router=None, endpoint=None, **options):
+        self.endpoint = router or endpoint or f"tcp/127.0.0.1:{free_port()}"
         place = ("--connect" if router else "--listen", self.endpoint)
         super().__init__(BINARY, "run", *args, "--name", name, *place, "--backend", "cpu", "--json", **options)
 
@@ -185,6 +186,23 @@ class Router(Process):
         settings["scouting"] = {"multicast": {"enabled": False}}
         super().__init__(sys.executable, ROOT / "tests/tools/router.py", json.dumps(settings))
         self.next("listening")
+
+
+def placed(robot):
+    """The cup, once it has a place in the map."""
+    robot.seen().next("status", lambda _: "place" in robot.ask("Wash the cup")["objects"][0])
+    return robot.ask("Wash the cup")["objects"][0]
+
+
+@contextmanager
+def serving(handler):
+    """An HTTP server on loopback. It gives its port."""
+    with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()
 
 
 def serve_rtsp(port, clip):
@@ -246,8 +264,8 @@ def subscribe(session, topic, name="robot"):
     return messages
 
 
-def call(session, topic, payload):
+def call(session, topic, payload, name="robot"):
     """A runtime's reply; or its words, if it refuses."""
     payload = payload if isinstance(payload, str | bytes | None) else json.dumps(payload)
-    (reply,) = session.get(f"egosense/robot/{topic}", payload=payload, timeout=PATIENCE)
+    (reply,) = session.get(f"egosense/{name}/{topic}", payload=payload, timeout=PATIENCE)
     return json.loads(bytes(reply.ok.payload)) if reply.ok else reply.err.payload.to_string()

@@ -50,6 +50,8 @@ def test_echo(runtime):
 def test_the_examples(runtime, coffee):
     python = run(sys.executable, ROOT / "examples/client.py", "Pick up the ball", runtime.endpoint).stdout
     assert python.count("the camera is") == 5 and "ball at" in python
+    assert python.count("now in") >= 1 and "the watch has ended" in python and "alert: " in python
+    assert egosense("alerts", "--connect", runtime.endpoint)[0]["alerts"] == []
     rust = run(EXAMPLES / "client", "Pick up the ball", runtime.endpoint).stdout.splitlines()
     assert "ball" in rust[0] and len(rust) == 6
     assert "I found the spoon" in run(EXAMPLES / "watch", coffee, "Hand me the spoon").stdout

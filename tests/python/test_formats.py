@@ -1,13 +1,18 @@
 """One scene, saved in the ways that people save video. The camera goes right, and a cat goes up."""
 
+import base64
+import itertools
 import struct
+import threading
 import zlib
+from contextlib import suppress
+from http.server import BaseHTTPRequestHandler
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from support import BINARY, egosense, ffmpeg, iou, refusal, run
+from support import BINARY, Running, egosense, ffmpeg, iou, refusal, run, serving
 
 CAMERA, CAT = [2 * 30 / 360, 0], [0, -4 * 30 / 360]
 SIDEWAYS = "-vf transpose=cclock"
@@ -21,8 +26,8 @@ def scene(coffee, cat, media):
     return media / "scene.mp4"
 
 
-def check(path, speed=1.0):
-    *motions, summary = egosense("motion", path)
+def check(path, *flags, speed=1.0):
+    *motions, summary = egosense("motion", path, *flags)
     assert (summary["camera"]["direction"], summary["object"]["direction"], motions[0]["t"]) == ("right", "up", 0)
     middle = [motion for motion in motions if 0.35 < motion["t"] * speed < 0.85]
     assert np.median([motion["camera"]["velocity"] for motion in middle], 0) / speed == pytest.approx(CAMERA, abs=0.025)
@@ -55,11 +60,81 @@ def check(path, speed=1.0):
         ("uneven.mkv", "-vf select=lt(mod(n\\,7)\\,3)+eq(mod(n\\,7)\\,4) -fps_mode vfr"),
         ("five a second.mp4", "-vf select=not(mod(n\\,6)) -fps_mode vfr"),
         ("sound first.mkv", "-f lavfi -i sine=duration=1 -map 1 -map 0"),
+        ("long sound.mp4", "-f lavfi -i sine=duration=10"),
+        ("long sound.mov", "-f lavfi -i sine=duration=10 -movflags +faststart"),
+        ("long sound.webm", "-f lavfi -i sine=duration=10 -deadline realtime -b:v 2M"),
+        ("alpha.webm", "-c:v libvpx-vp9 -deadline realtime -b:v 2M -pix_fmt yuva420p"),
+        ("says alpha.webm", "-c:v libvpx-vp9 -deadline realtime -b:v 2M -metadata:s:v alpha_mode=1"),
+        ("uneven.gif", "-vf select=lt(mod(n\\,5)\\,3),split[a][b];[a]palettegen[p];[b][p]paletteuse -fps_mode vfr"),
+        ("animated.png", "-f apng"),
+        ("animated.webp", "-lossless 1 -compression_level 0"),
     ],
 )
 def test_the_same_directions_speeds_and_box(name, options, scene, tmp_path):
     ffmpeg("-i", scene, *options.split(), tmp_path / name)
     check(tmp_path / name)
+
+
+@pytest.mark.parametrize("options", ["-f mjpeg", "-f mpjpeg"])
+def test_raw_mjpeg_goes_at_the_rate_that_is_given(options, scene, tmp_path):
+    ffmpeg("-i", scene, "-q:v", "3", *options.split(), tmp_path / "raw.mjpeg")
+    check(tmp_path / "raw.mjpeg", "--fps", "15", speed=0.5)
+
+
+def test_avif_frames_in_a_folder(scene, tmp_path):
+    ffmpeg("-i", scene, tmp_path / "%d.png")
+    for path in tmp_path.glob("*.png"):
+        Image.open(path).save(path.with_suffix(".AVIF"), "AVIF", quality=90, speed=10)
+        path.unlink()
+    check(tmp_path)
+
+
+def test_heic_has_the_photos_own_boxes(coffee, tmp_path):
+    run("heif-enc", "-q", "80", "-o", tmp_path / "photo.heic", coffee)
+    cups = [
+        egosense("ask", "Find the cup", "--source", path)[0]["objects"][0] for path in (tmp_path / "photo.heic", coffee)
+    ]
+    assert iou(*(cup["best"]["box"] for cup in cups)) > 0.9
+    (tmp_path / "cut.heic").write_bytes((tmp_path / "photo.heic").read_bytes()[:900])
+    assert "cannot be decoded" in refusal("motion", tmp_path / "cut.heic", code=2)
+
+
+def test_a_gif_that_is_cut_ends_and_a_format_that_is_not_read_is_named(scene, tmp_path):
+    ffmpeg("-i", scene, tmp_path / "whole.gif")
+    whole = (tmp_path / "whole.gif").read_bytes()
+    (tmp_path / "cut.gif").write_bytes(whole[: len(whole) // 2])
+    assert "cut short after" in refusal("motion", tmp_path / "cut.gif", code=2)
+    (tmp_path / "walk.svo2").write_bytes(bytes(range(256)) * 50)
+    assert "is a ZED recording; export it" in refusal("motion", tmp_path / "walk.svo2", code=2)
+
+
+def test_an_http_camera_is_read_and_a_page_is_not(scene, tmp_path):
+    ffmpeg("-i", scene, "-q:v", "3", tmp_path / "%02d.jpg")
+    files, done = [path.read_bytes() for path in sorted(tmp_path.glob("*.jpg"))], threading.Event()
+
+    class Camera(BaseHTTPRequestHandler):
+        def do_GET(self):
+            is_known = self.headers["Authorization"] == "Basic " + base64.b64encode(b"me:secret").decode()
+            self.send_response(200 if is_known else 401)
+            self.send_header("WWW-Authenticate", 'Basic realm="camera"')
+            if self.path == "/" or not is_known:
+                self.send_header("Content-Length", 600)
+                self.end_headers()
+                self.wfile.write(b"<html>" * 100)
+                return
+            self.send_header("Content-Type", "multipart/x-mixed-replace; boundary=frame")
+            self.end_headers()
+            with suppress(OSError):
+                for file in itertools.takewhile(lambda _: not done.wait(0.1), itertools.cycle(files)):
+                    self.wfile.write(b"--frame\r\nContent-Type: image/jpeg\r\n\r\n" + file + b"\r\n")
+
+    with serving(Camera) as port:
+        with Running(f"http://me:secret@127.0.0.1:{port}/video", "--model", "smolvlm2-256m") as robot:
+            speeds = [robot.next("motion")["camera"]["velocity"][0] for _ in range(20)]
+            assert robot.next("status")["source"] == f"http://127.0.0.1:{port}/video"
+        done.set()
+        assert np.median(speeds) == pytest.approx(20 / 360, rel=0.3)
+        assert "is not a stream of MJPEG" in refusal("motion", f"http://me:secret@127.0.0.1:{port}/", code=2)
 
 
 @pytest.mark.full

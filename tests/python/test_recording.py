@@ -9,11 +9,9 @@ import pytest
 from mcap.reader import make_reader
 from mcap.records import Chunk
 from mcap.stream_reader import StreamReader
-from mcap.writer import Writer
 from mcap_ros2.decoder import DecoderFactory
 from PIL import Image
 
-from ros_types import encode, header
 from support import BINARY, Running, disk_of, egosense, free_port, records, refusal, run
 
 
@@ -32,6 +30,15 @@ def frames(path):
         return [(message, decoded) for _, _, message, decoded in reader.iter_decoded_messages(["/egosense/frames"])]
 
 
+def check_parsable(schema):
+    """Lichtblick takes objects with properties, plain values and lists of those, each of a single type."""
+    for field in schema["properties"].values():
+        item = field["items"] if field["type"] == "array" else field
+        assert "oneOf" not in field and item["type"] in ("boolean", "string", "number", "integer", "object")
+        if item["type"] == "object":
+            check_parsable(item)
+
+
 def test_it_holds_frames_and_messages_with_their_schemas(recording, coffee):
     found = {}
     with open(recording[0], "rb") as file:
@@ -41,6 +48,17 @@ def test_it_holds_frames_and_messages_with_their_schemas(recording, coffee):
     assert found.keys() >= {"/egosense/motion", "/egosense/answer", "/egosense/status"}
     for schema, *messages in found.values():
         jsonschema.validate(messages[-1], schema)
+        check_parsable(schema)
+        assert not jsonschema.Draft202012Validator(schema).is_valid(dict.fromkeys(messages[-1], [[]]))
+    assert {"t", "camera", "movers"} <= found["/egosense/motion"][0]["properties"].keys()
+    assert len(found["/egosense/boxes"]) == len(found["/egosense/motion"])
+    _, drawn, cleared = found["/egosense/answer_boxes"]
+    best, (outline,) = recording[1]["objects"][0]["best"], drawn["points"]
+    assert [corner[axis] for corner in outline["points"][::2] for axis in "xy"] == pytest.approx(
+        np.multiply(best["box"], [360, 300] * 2), abs=0.01
+    )
+    assert outline["timestamp"]["sec"] * 10**9 + outline["timestamp"]["nsec"] == best["stamp_ns"]
+    assert (drawn["texts"][0]["text"], cleared["points"]) == ("cup", [])
     assert [answer["text"] for answer in found["/egosense/answer"][1:]] == [recording[1]["text"]]
     first, left = frames(recording[0])[0][1], 3 * found["/egosense/motion"][1]["frame"]
     expected = np.array(Image.open(coffee))[50:350, left : left + 360][::-1, ::-1]
@@ -102,20 +120,3 @@ def test_a_full_disk_ends_the_recording_and_nothing_else(pan, tmp_path):
         assert runtime.seen().ask("Wash the cup")["status"] == "found"
         assert runtime.stop() == 1
     assert egosense("motion", tmp_path / "full.mcap", kind="summary")[0]["frames"] > 20
-
-
-def test_a_ros_bag_plays_its_first_colour_topic(coffee, tmp_path):
-    photo = np.array(Image.open(coffee))
-    with open(tmp_path / "bag.mcap", "wb") as file:
-        writer = Writer(file)
-        writer.start("ros2")
-        schema = writer.register_schema("sensor_msgs/msg/Image", "ros2msg", b"")
-        channels = [writer.register_channel(topic, "cdr", schema) for topic in ("/depth/image", "/left", "/right")]
-        for count in range(10):
-            for channel, left in zip(channels, (0, 4 * count, 100 - 4 * count), strict=True):
-                fields = (header(count, ""), 300, 360, "rgb8", 0, 1080, photo[:300, left : left + 360].ravel())
-                writer.add_message(channel, count * 10**8, encode("Image", *fields), 0)
-        writer.finish()
-    (summary,) = egosense("motion", tmp_path / "bag.mcap", kind="summary")
-    assert (summary["frames"], summary["camera"]["direction"]) == (10, "right")
-    assert egosense("motion", tmp_path / "bag.mcap", "--rotate", "180")[-1]["camera"]["direction"] == "left"

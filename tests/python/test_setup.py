@@ -7,16 +7,17 @@ import shutil
 import sys
 import tarfile
 import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 
 import pytest
 from huggingface_hub import hf_hub_download
 from safetensors.numpy import load_file
 
-from support import BINARY, PATIENCE, ROOT, TARGET, Process, egosense, records, refusal, run
+from support import BINARY, PATIENCE, ROOT, TARGET, Process, egosense, records, refusal, run, serving
 
 SMALL = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+CONTENT = bytes(range(256)) * 400
 
 
 def flip_a_byte(path):
@@ -94,12 +95,24 @@ def test_the_judge_of_movers_can_be_trained_again(photos, tmp_path):
     assert {name: value.shape for name, value in mine.items()} == {name: value.shape for name, value in shipped.items()}
 
 
+def models_command(folder, revision):
+    """`egosense models` for manifests that each have one small file."""
+    manifests = {"--model": "smolvlm2-256m", "--detector": "owlvit-base-patch32", "--speech-model": "whisper-base"}
+    manifests |= {"--voice": "piper-ljspeech", "--reader": "minilm-l6", "--verifier": "siglip2-base"}
+    for name in manifests.values():
+        text = re.sub(r'(?m)^".*\n', "", (ROOT / f"models/{name}.toml").read_text())
+        text = text.replace("[files]", f'[files]\ndata = "{hashlib.sha256(CONTENT).hexdigest()}"')
+        text = re.sub(r"repository = .*", 'repository = "some/model"', text)
+        (folder / f"{name}.toml").write_text(re.sub(r"revision = .*\n", revision, text))
+    return ["models", *(f"{flag}={folder / name}.toml" for flag, name in manifests.items())]
+
+
 def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache, tmp_path):
     """A mirror on loopback serves a model of one small file, and drops its first connection half-way.
 
     Its fourth hangs half-way, and the program is killed there.
     """
-    content, ranges, hanging = bytes(range(256)) * 400, [], threading.Event()
+    ranges, hanging = [], threading.Event()
 
     class Mirror(BaseHTTPRequestHandler):
         def do_HEAD(self):
@@ -110,33 +123,75 @@ def test_a_download_is_carried_on_and_a_damaged_file_is_fetched_again(own_cache,
         def do_GET(self):
             ranges.append(start := int(self.headers.get("Range", "bytes=0-")[6:-1]))
             self.send_response(206 if start else 200)
-            self.send_header("Content-Length", len(content) - start)
+            self.send_header("Content-Length", len(CONTENT) - start)
             self.end_headers()
-            self.wfile.write(content[:50000] if len(ranges) in (1, 4) else content[start:])
+            self.wfile.write(CONTENT[:50000] if len(ranges) in (1, 4) else CONTENT[start:])
             if len(ranges) == 4:
                 hanging.set()
                 self.rfile.read()
 
-    manifests = {"--model": "smolvlm2-256m", "--detector": "owlvit-base-patch32", "--speech-model": "whisper-base"}
-    manifests |= {"--voice": "piper-ljspeech", "--reader": "minilm-l6", "--verifier": "siglip2-base"}
-    for name in manifests.values():
-        text = re.sub(r'(?m)^".*\n', "", (ROOT / f"models/{name}.toml").read_text())
-        text = text.replace("[files]", f'[files]\ndata = "{hashlib.sha256(content).hexdigest()}"')
-        (tmp_path / f"{name}.toml").write_text(re.sub(r"repository = .*", 'repository = "some/model"', text))
-    with HTTPServer(("127.0.0.1", 0), Mirror) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        env = own_cache | {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HUB_CACHE": tmp_path / "hub"}
-        env |= {name: "" for name in os.environ if name.lower().endswith("_proxy")}
-        command = ["models", *(f"{flag}={tmp_path / name}.toml" for flag, name in manifests.items())]
+    command = models_command(tmp_path, "")
+    with serving(Mirror) as port:
+        env = own_cache | {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HUB_CACHE": tmp_path / "hub"}
         file = tmp_path / "hub/models--some--model/snapshots/abc123/data"
         for expected in ([0, 50000], [0, 50000, 0]):
             assert "does not list model.safetensors" in refusal(*command, env=env, code=1)
-            assert (file.read_bytes(), ranges) == (content, expected)
+            assert (file.read_bytes(), ranges) == (CONTENT, expected)
             flip_a_byte(file)
         with Process(BINARY, *command, env=env):
             assert hanging.wait(PATIENCE)
-        assert "does not list model.safetensors" in refusal(*command, env=env, code=1) and file.read_bytes() == content
-        server.shutdown()
+        assert "does not list model.safetensors" in refusal(*command, env=env, code=1) and file.read_bytes() == CONTENT
+
+
+def test_the_pinned_revision_is_fetched_after_a_refusal_and_only_the_hub_gets_the_token(own_cache, tmp_path):
+    requests, files = [], {"/cdn": CONTENT, "/some/model/resolve/main/data": b"edited"}
+
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            requests.append((self.path, self.headers["Authorization"]))
+            is_pinned = "/0123abc/" in self.path
+            self.send_response(429 if len(requests) == 1 else 302 if is_pinned else 200 if self.path in files else 404)
+            self.send_header("Retry-After", "0")
+            self.send_header("Location", f"http://127.0.0.1:{cdn}/cdn")
+            self.end_headers()
+            self.wfile.write(files.get(self.path, b""))
+
+    def download(revision):
+        return refusal(*models_command(tmp_path, f'revision = "{revision}"\n'), env=env, code=1)
+
+    with serving(Hub) as hub, serving(Hub) as cdn:
+        env = own_cache | {
+            "HF_ENDPOINT": f"http://127.0.0.1:{hub}/",
+            "HF_HUB_CACHE": tmp_path / "hub",
+            "HF_TOKEN": "hf_x",
+        }
+        assert "does not list model.safetensors" in download("0123abc")
+        assert requests == [("/some/model/resolve/0123abc/data", "Bearer hf_x")] * 2 + [("/cdn", None)]
+        # A mirror that lacks the revision is asked for its main branch, which must then have the same bytes.
+        env["HF_HUB_CACHE"] = tmp_path / "other"
+        assert "has been changed" in download("fff") and not list(tmp_path.glob("other/**/data*"))
+        files["/some/model/resolve/main/data"] = CONTENT
+        assert "does not list model.safetensors" in download("fff")
+
+
+def test_a_proxy_is_used_unless_the_host_is_exempt(own_cache, tmp_path):
+    """0.0.0.0 is this machine, under a name that is not taken for loopback."""
+    asked = []
+
+    class Both(BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(CONTENT)
+
+    with serving(Both) as port:
+        env = own_cache | {"HF_ENDPOINT": f"http://0.0.0.0:{port}", "HTTP_PROXY": f"http://127.0.0.1:{port}"}
+        for index, exempt in enumerate(["example.org", "example.org, 0.0.0.0"]):
+            env |= {"NO_PROXY": exempt, "HF_HUB_CACHE": tmp_path / str(index)}
+            assert "does not list" in refusal(*models_command(tmp_path, 'revision = "abc"\n'), env=env, code=1)
+    # A proxy is given the whole URL.
+    assert asked == [f"{start}/some/model/resolve/abc/data" for start in (env["HF_ENDPOINT"], "")]
 
 
 @pytest.mark.skipif(

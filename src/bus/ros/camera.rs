@@ -1,115 +1,144 @@
-//! `ros:TOPIC`: a camera's frames, joined by their stamps with its depth and its poses.
+//! `ros:TOPIC`: a camera's frames, and the topics that go with them.
 
-use std::collections::VecDeque;
 use std::sync::{Arc, Once};
 
 use parking_lot::Mutex;
-use zenoh::sample::Sample;
+use zenoh::bytes::ZBytes;
 
-use super::Options;
 use super::node::Node;
-use crate::Result;
-use crate::capture::{Inlet, ros_image};
-use crate::message::ros::{self, CameraInfo, Header, PoseStamped};
-use crate::space::{Depth, Pinhole, Surround, normalised};
+use super::subscription::Origin;
+use crate::capture::ros_image::{Codec, Converter, Picture};
+use crate::capture::{Inlet, PacketDecoder, PacketFeed, Read, Topics};
+use crate::message::ros::{self, Header, Kind};
+use crate::space::{Depth, Sensors};
+use crate::{Error, Frame, Result};
 
-/// Frames and depth pictures that wait for each other: half a second's worth, at 30 a second.
-const MOST_PICTURES: usize = 16;
-/// The same for poses, at 500 a second.
-const MOST_POSES: usize = 256;
+/// Depth, poses or `CameraInfo` are said to be lacking once so many frames in a row have lacked them.
+const LACKING_FRAMES: usize = 2 * Sensors::WINDOW;
+/// A decoder that is this many packets behind is started again, at the next keyframe.
+const MOST_PACKETS: u64 = 60;
 
-#[derive(Default)]
-struct Recent {
-    frames: VecDeque<Arc<Surround>>,
-    depths: VecDeque<(Arc<Depth>, Pinhole)>,
-    poses: VecDeque<(u64, Arc<PoseStamped>)>,
-    lens: Option<Pinhole>,
-    /// Depth pictures that came with no lens.
-    unusable: usize,
+struct Camera {
+    inlet: Inlet,
+    sensors: Mutex<Sensors>,
+    has_depth: bool,
+    lacking: Mutex<usize>,
+    /// That of the newest frame.
+    frame_id: Arc<Mutex<String>>,
+    converter: Mutex<Converter>,
+    video: Mutex<Option<(Codec, PacketFeed<Header>)>>,
 }
 
-fn keep<T>(ring: &mut VecDeque<T>, newest: T, most: usize) {
-    ring.push_back(newest);
-    ring.drain(..ring.len().saturating_sub(most));
-}
-
-impl Recent {
-    fn frame(&mut self, stamp_ns: u64, frame_id: String) -> Arc<Surround> {
-        let surround = Arc::new(Surround::new(stamp_ns, frame_id));
-        self.depths.iter().for_each(|(depth, lens)| surround.offer_depth(depth, *lens));
-        self.poses.iter().for_each(|(stamp_ns, pose)| surround.offer_pose(*stamp_ns, pose));
-        keep(&mut self.frames, surround.clone(), MOST_PICTURES);
-        surround
+impl Camera {
+    fn describe(&self, frame: &mut Frame, header: &Header) {
+        self.frame_id.lock().clone_from(&header.frame_id);
+        frame.sender_ns = header.stamp_ns();
+        frame.t = frame.sender_ns.map_or(f64::NAN, |stamp_ns| stamp_ns as f64 / 1e9);
+        let mut sensors = self.sensors.lock();
+        sensors.calibrate(frame);
+        frame.surround = (self.has_depth && frame.sender_ns.is_some()).then(|| sensors.add_frame(header));
+        let shortfall = sensors.shortfall();
+        let mut lacking = self.lacking.lock();
+        *lacking = if shortfall.is_some() { *lacking + 1 } else { 0 };
+        shortfall.filter(|_| *lacking == LACKING_FRAMES).inspect(|why| tracing::warn!("{why}"));
     }
 
-    fn depth(&mut self, message: Vec<u8>) -> Result<(), String> {
-        let depth = Arc::new(Depth::new(message)?);
-        let Some(lens) = self.lens else {
-            self.unusable += 1;
-            return if self.unusable > MOST_PICTURES {
-                Err("no CameraInfo has come; see --ros-camera-info".into())
-            } else {
-                Ok(())
-            };
+    /// Only the newest picture is decoded, but a video's packets all are, since each builds on those before.
+    fn receive(self: &Arc<Self>, payload: &ZBytes) {
+        if let Ok((header, Picture::Packet(packet, codec))) = Picture::parse(&payload.to_bytes()) {
+            return self.push(packet, codec, header).unwrap_or_else(|error| self.fail(&error));
+        }
+        let (this, payload) = (self.clone(), payload.clone());
+        self.inlet.offer(move |frame| {
+            let message = payload.to_bytes();
+            let (header, picture) = Picture::parse(&message)?;
+            this.converter.lock().convert(&picture, frame).map(|()| this.describe(frame, &header))
+        });
+    }
+
+    fn fail(&self, error: &Error) {
+        let why = format!("its decoder {error}");
+        self.inlet.offer(|_| Err(why));
+    }
+
+    fn push(self: &Arc<Self>, packet: &[u8], codec: Codec, header: Header) -> Result<()> {
+        let mut video = self.video.lock();
+        if let Some((_, stale)) = video.take_if(|(known, feed)| *known != codec || feed.waiting() > MOST_PACKETS) {
+            stale.finish();
+        }
+        let (_, feed) = match &mut *video {
+            Some(running) => running,
+            None => {
+                let (feed, decoder) = PacketDecoder::start(codec)?;
+                let this = self.clone();
+                let decode = move || this.decode(decoder).unwrap_or_else(|error| this.fail(&error));
+                std::thread::Builder::new().name("decode".into()).spawn(decode).map_err(Error::at("a new thread"))?;
+                video.insert((codec, feed))
+            }
         };
-        self.frames.iter().for_each(|frame| frame.offer_depth(&depth, lens));
-        keep(&mut self.depths, (depth, lens), MOST_PICTURES);
+        feed.push(packet, header.stamp_ns().unwrap_or_else(crate::frame::unix_ns), header);
         Ok(())
     }
 
-    fn lens(&mut self, message: Vec<u8>) -> Result<(), String> {
-        self.lens = ros::decode::<CameraInfo>(&message).and_then(|info| Pinhole::new(&info));
-        self.lens.map(drop).ok_or("it is not the CameraInfo of a calibrated camera".into())
-    }
-
-    fn pose(&mut self, message: Vec<u8>) -> Result<(), String> {
-        let PoseStamped { header, pose } = ros::decode(&message).ok_or("it is not a PoseStamped")?;
-        let stamp_ns = header.stamp_ns().ok_or("its header has no stamp")?;
-        let pose =
-            Arc::new(PoseStamped { header, pose: normalised(pose).ok_or("it is not a position and a rotation")? });
-        self.frames.iter().for_each(|frame| frame.offer_pose(stamp_ns, &pose));
-        keep(&mut self.poses, (stamp_ns, pose), MOST_POSES);
-        Ok(())
+    fn decode(self: &Arc<Self>, mut decoder: PacketDecoder<Header>) -> Result<()> {
+        loop {
+            let mut decoded = Frame::default();
+            match decoder.read(&mut decoded).inspect_err(|_| *self.video.lock() = None)? {
+                (_, Some(header)) => {
+                    self.describe(&mut decoded, &header);
+                    self.inlet.offer(move |frame| {
+                        *frame = decoded;
+                        Ok(())
+                    });
+                }
+                (Read::End, None) => return Ok(()),
+                _ => {}
+            }
+        }
     }
 }
 
 /// `frame_id` is kept at that of the newest frame.
-pub fn receive(node: &Node, inlet: &Inlet, options: &Options, frame_id: Arc<Mutex<String>>) -> Result<()> {
-    let (recent, theirs, has_depth) = (Arc::<Mutex<Recent>>::default(), inlet.clone(), options.ros_depth.is_some());
-    // As `image_transport` and camera drivers name them.
-    let (folder, _) = inlet.key().trim_end_matches("/compressed").rsplit_once('/').unwrap_or_default();
-    let info = has_depth.then(|| options.ros_camera_info.clone().unwrap_or(format!("{folder}/camera_info")));
-    let mut kinds = [ros::IMAGE, ros::COMPRESSED_IMAGE];
-    kinds.rotate_left(usize::from(inlet.key().ends_with("/compressed")));
+pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mutex<String>>) -> Result<()> {
+    let camera = Arc::new(Camera {
+        inlet: inlet.clone(),
+        sensors: Sensors::new(inlet.key(), topics.posed_frame.clone()).into(),
+        has_depth: topics.depth.is_some(),
+        lacking: Mutex::default(),
+        frame_id,
+        converter: Mutex::default(),
+        video: Mutex::default(),
+    });
+    let mut kinds = ros::PICTURES;
+    kinds.swap(0, usize::from(inlet.key().ends_with("/compressed")));
+    let theirs = camera.clone();
+    node.subscribe(inlet.key(), &kinds, Origin::Stream, move |payload| theirs.receive(payload))?;
 
-    type Take = fn(&mut Recent, Vec<u8>) -> Result<(), String>;
-    for (topic, kind, take) in [
-        (&info, ros::CAMERA_INFO, Recent::lens as Take),
-        (&options.ros_depth, ros::IMAGE, Recent::depth),
-        (&options.ros_pose, ros::POSE_STAMPED, Recent::pose),
-    ] {
-        let Some(topic) = topic else { continue };
-        let (recent, name, warned) = (recent.clone(), topic.clone(), Arc::new(Once::new()));
-        node.subscribe(topic, &[kind], move |sample: Sample| {
-            if let Err(why) = take(&mut recent.lock(), sample.payload().to_bytes().into()) {
+    type Take = fn(&mut Sensors, Vec<u8>) -> Result<(), String>;
+    let mut follow = |topic: &str, kinds: &[Kind], origin, take: Take| {
+        let (camera, name, warned) = (camera.clone(), topic.to_owned(), Once::new());
+        node.subscribe(topic, kinds, origin, move |payload| {
+            if let Err(why) = take(&mut camera.sensors.lock(), payload.to_bytes().into()) {
                 warned.call_once(|| tracing::warn!("a message on {name} is not used: {why}"));
             }
+        })
+    };
+    let info = topics.camera_info.clone().unwrap_or_else(|| Sensors::camera_info_beside(inlet.key()));
+    follow(&info, &[ros::CAMERA_INFO], Origin::Latched, |sensors, message| sensors.add_camera_info(&message))?;
+    if let Some(depth) = &topics.depth {
+        follow(depth, &[ros::IMAGE, ros::COMPRESSED_IMAGE], Origin::Stream, |sensors, message| {
+            Depth::new(message).map(|depth| sensors.add_depth(depth))
         })?;
+        let is_tf = |topic: &&str| topic.rsplit('/').next() == Some("tf");
+        let tf = topics.pose.as_deref().filter(is_tf).unwrap_or("/tf");
+        follow(tf, &[ros::TRANSFORMS], Origin::Stream, |sensors, message| sensors.add_transforms(&message, false))?;
+        follow(&format!("{tf}_static"), &[ros::TRANSFORMS], Origin::Latched, |sensors, message| {
+            sensors.add_transforms(&message, true)
+        })?;
+        if let Some(pose) = topics.pose.as_deref().filter(|topic| !is_tf(topic)) {
+            follow(pose, &ros::POSES, Origin::Stream, |sensors, message| sensors.add_pose(&message))?;
+        }
     }
-    node.subscribe(inlet.key(), &kinds, move |sample: Sample| {
-        let (recent, frame_id) = (recent.clone(), frame_id.clone());
-        theirs.offer(move |frame| {
-            let message = sample.payload().to_bytes();
-            ros_image::decode(&message, frame)?;
-            let header: Header = ros::decode(&message).unwrap_or_default();
-            frame_id.lock().clone_from(&header.frame_id);
-            if let Some(stamp_ns) = header.stamp_ns() {
-                (frame.t, frame.sender_ns) = (stamp_ns as f64 / 1e9, Some(stamp_ns));
-                frame.surround = has_depth.then(|| recent.lock().frame(stamp_ns, header.frame_id));
-            }
-            Ok(())
-        });
-    })?;
     inlet.attach();
     Ok(())
 }

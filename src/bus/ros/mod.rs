@@ -1,26 +1,31 @@
 //! ROS 2 with no ROS installed. docs/ros.md gives the topics, their axes and their units.
 
 mod camera;
+mod graph;
 mod node;
+mod sensor;
+mod subscription;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
-pub use node::Dialect;
+pub use graph::Dialect;
+use graph::Peers;
 use node::{Node, Publisher};
 use parking_lot::Mutex;
+use sensor::Sensor;
+use subscription::Origin;
 
 use super::Bus;
-use crate::frame::Mount;
-use crate::message::ros::{self, Detection, Detections, Header, Hypothesis, Pose, PoseStamped, TwistStamped};
-use crate::message::{AnswerStatus, Message, Object};
-use crate::{Answer, Direction, Error, Frame, Handle, Motion, Query, Result, Sink, Source};
+use crate::capture::Topics;
+use crate::message::ros::{self, Detections, Header, Pose, PoseStamped, TwistStamped};
+use crate::message::{Alert, AnswerStatus, Followed, Message, Object, Tracks, Watch};
+use crate::{Answer, Client, Direction, Error, Frame, Handle, Motion, Query, Result, Sink, Source};
 
 #[derive(Clone, clap::Args)]
 #[command(about = None, long_about = None, next_help_heading = "ROS 2")]
 pub struct Options {
     /// Publish and take ROS 2 topics. A ros:TOPIC source implies it.
-    #[arg(long, value_name = "DIALECT", num_args = 0..=1, default_missing_value = "rmw")]
+    #[arg(long, value_name = "DIALECT", num_args = 0..=1, default_missing_value = "auto")]
     pub ros: Option<Dialect>,
     /// The domain.
     #[arg(long, value_name = "ID", env = "ROS_DOMAIN_ID", default_value = "0")]
@@ -28,76 +33,45 @@ pub struct Options {
     /// The frame_id of the camera's body, with x forward, y left and z up.
     #[arg(long, value_name = "FRAME", default_value = "camera_link")]
     ros_frame: String,
-    /// Depth that is aligned with a ros:TOPIC source. It gives objects a position.
-    #[arg(long, value_name = "TOPIC")]
-    ros_depth: Option<String>,
-    /// That source's CameraInfo [default: camera_info, beside it]
-    #[arg(long, value_name = "TOPIC")]
-    ros_camera_info: Option<String>,
-    /// The PoseStamped of the camera's body in the map. It gives objects a place.
-    #[arg(long, value_name = "TOPIC")]
-    ros_pose: Option<String>,
 }
 
 impl Options {
     /// There is none if ROS is not used.
-    pub fn dialect(&self, sources: &[&Source]) -> Result<Option<Dialect>> {
-        let topics = sources.iter().filter(|source| matches!(source, Source::Ros(_))).count();
-        match (&self.ros_depth, self.ros_pose.as_ref().or(self.ros_camera_info.as_ref())) {
-            (Some(_), _) if topics != 1 => Err(Error::Setting("--ros-depth needs exactly one ros:TOPIC source".into())),
-            (None, Some(_)) => Err(Error::Setting("--ros-pose and --ros-camera-info need --ros-depth".into())),
-            _ => Ok(self.ros.or((topics > 0).then_some(Dialect::Rmw))),
+    pub fn dialect(&self, sources: &[&Source], topics: &Topics) -> Result<Option<Dialect>> {
+        let live = sources.iter().filter(|source| matches!(source, Source::Ros(_))).count();
+        let bags = sources.iter().filter(|source| source.is_bag()).count();
+        match topics {
+            Topics { depth: Some(_), .. } | Topics { camera_info: Some(_), .. } if live != 1 && live + bags != 1 => {
+                Err(Error::Setting("--ros-depth or --ros-camera-info needs exactly one ros:TOPIC source or bag".into()))
+            }
+            Topics { depth: None, pose: Some(_), .. } if bags == 0 => {
+                Err(Error::Setting("poses need --ros-depth".into()))
+            }
+            _ => Ok(self.ros.or((live > 0).then_some(Dialect::Auto))),
         }
     }
-}
 
-/// Changes of a camera's clock against ours that are remembered: over two hours' worth, at 30 frames a second.
-const MOST_OFFSETS: usize = 1 << 18;
-
-/// The camera, as ROS knows it.
-#[derive(Default)]
-struct Sensor {
-    sides: [usize; 2],
-    mount: Mount,
-    /// From each of our stamps on, what takes it to the camera's clock. A simulator's runs at its own pace.
-    offsets: VecDeque<(u64, i64)>,
-}
-
-impl Sensor {
-    fn header(&self, stamp_ns: u64, frame_id: &str) -> Header {
-        let known = self.offsets.partition_point(|(from, _)| *from <= stamp_ns).checked_sub(1);
-        Header::new(stamp_ns.saturating_add_signed(known.map_or(0, |index| self.offsets[index].1)), frame_id)
-    }
-
-    fn detection(&self, object: &Object, frame_id: &str) -> Detection {
-        let (rect, label) = (self.mount.undo(object.best.rect).0, object.label.clone());
-        let pixels = |edge: usize| f64::from(rect[edge]) * self.sides[edge % 2] as f64;
-        Detection {
-            header: self.header(object.best.stamp_ns, frame_id),
-            results: vec![Hypothesis {
-                class_id: label,
-                score: object.score.into(),
-                pose: Pose::at([0.0; 3]),
-                covariance: Default::default(),
-            }],
-            centre: [0, 1].map(|axis| (pixels(axis) + pixels(axis + 2)) / 2.0),
-            theta: 0.0,
-            size: [0, 1].map(|axis| pixels(axis + 2) - pixels(axis)),
-            id: object.track_id.to_string(),
-        }
+    /// For `doctor`: what the ROS peers that `client` can see speak, or why messages would not reach them.
+    pub fn check(&self, client: &Client) -> Result<String> {
+        let peers = Peers::ask(&client.session, self.ros_domain)?;
+        peers.describe(self.ros.unwrap_or(Dialect::Auto), self.ros_domain).map_err(Error::Bus)
     }
 }
 
 struct Inner {
-    node: Node,
-    twist: Publisher,
-    detections: Publisher,
-    answer: Publisher,
-    position: Publisher,
-    place: Publisher,
+    /// Until it is started.
+    node: Mutex<Option<Node>>,
+    twist: Arc<Publisher>,
+    detections: Arc<Publisher>,
+    tracked: Arc<Publisher>,
+    alerts: Arc<Publisher>,
+    answer: Arc<Publisher>,
+    position: Arc<Publisher>,
+    place: Arc<Publisher>,
     body_frame: String,
     picture_frame: Arc<Mutex<String>>,
     sensor: Mutex<Sensor>,
+    followed: Mutex<Followed>,
 }
 
 /// One runtime's node. Give a clone to the runtime as a sink, then call [`Ros::serve`].
@@ -105,38 +79,41 @@ struct Inner {
 pub struct Ros(Arc<Inner>);
 
 impl Ros {
-    pub fn open(bus: &Bus, dialect: Dialect, options: &Options, source: &Source) -> Result<Self> {
-        let node = Node::new(bus.session(), bus.name(), dialect, options.ros_domain)?;
+    pub fn open(bus: &Bus, dialect: Dialect, options: &Options, source: &Source, topics: &Topics) -> Result<Self> {
+        let mut node = Node::new(bus.session(), bus.name(), dialect, options.ros_domain)?;
         let picture_frame = Arc::new(Mutex::new(options.ros_frame.clone()));
         if let Source::Ros(inlet) = source {
-            camera::receive(&node, inlet, options, picture_frame.clone())?;
+            camera::receive(&mut node, inlet, topics, picture_frame.clone())?;
         }
-        let publisher = |topic, kind| node.publisher(&node.own(topic), kind);
-        tracing::info!("ROS topics are under {}", node.own(""));
         Ok(Self(Arc::new(Inner {
-            twist: publisher("twist", ros::TWIST_STAMPED)?,
-            detections: publisher("detections", ros::DETECTIONS)?,
-            answer: publisher("result", ros::STRING)?,
-            position: publisher("position", ros::POSE_STAMPED)?,
-            place: publisher("place", ros::POSE_STAMPED)?,
-            node,
+            twist: node.publisher("twist", ros::TWIST_STAMPED)?,
+            detections: node.publisher("detections", ros::DETECTIONS)?,
+            tracked: node.publisher("tracked_objects", ros::DETECTIONS)?,
+            alerts: node.publisher("alerts", ros::STRING)?,
+            answer: node.publisher("result", ros::STRING)?,
+            position: node.publisher("position", ros::POSE_STAMPED)?,
+            place: node.publisher("place", ros::POSE_STAMPED)?,
+            node: Some(node).into(),
             body_frame: options.ros_frame.clone(),
             picture_frame,
             sensor: Mutex::default(),
+            followed: Mutex::default(),
         })))
     }
 
-    /// Takes queries for `runtime`.
+    /// Joins ROS's graph, and takes queries for `runtime`.
     pub fn serve(&self, runtime: Handle) -> Result<()> {
-        let this = self.clone();
-        self.0.node.subscribe(&self.0.node.own("task"), &[ros::STRING], move |sample: zenoh::sample::Sample| {
-            let text = ros::decode::<String>(&sample.payload().to_bytes());
+        let Some(mut node) = self.0.node.lock().take() else { return Ok(()) };
+        let (this, asked) = (self.clone(), runtime.clone());
+        node.subscribe(&node.own("task"), &[ros::STRING], Origin::Clients, move |payload| {
+            let text = ros::decode::<String>(&payload.to_bytes());
             let text = text.ok_or_else(|| Answer::refusal("the query is not a std_msgs/String in UTF-8").into());
             match text.and_then(|text| Query::from_payload(text.as_bytes())) {
-                Ok(query) => runtime.submit(query, drop),
+                Ok(query) => asked.submit(query, drop),
                 Err(refusal) => this.answer(&refusal),
             }
-        })
+        })?;
+        node.start(move |fault| runtime.set_ros_fault(fault))
     }
 }
 
@@ -164,19 +141,31 @@ impl Sink for Ros {
     }
 
     fn frame(&self, frame: &Frame) {
-        let sides = frame.mount.sides([frame.layout.width, frame.layout.height]);
-        let offset_ns = frame.sender_ns.map_or(0, |theirs| theirs.wrapping_sub(frame.stamp_ns) as i64);
-        let mut sensor = self.0.sensor.lock();
-        (sensor.sides, sensor.mount) = (sides, frame.mount);
-        if sensor.offsets.back().map_or(0, |(_, offset)| *offset) != offset_ns {
-            sensor.offsets.push_back((frame.stamp_ns, offset_ns));
-        }
-        if sensor.offsets.len() >= MOST_OFFSETS {
-            sensor.offsets.pop_front();
-        }
+        self.0.sensor.lock().take_frame(frame);
+    }
+
+    fn watch(&self, watch: &Watch) {
+        self.0.followed.lock().watch(watch);
+    }
+
+    fn tracks(&self, tracks: &Tracks) {
+        self.0.followed.lock().tracks(tracks);
+    }
+
+    fn end_frame(&self, motion: &Motion) {
+        let Some(boxes) = self.0.followed.lock().end_frame() else { return };
+        let header = Header::new(motion.sender_ns.unwrap_or(motion.stamp_ns), &self.0.picture_frame.lock());
+        let sensor = self.0.sensor.lock();
+        let detections = boxes.into_iter().map(|one| sensor.detection(one, header.clone())).collect();
+        self.0.tracked.put(&Detections { header, detections });
+    }
+
+    fn alert(&self, alert: &Alert) {
+        self.0.alerts.put(&alert.to_json());
     }
 
     fn answer(&self, answer: &Answer) {
+        self.0.followed.lock().answer(answer);
         // These topics carry no status and no role, so a tool or a destination would pass for the missing target.
         let objects = if answer.status == AnswerStatus::NotFound { &[] } else { &answer.objects[..] };
         let (sensor, frame_id, best) = (self.0.sensor.lock(), self.0.picture_frame.lock().clone(), objects.first());
@@ -189,9 +178,11 @@ impl Sink for Ros {
         }
         // An empty array says that nothing serves, so a query that failed gets none.
         if !matches!(answer.status, AnswerStatus::Busy | AnswerStatus::Error) {
+            let detection =
+                |object: &Object| sensor.detection(object.into(), sensor.header(object.best.stamp_ns, &frame_id));
             self.0.detections.put(&Detections {
                 header: sensor.header(best.map_or_else(crate::frame::unix_ns, |best| best.best.stamp_ns), &frame_id),
-                detections: objects.iter().map(|object| sensor.detection(object, &frame_id)).collect(),
+                detections: objects.iter().map(detection).collect(),
             });
         }
         self.0.answer.put(&answer.to_json());

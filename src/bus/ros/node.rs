@@ -1,46 +1,54 @@
-//! A ROS 2 node on zenoh: the keys, attachments and liveliness tokens that `rmw_zenoh` or the bridge expects.
+//! A ROS 2 node on zenoh. It follows the graph, and speaks the dialects that its peers do.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use serde::Serialize;
 use zenoh::Wait;
+use zenoh::bytes::ZBytes;
 use zenoh::liveliness::LivelinessToken;
 use zenoh::qos::CongestionControl;
-use zenoh::sample::Sample;
+use zenoh::sample::SampleKind;
 
+use super::graph::{Dialect, Endpoint, Identity, Peers, TOKENS};
+use super::subscription::{Origin, Subscription};
 use crate::bus::failed;
 use crate::message::ros::{self, Kind};
 use crate::{Error, Result};
 
-/// Reliable or best effort, then volatile and the last ten, with no deadline, lifespan or lease.
-const QOS: [&str; 2] = ["1:2:1,10:,:,:,,", "2:2:1,10:,:,:,,"];
+/// How often it asks again for what no token announces.
+const REVIEW: Duration = Duration::from_secs(1);
 
-/// What is on the other side. They do not understand each other.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Dialect {
-    /// rmw_zenoh on Jazzy, from 0.2.4, or on a later ROS.
-    Rmw,
-    /// rmw_zenoh on Humble, from 0.1.2, which has no type hashes.
-    Humble,
-    /// zenoh-bridge-ros2dds.
-    Bridge,
-}
-
-pub struct Node {
-    session: zenoh::Session,
-    dialect: Dialect,
-    domain: u32,
-    name: String,
-    /// The node's own comes first.
-    tokens: Mutex<Vec<LivelinessToken>>,
-}
-
-pub struct Publisher {
+/// A topic's publisher in one dialect.
+struct Wire {
     publisher: zenoh::pubsub::Publisher<'static>,
     /// There is none for the bridge, which takes no attachment.
     id: Option<[u8; 16]>,
+}
+
+pub struct Publisher {
+    topic: String,
+    kind: Kind,
+    wires: RwLock<Vec<Wire>>,
     sent: AtomicU64,
+}
+
+impl Publisher {
+    pub fn put(&self, message: &impl Serialize) {
+        let sequence = self.sent.fetch_add(1, Ordering::Relaxed) + 1;
+        for Wire { publisher, id } in self.wires.read().iter() {
+            let attachment = id.map(|id| {
+                [&sequence.to_le_bytes()[..], &crate::frame::unix_ns().to_le_bytes(), &[id.len() as u8], &id].concat()
+            });
+            if let Err(error) = publisher.put(ros::encode(message)).attachment(attachment).wait() {
+                tracing::debug!("a ROS message was not published: {error}");
+            }
+        }
+    }
 }
 
 /// A topic without its first slash.
@@ -56,84 +64,171 @@ fn relative(topic: &str) -> Result<&str> {
     }
 }
 
+pub struct Node {
+    session: zenoh::Session,
+    identity: Identity,
+    chosen: Dialect,
+    spoken: BTreeSet<Dialect>,
+    /// Every token in the graph, and word that they have changed.
+    graph: Arc<Mutex<BTreeSet<String>>>,
+    changes: Receiver<()>,
+    publishers: Vec<Arc<Publisher>>,
+    subscriptions: Vec<Subscription>,
+    tokens: BTreeMap<String, LivelinessToken>,
+}
+
 impl Node {
-    /// `name` is made one that ROS accepts.
-    pub fn new(session: &zenoh::Session, name: &str, dialect: Dialect, domain: u32) -> Result<Self> {
+    /// `name` is made one that ROS accepts. It shows in the graph once it is [started](Self::start).
+    pub fn new(session: &zenoh::Session, name: &str, chosen: Dialect, domain: u32) -> Result<Self> {
         let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         if name.starts_with(|first: char| first.is_ascii_digit()) {
             name.insert(0, 'n');
         }
-        let node = Self { session: session.clone(), dialect, domain, name, tokens: Mutex::default() };
-        node.announce("NN", String::new())?;
-        Ok(node)
+        let graph = Arc::<Mutex<BTreeSet<String>>>::default();
+        let (changed, changes) = sync_channel(1);
+        for pattern in TOKENS {
+            let (graph, changed) = (graph.clone(), changed.clone());
+            let subscriber = session.liveliness().declare_subscriber(pattern).callback(move |token| {
+                match token.kind() {
+                    SampleKind::Put => graph.lock().insert(token.key_expr().to_string()),
+                    SampleKind::Delete => graph.lock().remove(token.key_expr().as_str()),
+                };
+                let _ = changed.try_send(());
+            });
+            subscriber.history(true).background().wait().map_err(failed)?;
+        }
+        Ok(Self {
+            session: session.clone(),
+            identity: Identity { zid: session.zid().to_string(), domain, name },
+            chosen,
+            spoken: BTreeSet::new(),
+            graph,
+            changes,
+            publishers: Vec::new(),
+            subscriptions: Vec::new(),
+            tokens: BTreeMap::new(),
+        })
     }
 
     /// One of the node's own topics.
     pub fn own(&self, topic: &str) -> String {
-        format!("/egosense/{}/{topic}", self.name)
+        format!("/egosense/{}/{topic}", self.identity.name)
     }
 
-    fn typed(&self, Kind { package, name, hash }: Kind) -> String {
-        let hash =
-            if self.dialect == Dialect::Humble { "TypeHashNotSupported".into() } else { format!("RIHS01_{hash}") };
-        format!("{package}::msg::dds_::{name}_/{hash}")
+    /// On one of its own topics.
+    pub fn publisher(&mut self, topic: &str, kind: Kind) -> Result<Arc<Publisher>> {
+        let topic = relative(&self.own(topic))?.into();
+        let publisher = Arc::new(Publisher { topic, kind, wires: RwLock::default(), sent: 0.into() });
+        self.publishers.push(publisher.clone());
+        Ok(publisher)
     }
 
-    /// Shows an entity in ROS's graph, and gives its id there.
-    fn announce(&self, entity: &str, tail: String) -> Result<Option<[u8; 16]>> {
-        if self.dialect == Dialect::Bridge {
-            return Ok(None);
-        }
-        let Self { session, domain, name, .. } = self;
-        // Several nodes may share a session, and their numbers must differ.
-        let (mut tokens, node) =
-            (self.tokens.lock(), u64::from(xxhash_rust::xxh3::xxh3_64(name.as_bytes()) as u32) << 8);
-        let id = node + tokens.len() as u64;
-        let key = format!("@ros2_lv/{domain}/{}/{node}/{id}/{entity}/%/%egosense/{name}{tail}", session.zid());
-        let id = xxhash_rust::xxh3::xxh3_128(key.as_bytes()).to_le_bytes();
-        tokens.push(session.liveliness().declare_token(key).wait().map_err(failed)?);
-        Ok(Some(id))
-    }
-
-    fn endpoint(&self, entity: &str, topic: &str, kind: Kind, qos: &str) -> Result<Option<[u8; 16]>> {
-        self.announce(entity, format!("/%{}/{}/{qos}", topic.replace('/', "%"), self.typed(kind)))
-    }
-
-    fn key(&self, topic: &str, typed: &str) -> String {
-        if self.dialect == Dialect::Bridge { topic.into() } else { format!("{}/{topic}/{typed}", self.domain) }
-    }
-
-    pub fn publisher(&self, topic: &str, kind: Kind) -> Result<Publisher> {
-        let topic = relative(topic)?;
-        let publisher = self.session.declare_publisher(self.key(topic, &self.typed(kind)));
-        let publisher = publisher.congestion_control(CongestionControl::Drop).express(true).wait().map_err(failed)?;
-        Ok(Publisher { publisher, id: self.endpoint("MP", topic, kind, QOS[0])?, sent: 0.into() })
-    }
-
-    /// It takes any of `kinds`, with any hash. The graph shows the first.
+    /// It takes any of `kinds`, with any hash. Until a publisher appears, the graph shows the first.
     pub fn subscribe(
-        &self,
+        &mut self,
         topic: &str,
         kinds: &[Kind],
-        take: impl Fn(Sample) + Clone + Send + Sync + 'static,
+        origin: Origin,
+        take: impl Fn(&ZBytes) + Send + Sync + 'static,
     ) -> Result<()> {
         let topic = relative(topic)?;
-        for kind in kinds.iter().take(if self.dialect == Dialect::Bridge { 1 } else { kinds.len() }) {
-            let key = self.key(topic, &format!("{}::msg::dds_::{}_/*", kind.package, kind.name));
-            self.session.declare_subscriber(key).callback(take.clone()).background().wait().map_err(failed)?;
-        }
-        self.endpoint("MS", topic, kinds[0], QOS[1]).map(drop)
+        let mut keys = Vec::new();
+        keys.extend((self.chosen != Dialect::Bridge).then(|| format!("{}/{topic}/*/*", self.identity.domain)));
+        keys.extend(matches!(self.chosen, Dialect::Auto | Dialect::Bridge).then(|| topic.into()));
+        self.subscriptions.push(Subscription::open(&self.session, keys, (topic, kinds, origin), take)?);
+        Ok(())
     }
-}
 
-impl Publisher {
-    pub fn put(&self, message: &impl Serialize) {
-        let attachment = self.id.map(|id| {
-            let sequence = self.sent.fetch_add(1, Ordering::Relaxed) + 1;
-            [&sequence.to_le_bytes()[..], &crate::frame::unix_ns().to_le_bytes(), &[id.len() as u8], &id].concat()
-        });
-        if let Err(error) = self.publisher.put(ros::encode(message)).attachment(attachment).wait() {
-            tracing::debug!("a ROS message was not published: {error}");
+    /// Each publisher in one dialect, with its token.
+    fn endpoints(&self, dialect: Dialect) -> impl Iterator<Item = (Endpoint, String)> {
+        self.publishers.iter().zip(1..).map(move |(publisher, number)| {
+            let endpoint = Endpoint::new(dialect, &publisher.topic, publisher.kind);
+            let token = endpoint.token(&self.identity, "MP", number);
+            (endpoint, token)
+        })
+    }
+
+    fn speak(&mut self, dialects: BTreeSet<Dialect>) -> Result<()> {
+        let mut wires = Vec::from_iter(self.publishers.iter().map(|_| Vec::new()));
+        for &dialect in &dialects {
+            for ((endpoint, token), wires) in self.endpoints(dialect).zip(&mut wires) {
+                let publisher = self.session.declare_publisher(endpoint.key(self.identity.domain));
+                let publisher =
+                    publisher.congestion_control(CongestionControl::Drop).express(true).wait().map_err(failed)?;
+                let id =
+                    (dialect != Dialect::Bridge).then(|| xxhash_rust::xxh3::xxh3_128(token.as_bytes()).to_le_bytes());
+                wires.push(Wire { publisher, id });
+            }
         }
+        for (publisher, mut wires) in self.publishers.iter().zip(wires) {
+            // The old ones are undeclared outside the lock, which the motion lane takes.
+            std::mem::swap(&mut *publisher.wires.write(), &mut wires);
+        }
+        self.spoken = dialects;
+        Ok(())
+    }
+
+    fn announce(&mut self, peers: &Peers) -> Result<()> {
+        let has_node = self.spoken.iter().any(|dialect| *dialect != Dialect::Bridge);
+        let mut wanted = Vec::from_iter(has_node.then(|| self.identity.token("NN", 0)));
+        for &dialect in &self.spoken {
+            wanted.extend(self.endpoints(dialect).map(|(_, token)| token));
+            for (subscription, number) in self.subscriptions.iter().zip(self.publishers.len() + 1..) {
+                wanted.extend(subscription.endpoint(dialect, peers).map(|own| own.token(&self.identity, "MS", number)));
+            }
+        }
+        self.tokens.retain(|key, _| wanted.contains(key));
+        wanted.retain(|key| !self.tokens.contains_key(key));
+        for key in wanted {
+            self.tokens.insert(key.clone(), self.session.liveliness().declare_token(key).wait().map_err(failed)?);
+        }
+        Ok(())
+    }
+
+    /// Brings the node up to date with the graph. It gives what its peers speak, or what keeps messages from passing.
+    fn review(&mut self) -> Result<String, String> {
+        let peers = Peers::of(&*self.graph.lock(), self.identity.domain);
+        let dialects = match self.chosen {
+            Dialect::Auto if !peers.dialects.is_empty() => peers.dialects.clone(),
+            Dialect::Auto if !self.spoken.is_empty() => self.spoken.clone(),
+            Dialect::Auto => [Dialect::Rmw].into(),
+            chosen => [chosen].into(),
+        };
+        if dialects != self.spoken {
+            self.speak(dialects).map_err(|error| error.to_string())?;
+        }
+        for subscription in &mut self.subscriptions {
+            if self.spoken.contains(&Dialect::Bridge) {
+                subscription.discover(&self.session, &peers);
+            }
+            subscription.fetch(&self.session, &peers);
+        }
+        self.announce(&peers).map_err(|error| error.to_string())?;
+        let mistyped = self.subscriptions.iter().find_map(|subscription| subscription.fault(&peers));
+        mistyped.map_or_else(|| peers.describe(self.chosen, self.identity.domain), Err)
+    }
+
+    /// Joins the graph, and follows it until the session closes. `report` is given each change of the node's fault.
+    pub fn start(mut self, report: impl Fn(Option<String>) + Send + 'static) -> Result<()> {
+        let mut last = None;
+        let mut review = move |node: &mut Self| {
+            let state = node.review();
+            if last.as_ref() != Some(&state) && !node.session.is_closed() {
+                match &state {
+                    Ok(peers) => tracing::info!("ROS topics are under {}, and {peers}", node.own("")),
+                    Err(fault) => tracing::warn!("{fault}"),
+                }
+                report(state.clone().err());
+                last = Some(state);
+            }
+        };
+        review(&mut self);
+        let follow = move || {
+            while !self.session.is_closed() {
+                let _ = self.changes.recv_timeout(REVIEW);
+                review(&mut self);
+            }
+        };
+        std::thread::Builder::new().name("ros".into()).spawn(follow).map(drop).map_err(Error::at("a new thread"))
     }
 }

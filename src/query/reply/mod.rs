@@ -101,6 +101,7 @@ pub fn warning(warning: &Warning) -> String {
             format!("{cause}, so I know nothing of the last {}.", length(seconds.max(1.0)))
         }
         Warning::Stale(seconds) => format!("My newest view is from {} ago.", length(*seconds)),
+        Warning::NoReasoner(why) => format!("I answered without the reasoner, since {why}."),
         Warning::Backlog(1) => "I have 1 more view to look at.".into(),
         Warning::Backlog(keyframes) => format!("I have {keyframes} more views to look at."),
     }
@@ -108,7 +109,13 @@ pub fn warning(warning: &Warning) -> String {
 
 /// The rest would only lengthen the reply. They are in `warnings` all the same.
 fn is_spoken(warning: &Warning) -> bool {
-    !matches!(warning, Warning::Unchecked(_) | Warning::NoAlerts | Warning::Unconfirmed { placing: Placing::At, .. })
+    !matches!(
+        warning,
+        Warning::Unchecked(_)
+            | Warning::NoAlerts
+            | Warning::NoReasoner(_)
+            | Warning::Unconfirmed { placing: Placing::At, .. }
+    )
 }
 
 /// The reply to what is no search.

@@ -106,9 +106,9 @@ const take = {
   watch: (watch) => watches.set(watch.watch, { ...watch, at: performance.now() }),
   // Our own answers also come with their pictures, and those are shown.
   answer: (answer) => asking || answer.id === "page" || answer.transcript === $("query").textContent || show(answer),
-  status({ source, state: doing, fault, memory_fault, backend_fault, ready, keyframes, dropped }) {
+  status({ source, state: doing, fault, memory_fault, backend_fault, ros_fault, ready, keyframes, dropped }) {
     const counts = ready ? `${keyframes} keyframes · ${dropped} frames dropped` : "loading the models";
-    const trouble = fault ?? memory_fault ?? backend_fault;
+    const trouble = fault ?? memory_fault ?? backend_fault ?? ros_fault;
     state(trouble ?? `${source} · ${doing} · ${counts}`, Boolean(trouble));
     for (const { canvas, title, slots, values } of Object.values(plots)) {
       canvas.previousElementSibling.textContent = `${title}: ${draw.plot(canvas, values, slots)}`;

@@ -1,32 +1,27 @@
-//! A calibrated lens, which turns flow into angles.
-
-use std::path::Path;
+//! A calibrated lens, which turns places in a picture into rays, and flow into angles.
 
 use serde::Deserialize;
 
-use super::field::{Vector, length, minus};
-use crate::frame::{Layout, Mount};
-use crate::{Error, Result, text};
+use super::{Layout, Mount};
+use crate::{Error, Result};
 
-const VERSION: u32 = 1;
-
+/// In fractions of the picture, from its centre.
+type Vector = [f32; 2];
 /// x to the right, y down, z forward.
 type Ray = [f32; 3];
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum Projection {
-    /// OpenCV's usual model: k1, k2, p1, p2, k3.
+pub(super) enum Projection {
+    /// OpenCV's usual model: k1, k2, p1, p2, k3, and the rational model's k4 to k6.
     Pinhole,
     /// OpenCV's fisheye model, which is Kannala and Brandt's: k1 to k4.
     Fisheye,
 }
 
-/// A calibration file. docs/motion.md gives the format.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+/// Intrinsics in pixels, counted from the middle of the first one.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lens {
-    version: u32,
     model: Projection,
     width: f32,
     height: f32,
@@ -34,8 +29,15 @@ pub struct Lens {
     fy: f32,
     cx: f32,
     cy: f32,
-    #[serde(default)]
-    distortion: Vec<f32>,
+    distortion: [f32; 8],
+}
+
+fn minus(a: Vector, b: Vector) -> Vector {
+    [a[0] - b[0], a[1] - b[1]]
+}
+
+fn length([x, y]: Vector) -> f32 {
+    (x * x + y * y).sqrt()
 }
 
 fn cross(a: Ray, b: Ray) -> Ray {
@@ -47,31 +49,30 @@ fn dot(a: Ray, b: Ray) -> f32 {
 }
 
 impl Lens {
-    pub fn load(path: &Path) -> Result<Self> {
-        let refuse = |why: String| Error::Setting(format!("the calibration {} cannot be used: {why}", path.display()));
-        let text = std::fs::read_to_string(path).map_err(|error| refuse(error.to_string()))?;
-        let lens: Self = text::toml(&text).map_err(refuse)?;
-        let most = if lens.model == Projection::Pinhole { 5 } else { 4 };
+    /// `intrinsics` are fx, fy, cx and cy. The error says why these numbers are no lens.
+    pub(super) fn new(model: Projection, size: [f64; 2], intrinsics: [f64; 4], given: &[f64]) -> Result<Self, String> {
+        let [width, height] = size.map(|side| side as f32);
+        let [fx, fy, cx, cy] = intrinsics.map(|number| number as f32);
+        let distortion = std::array::from_fn(|index| given.get(index).map_or(0.0, |number| *number as f32));
+        let lens = Self { model, width, height, fx, fy, cx, cy, distortion };
+        let most = if model == Projection::Pinhole { 8 } else { 4 };
         let round_trip = |place: Vector| length(minus(lens.place(lens.ray(place)), place)) < 1e-3;
-        Err(refuse(if lens.version != VERSION {
-            format!("it is version {}, and this release reads {VERSION}", lens.version)
-        } else if ![lens.width, lens.height, lens.fx, lens.fy].iter().all(|size| (1.0..1e6).contains(size)) {
+        Err(if ![width, height, fx, fy].iter().all(|size| (1.0..1e6).contains(size)) {
             "width, height, fx and fy are in pixels, and must be at least 1".into()
-        } else if !(0.0..lens.width).contains(&lens.cx) || !(0.0..lens.height).contains(&lens.cy) {
+        } else if !(0.0..width).contains(&cx) || !(0.0..height).contains(&cy) {
             "cx and cy must lie in the picture".into()
-        } else if lens.distortion.len() > most {
+        } else if given.iter().skip(most).any(|number| *number != 0.0) {
             format!("this model has at most {most} distortion numbers")
         } else if ![[0.4, 0.0], [0.0, 0.4]].into_iter().all(round_trip) {
             "its distortion folds the picture over".into()
         } else {
             return Ok(lens);
-        }))
+        })
     }
 
     /// The same lens, for the picture as `mount` turns it.
     pub fn turned(mut self, mount: Mount) -> Self {
         let (swaps, [x_backwards, y_backwards]) = mount.axes();
-        self.distortion.resize(5, 0.0);
         // The tangential terms are a vector: p2 along x, and p1 along y.
         let mut tangential = [self.distortion[3], self.distortion[2]];
         if swaps {
@@ -104,12 +105,12 @@ impl Lens {
 
     /// For a pinhole `point` is on the plane z = 1; for a fisheye its length is the angle off the axis.
     fn distort(&self, point @ [x, y]: Vector) -> Vector {
-        let ([a, b, c, d, e], r2) =
-            (std::array::from_fn(|i| self.distortion.get(i).copied().unwrap_or(0.0)), x * x + y * y);
+        let [a, b, c, d, e, k4, k5, k6] = self.distortion;
+        let r2 = x * x + y * y;
         if self.model == Projection::Fisheye {
             return point.map(|part| part * (1.0 + r2 * (a + r2 * (b + r2 * (c + r2 * d)))));
         }
-        let radial = 1.0 + r2 * (a + r2 * (b + r2 * e));
+        let radial = (1.0 + r2 * (a + r2 * (b + r2 * e))) / (1.0 + r2 * (k4 + r2 * (k5 + r2 * k6)));
         [x * radial + 2.0 * c * x * y + d * (r2 + 2.0 * x * x), y * radial + c * (r2 + 2.0 * y * y) + 2.0 * d * x * y]
     }
 
@@ -121,7 +122,8 @@ impl Lens {
         [(self.fx * x + self.cx + 0.5) / self.width - 0.5, (self.fy * y + self.cy + 0.5) / self.height - 0.5]
     }
 
-    fn ray(&self, [x, y]: Vector) -> Ray {
+    /// The unit ray that lands at a place.
+    pub fn ray(&self, [x, y]: Vector) -> Ray {
         let seen =
             [((x + 0.5) * self.width - 0.5 - self.cx) / self.fx, ((y + 0.5) * self.height - 0.5 - self.cy) / self.fy];
         let [x, y] = (0..12).fold(seen, |point, _| minus(point, minus(self.distort(point), seen)));
@@ -163,11 +165,10 @@ mod tests {
 
     #[test]
     fn a_turned_lens_gives_a_turned_pixel_the_turned_ray() {
-        let text = "version = 1\nmodel = 'pinhole'\nwidth = 640\nheight = 400\nfx = 500\nfy = 450\ncx = 290\ncy = 230\n\
-                    distortion = [-0.1, 0.02, 0.01, -0.02]";
-        let lens: Lens = text::toml(text).unwrap();
+        let (intrinsics, distortion) = ([500.0, 450.0, 290.0, 230.0], [-0.1, 0.02, 0.01, -0.02]);
+        let lens = Lens::new(Projection::Pinhole, [640.0, 400.0], intrinsics, &distortion).unwrap();
         for mount in (0..8).map(|index| Mount { quarters: index % 4, mirror: index > 3 }) {
-            let [x, y, z] = lens.clone().turned(mount).ray([0.3, -0.2]);
+            let [x, y, z] = lens.turned(mount).ray([0.3, -0.2]);
             let ([x, y], expected) = (mount.undo_vector([x, y]), lens.ray(mount.undo_vector([0.3, -0.2])));
             assert!(dot([x, y, z], expected) > 1.0 - 1e-6, "{mount:?}");
         }

@@ -1,5 +1,7 @@
 //! Writes frames and messages to an MCAP file. docs/recording.md gives the format.
 
+mod viewer;
+
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::BufWriter;
@@ -10,12 +12,14 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
 use std::time::{Duration, Instant, SystemTime};
 
 use mcap::records::{MessageHeader, Metadata};
+use parking_lot::Mutex;
+use viewer::Annotations;
 
+use crate::capture::bag::{FORMAT_VERSION, METADATA};
 use crate::capture::jpeg::Encoder;
-use crate::capture::recording::{FORMAT_VERSION, METADATA};
 use crate::frame::unix_ns;
 use crate::message::ros::{self, CompressedImage, Header};
-use crate::message::{Alert, Message, Status, Tracks, Watch, schema};
+use crate::message::{Alert, Followed, Message, Object, Status, Tracks, Watch, schema};
 use crate::{Answer, Error, Event, Frame, Motion, Result, Sink};
 
 const QUALITY: u8 = 90;
@@ -24,6 +28,11 @@ const FLUSH: Duration = Duration::from_secs(1);
 /// Frames, and all records, that may wait for the disk. More are dropped, so that a slow one holds no lane back.
 const MOST_FRAMES: usize = 16;
 const MOST_RECORDS: usize = 4096;
+/// The topics of the boxes of each frame, and of answers.
+const BOXES: &str = "boxes";
+const ANSWER_BOXES: &str = "answer_boxes";
+/// An answer's boxes are on one frame, and are cleared this long after it.
+const ANSWER_SHOWN_S: f64 = 0.2;
 const PICTURE_SCHEMA: &str = "std_msgs/Header header\nstring format\nuint8[] data\n\
     ================================================================================\n\
     MSG: std_msgs/Header\nbuiltin_interfaces/Time stamp\nstring frame_id\n\
@@ -34,6 +43,8 @@ enum Record {
     Frame(Box<Frame>),
     /// Its type, and the `t` of its frame if it has one.
     Json(&'static str, Option<f64>, String),
+    /// Its topic, and the `t` of the frame that it is drawn on.
+    Boxes(&'static str, f64, Annotations),
     Close(SyncSender<Result<()>>),
 }
 
@@ -70,30 +81,41 @@ impl Writer {
         Ok(Self { mcap, file, encoder, channels: BTreeMap::new(), origin_ns: None, newest: None })
     }
 
-    fn write(&mut self, kind: &'static str, t: Option<f64>, bytes: &[u8]) -> Outcome<()> {
-        if !self.channels.contains_key(kind) {
-            let (schema, encoding) = match schema::ALL.iter().find(|(name, _)| *name == kind) {
-                Some((_, make)) => (
-                    self.mcap.add_schema(&format!("egosense.{kind}"), "jsonschema", make().to_string().as_bytes())?,
-                    "json",
-                ),
-                None => (
-                    self.mcap.add_schema("sensor_msgs/msg/CompressedImage", "ros2msg", PICTURE_SCHEMA.as_bytes())?,
-                    "cdr",
-                ),
-            };
-            self.channels.insert(
-                kind,
-                (self.mcap.add_channel(schema, &format!("/egosense/{kind}"), encoding, &BTreeMap::new())?, 0),
-            );
-        }
-        let log_time = match t.map(|t| (t * 1e9).round() as u64) {
+    /// The log time of a frame's record, or of one that comes now.
+    fn time(&mut self, t: Option<f64>) -> u64 {
+        match t.map(|t| (t * 1e9).round() as u64) {
             Some(t) => {
                 let time = self.origin_ns.get_or_insert(unix_ns().wrapping_sub(t)).wrapping_add(t);
                 self.newest.insert((time, Instant::now())).0
             }
             None => self.newest.map_or_else(unix_ns, |(time, at)| time.saturating_add(at.elapsed().as_nanos() as u64)),
+        }
+    }
+
+    fn add_channel(&mut self, kind: &'static str) -> Outcome<u16> {
+        let json = match schema::ALL.iter().find(|(name, _)| *name == kind) {
+            Some((_, make)) => Some((format!("egosense.{kind}"), make())),
+            None => {
+                [BOXES, ANSWER_BOXES].contains(&kind).then(|| (Annotations::SCHEMA_NAME.into(), Annotations::schema()))
+            }
         };
+        let (schema, encoding) = match json {
+            Some((name, schema)) => {
+                let schema = viewer::parsable(&schema).unwrap_or(schema);
+                (self.mcap.add_schema(&name, "jsonschema", schema.to_string().as_bytes())?, "json")
+            }
+            None => {
+                (self.mcap.add_schema("sensor_msgs/msg/CompressedImage", "ros2msg", PICTURE_SCHEMA.as_bytes())?, "cdr")
+            }
+        };
+        Ok(self.mcap.add_channel(schema, &format!("/egosense/{kind}"), encoding, &BTreeMap::new())?)
+    }
+
+    fn write(&mut self, kind: &'static str, log_time: u64, bytes: &[u8]) -> Outcome<()> {
+        if !self.channels.contains_key(kind) {
+            let channel = self.add_channel(kind)?;
+            self.channels.insert(kind, (channel, 0));
+        }
         let (channel_id, count) = self.channels.entry(kind).or_default();
         *count = count.wrapping_add(1);
         let header = MessageHeader { channel_id: *channel_id, sequence: *count, log_time, publish_time: log_time };
@@ -105,9 +127,19 @@ impl Writer {
             Record::Frame(frame) => {
                 let (t, header) = (frame.t, Header::new(frame.stamp_ns, "camera"));
                 let data = &self.encoder.encode(*frame)?;
-                self.write("frames", Some(t), &ros::encode(&CompressedImage { header, format: "jpeg".into(), data }))
+                let time = self.time(Some(t));
+                self.write("frames", time, &ros::encode(&CompressedImage { header, format: "jpeg".into(), data }))
             }
-            Record::Json(kind, t, json) => self.write(kind, t, json.as_bytes()),
+            Record::Json(kind, t, json) => {
+                let time = self.time(t);
+                self.write(kind, time, json.as_bytes())
+            }
+            Record::Boxes(topic, t, boxes) => match self.origin_ns {
+                Some(origin_ns) => {
+                    self.write(topic, origin_ns.wrapping_add((t * 1e9).round() as u64), &serde_json::to_vec(&boxes)?)
+                }
+                None => Ok(()),
+            },
             Record::Close(_) => Ok(()),
         }
     }
@@ -158,11 +190,21 @@ fn run(writer: Writer, path: &Path, records: &Receiver<Record>, counts: &Counts)
     }
 }
 
+/// What the boxes are drawn from.
+#[derive(Default)]
+struct Overlay {
+    followed: Followed,
+    /// The first frame's `t`, and the newest one's pixels.
+    first_t: Option<f64>,
+    size: [usize; 2],
+}
+
 /// A sink with a thread of its own.
 #[derive(Clone)]
 pub struct Recorder {
     records: SyncSender<Record>,
     counts: Arc<Counts>,
+    overlay: Arc<Mutex<Overlay>>,
     path: PathBuf,
 }
 
@@ -189,7 +231,7 @@ impl Recorder {
         let thread = std::thread::Builder::new()
             .name("record".into())
             .spawn(move || run(writer, &theirs.0, &receiver, &theirs.1));
-        thread.map_err(Error::at("a new thread")).map(|_| Self { records, counts, path })
+        thread.map_err(Error::at("a new thread")).map(|_| Self { records, counts, overlay: Arc::default(), path })
     }
 
     /// For a run that did not start, so that its file is not in the way of the next.
@@ -226,6 +268,9 @@ impl Sink for Recorder {
     }
 
     fn frame(&self, frame: &Frame) {
+        let mut overlay = self.overlay.lock();
+        overlay.first_t.get_or_insert(frame.t);
+        overlay.size = [frame.layout.width, frame.layout.height];
         let has_room = self.counts.waiting_frames.fetch_add(1, Ordering::Relaxed) < MOST_FRAMES;
         if !self.send(has_room.then(|| Record::Frame(frame.retained().into()))) {
             self.counts.waiting_frames.fetch_sub(1, Ordering::Relaxed);
@@ -242,14 +287,43 @@ impl Sink for Recorder {
 
     fn answer(&self, answer: &Answer) {
         self.json(answer, None);
+        let mut overlay = self.overlay.lock();
+        overlay.followed.answer(answer);
+        // Memory may hold what was seen before the recording began.
+        let mut objects =
+            Vec::from_iter(answer.objects.iter().filter(|one| overlay.first_t.is_some_and(|t| t <= one.best.t)));
+        objects.sort_by(|a, b| a.best.t.total_cmp(&b.best.t));
+        for together in objects.chunk_by(|a, b| a.best.t == b.best.t) {
+            let mut boxes = Annotations::default();
+            for Object { best, label, .. } in together {
+                boxes.add(best.stamp_ns, overlay.size, best.rect, label.clone(), viewer::OBJECT);
+            }
+            let t = together[0].best.t;
+            self.send(Some(Record::Boxes(ANSWER_BOXES, t, boxes)));
+            self.send(Some(Record::Boxes(ANSWER_BOXES, t + ANSWER_SHOWN_S, Annotations::default())));
+        }
     }
 
     fn watch(&self, watch: &Watch) {
         self.json(watch, Some(watch.t));
+        self.overlay.lock().followed.watch(watch);
     }
 
     fn tracks(&self, tracks: &Tracks) {
         self.json(tracks, Some(tracks.t));
+        self.overlay.lock().followed.tracks(tracks);
+    }
+
+    fn end_frame(&self, motion: &Motion) {
+        let mut overlay = self.overlay.lock();
+        let mut boxes = Annotations::default();
+        for (mover, rect) in motion.movers.iter().filter_map(|mover| Some((mover, mover.rect?))) {
+            boxes.add(motion.stamp_ns, overlay.size, rect, mover.direction.to_string(), viewer::MOVER);
+        }
+        for one in overlay.followed.end_frame().unwrap_or_default() {
+            boxes.add(motion.stamp_ns, overlay.size, one.rect, one.label, viewer::OBJECT);
+        }
+        self.send(Some(Record::Boxes(BOXES, motion.t, boxes)));
     }
 
     fn alert(&self, alert: &Alert) {

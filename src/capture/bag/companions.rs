@@ -1,0 +1,98 @@
+//! Finds the depth, the `CameraInfo` and the poses that belong to a bag's frames, as their topics appear.
+
+use std::collections::BTreeSet;
+
+use super::storage::{Message, Topic};
+use super::survey::Choice;
+use super::warn_once;
+use crate::capture::Topics;
+use crate::capture::ros_image::{Content, Picture};
+use crate::message::ros::{self, Header};
+use crate::space::{Depth, Sensors};
+
+pub struct Companions {
+    pub sensors: Sensors,
+    /// Those that the user named, and then those that were found.
+    topics: Topics,
+    frame_id: String,
+    info_beside: String,
+    /// Topics that the user named, and that have not appeared.
+    awaited: BTreeSet<String>,
+    /// Pictures of other cameras, and whether each is depth.
+    passed_over: Vec<(String, bool)>,
+}
+
+impl Companions {
+    pub fn new(choice: &Choice, topics: &Topics) -> Self {
+        Self {
+            sensors: Sensors::new(&choice.topic, topics.posed_frame.clone()),
+            topics: topics.clone(),
+            frame_id: choice.frame_id.clone(),
+            info_beside: Sensors::camera_info_beside(&choice.topic),
+            awaited: [&topics.depth, &topics.camera_info, &topics.pose].into_iter().flatten().cloned().collect(),
+            passed_over: Vec::new(),
+        }
+    }
+
+    pub fn wants(&self, topic: &Topic) -> bool {
+        let is = |chosen: &Option<String>| chosen.as_deref().map(|name| topic.is_named(name));
+        if topic.is_any(&ros::PICTURES) {
+            is(&self.topics.depth).unwrap_or_else(|| self.passed_over.iter().all(|(name, _)| *name != topic.name))
+        } else if topic.is_any(&[ros::CAMERA_INFO]) {
+            is(&self.topics.camera_info).unwrap_or(true)
+        } else {
+            topic.is_any(&[ros::TRANSFORMS]) || (topic.is_any(&ros::POSES) && is(&self.topics.pose) == Some(true))
+        }
+    }
+
+    fn is_of_the_camera(&self, message: &[u8]) -> bool {
+        !self.frame_id.is_empty()
+            && ros::decode::<Header>(message).is_some_and(|header| header.frame_id == self.frame_id)
+    }
+
+    /// Depth that is aligned with the frames has their `frame_id`.
+    fn depth(&mut self, topic: &Topic, data: Vec<u8>) -> Result<(), String> {
+        if self.topics.depth.is_none() {
+            let is_depth =
+                Picture::parse(&data).is_ok_and(|(_, picture)| picture.content(&topic.name) == Content::Depth);
+            if !(is_depth && self.is_of_the_camera(&data)) {
+                self.passed_over.push((topic.name.clone(), is_depth));
+                return Ok(());
+            }
+            self.topics.depth = Some(topic.name.clone());
+        }
+        Depth::new(data).map(|depth| self.sensors.add_depth(depth))
+    }
+
+    /// The one beside the frames is theirs. Until it appears, any with their `frame_id` will do.
+    fn camera_info(&mut self, topic: &Topic, data: &[u8]) -> Result<(), String> {
+        if topic.is_named(&self.info_beside) {
+            self.topics.camera_info = Some(topic.name.clone());
+        }
+        let is_theirs = self.topics.camera_info.is_some() || self.is_of_the_camera(data);
+        if is_theirs { self.sensors.add_camera_info(data) } else { Ok(()) }
+    }
+
+    pub fn take(&mut self, Message { topic, data, .. }: Message) {
+        self.awaited.retain(|name| !topic.is_named(name));
+        let taken = match () {
+            () if topic.is_any(&ros::PICTURES) => self.depth(&topic, data),
+            () if topic.is_any(&[ros::CAMERA_INFO]) => self.camera_info(&topic, &data),
+            () if topic.is_any(&[ros::TRANSFORMS]) => {
+                self.sensors.add_transforms(&data, topic.name.ends_with("_static"))
+            }
+            () => self.sensors.add_pose(&data),
+        };
+        taken.unwrap_or_else(|why| warn_once(&format!("a message on {} is not used: {why}", topic.name)));
+    }
+
+    /// What the user may have expected of the bag, and did not get.
+    pub fn shortfalls(&self) -> impl Iterator<Item = String> {
+        let absent = self.awaited.iter().map(|name| format!("the bag has nothing of the right type on {name}"));
+        let unaligned = self.passed_over.iter().filter(|(_, is_depth)| *is_depth && self.topics.depth.is_none());
+        let unaligned = unaligned.map(|(name, _)| {
+            format!("the depth on {name} has another frame_id than the frames; if it is aligned with them, name it with --ros-depth")
+        });
+        absent.chain(unaligned).chain(self.sensors.shortfall())
+    }
+}

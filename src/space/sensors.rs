@@ -1,0 +1,115 @@
+//! Joins a camera's frames by their stamps with its depth, its lens and its poses, from live topics or from a bag.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use super::poses::Poses;
+use super::{Depth, Surround};
+use crate::Frame;
+use crate::frame::Lens;
+use crate::message::ros::{self, CameraInfo, Header};
+
+#[derive(Default)]
+pub struct Sensors {
+    frames: VecDeque<Arc<Surround>>,
+    depths: VecDeque<Arc<Depth>>,
+    lens: Option<Lens>,
+    poses: Poses,
+    is_rectified: bool,
+    /// The size of the frames, once one has been decoded.
+    layout: Option<crate::frame::Layout>,
+}
+
+fn keep<T>(ring: &mut VecDeque<T>, newest: T) {
+    ring.push_back(newest);
+    ring.drain(..ring.len().saturating_sub(Sensors::WINDOW));
+}
+
+impl Sensors {
+    /// Frames and depth pictures that wait for each other: half a second's worth, at 30 a second.
+    pub const WINDOW: usize = 16;
+
+    /// `topic` is that of the frames. `image_proc` and the drivers have "rect" in the name of a rectified one.
+    pub fn new(topic: &str, posed_frame: Option<String>) -> Self {
+        let is_rectified = topic.split(['/', '_']).any(|word| ["rect", "rectified"].contains(&word));
+        Self { poses: Poses::new(posed_frame), is_rectified, ..Self::default() }
+    }
+
+    /// The topic of the `CameraInfo` for a topic of frames, as `image_transport` names them.
+    pub fn camera_info_beside(topic: &str) -> String {
+        let transports = ["/compressed", "/h264", "/h265", "/foxglove", "/ffmpeg"];
+        let base = transports.iter().find_map(|transport| topic.strip_suffix(transport)).unwrap_or(topic);
+        format!("{}/camera_info", base.rsplit_once('/').unwrap_or_default().0)
+    }
+
+    pub fn add_frame(&mut self, header: &Header) -> Arc<Surround> {
+        let frame = Arc::new(Surround::new(header.time_ns(), header.frame_id.clone()));
+        self.depths.iter().for_each(|depth| frame.offer_depth(depth));
+        frame.nearest().lens = self.lens;
+        self.place(&frame);
+        keep(&mut self.frames, frame.clone());
+        frame
+    }
+
+    /// Gives a decoded frame its lens. One of another shape, as for a crop, is dropped.
+    pub fn calibrate(&mut self, frame: &mut Frame) {
+        self.layout = Some(frame.layout);
+        if let Some(error) = self.lens.and_then(|lens| lens.check(&frame.layout).err()) {
+            tracing::warn!("the CameraInfo is not used: {error}");
+            self.set_lens(None);
+        }
+        frame.lens = self.lens;
+    }
+
+    pub fn add_depth(&mut self, depth: Depth) {
+        let depth = Arc::new(depth);
+        self.frames.iter().for_each(|frame| frame.offer_depth(&depth));
+        keep(&mut self.depths, depth);
+    }
+
+    fn set_lens(&mut self, lens: Option<Lens>) {
+        self.lens = lens;
+        self.frames.iter().for_each(|frame| frame.nearest().lens = lens);
+    }
+
+    pub fn add_camera_info(&mut self, message: &[u8]) -> Result<(), String> {
+        let info: CameraInfo = ros::decode(message).ok_or("it is not a CameraInfo")?;
+        let lens = Lens::from_camera_info(&info, self.is_rectified)?;
+        self.layout.map_or(Ok(()), |layout| lens.check(&layout)).map_err(|error| error.to_string())?;
+        self.set_lens(Some(lens));
+        Ok(())
+    }
+
+    fn place(&self, frame: &Surround) {
+        if let Ok(pose) = self.poses.camera(&frame.frame, frame.stamp_ns) {
+            frame.nearest().pose = Some(pose);
+        }
+    }
+
+    pub fn add_transforms(&mut self, message: &[u8], is_static: bool) -> Result<(), String> {
+        let added = self.poses.add_transforms(message, is_static);
+        self.frames.iter().for_each(|frame| self.place(frame));
+        added
+    }
+
+    pub fn add_pose(&mut self, message: &[u8]) -> Result<(), String> {
+        self.poses.add_pose(message)?;
+        self.frames.iter().for_each(|frame| self.place(frame));
+        Ok(())
+    }
+
+    /// Why the oldest frame that still waits gives objects no position or no place, though depth or poses have come.
+    pub fn shortfall(&self) -> Option<String> {
+        let frame = self.frames.front().filter(|_| !self.depths.is_empty())?;
+        match frame.completeness() {
+            0 if self.lens.is_none() => {
+                Some("objects get no position: no CameraInfo has come; see --ros-camera-info".into())
+            }
+            0 => Some("objects get no position: no depth is stamped within 50 ms of the frames".into()),
+            1 if self.poses.is_moving() => {
+                self.poses.camera(&frame.frame, frame.stamp_ns).err().map(|why| format!("objects get no place: {why}"))
+            }
+            _ => None,
+        }
+    }
+}
