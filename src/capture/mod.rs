@@ -38,7 +38,7 @@ pub use feed::{Feed, Next};
 pub use inlet::Inlet;
 pub use packets::{PacketDecoder, PacketFeed};
 pub use pipeline::start_gstreamer;
-pub use setup::{CameraFormat, Resolution, Setup, Topics};
+pub use setup::{CameraFormat, Resolution, Setup};
 pub use stream::Stream;
 
 use crate::text::without_passwords;

@@ -42,9 +42,19 @@ impl<T> PacketFeed<T> {
         self.source.current_level_buffers()
     }
 
+    pub fn has_decoder(&self) -> bool {
+        Arc::strong_count(&self.notes) > 1
+    }
+
     /// Has the decoder give up the frames that it holds back.
     pub fn finish(&self) {
         let _ = self.source.end_of_stream();
+    }
+}
+
+impl<T> Drop for PacketFeed<T> {
+    fn drop(&mut self) {
+        self.finish();
     }
 }
 

@@ -77,18 +77,14 @@ fn upright(bytes: &[u8], most_pixels: usize) -> Result<DynamicImage, Box<dyn std
 
 /// Decodes one frame of a stream into `frame`, upright.
 pub fn decode(bytes: &[u8], t: f64, frame: &mut Frame) -> Result<(), String> {
-    decode_within(bytes, t, MOST_LIVE_PIXELS, frame)
+    decode_within(bytes, MOST_LIVE_PIXELS).map(|picture| *frame = Frame::from_rgb(picture.into_rgb8(), t))
 }
 
-fn decode_within(bytes: &[u8], t: f64, most_pixels: usize, frame: &mut Frame) -> Result<(), String> {
+pub fn decode_within(bytes: &[u8], most_pixels: usize) -> Result<DynamicImage, String> {
     if is_cut_jpeg(bytes) {
         return Err("it is cut short".into());
     }
-    *frame = Frame::from_rgb(
-        upright(bytes, most_pixels).map_err(|error| error.to_string().trim().to_owned())?.into_rgb8(),
-        t,
-    );
-    Ok(())
+    upright(bytes, most_pixels).map_err(|error| error.to_string().trim().to_owned())
 }
 
 /// The decoder paints the missing part of a JPEG grey and says nothing, so look for its end marker.
@@ -128,7 +124,8 @@ impl Reader for Photos {
             })
         };
         let bytes = std::fs::read(path).map_err(|error| damaged(&error))?;
-        decode_within(&bytes, self.next as f64 / self.fps, MAX_SIDE * MAX_SIDE, frame).map_err(|why| damaged(&why))?;
+        let picture = decode_within(&bytes, MAX_SIDE * MAX_SIDE).map_err(|why| damaged(&why))?;
+        *frame = Frame::from_rgb(picture.into_rgb8(), self.next as f64 / self.fps);
         self.next += 1;
         Ok(Read::Frame)
     }

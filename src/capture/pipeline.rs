@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use gst::prelude::*;
 use gstreamer as gst;
@@ -20,16 +21,15 @@ pub(super) const TAIL: &str = "videoconvert name=tail ! videoflip video-directio
 pub(super) const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
 /// Longer than any answer takes to say.
 const POURING: gst::ClockTime = gst::ClockTime::from_seconds(120);
-const CLOSING: std::time::Duration = std::time::Duration::from_secs(2);
+const CLOSING: Duration = Duration::from_secs(2);
 /// `rtspsrc` buffers 2 s unless told otherwise.
 const RTSP_LATENCY_MS: u32 = 50;
 /// How long it waits on a server that is silent or cannot be reached, where it would wait 20 s.
 const RTSP_TIMEOUT_US: u64 = 2_000_000;
 /// A whole file's streams may end this much before the length that it states, plus two frames.
 const SHORTFALL_S: f64 = 0.25;
-/// A file whose demuxer and decoder have both done nothing for so many polls, which is 10 s, has hung them. Polls are
-/// counted rather than timed, so a process that was suspended has not hung.
-const MOST_IDLE_POLLS: u32 = 200;
+/// A file whose demuxer and decoder have both done nothing for this long has hung them.
+const MOST_IDLE: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Decoder {
@@ -53,8 +53,8 @@ pub struct Pipeline {
     step: f64,
     /// Its frames are `step` apart, whatever times GStreamer makes up for them.
     is_untimed: bool,
-    /// How far a file had been read when it last got on, and the polls since.
-    progress: (f64, u32),
+    /// How far a file had been read when it last got on, and the time spent waiting since.
+    progress: (f64, Duration),
 }
 
 pub fn start_gstreamer() -> Result<()> {
@@ -254,7 +254,7 @@ impl Pipeline {
             t: 0.0,
             step: 1.0 / 30.0,
             is_untimed: false,
-            progress: (0.0, 0),
+            progress: (0.0, Duration::ZERO),
         };
         if this.argus.is_some() {
             this.live = true;
@@ -306,7 +306,7 @@ impl Pipeline {
         let seconds = |time: Option<gst::ClockTime>| time.filter(|_| !self.is_untimed).map(gst::ClockTime::seconds_f64);
         self.step = seconds(buffer.duration()).filter(|step| *step > 0.0).unwrap_or(self.step);
         self.t = seconds(buffer.pts()).unwrap_or(self.t + self.step);
-        self.progress.1 = 0;
+        self.progress.1 = Duration::ZERO;
         self.frames += 1;
     }
 
@@ -333,6 +333,7 @@ impl Pipeline {
         if self.argus.as_mut().is_some_and(|argus| argus.begin(&self.pipeline).is_err()) {
             return Err(self.unplayable());
         }
+        let start = Instant::now();
         if let Some(sample) = self.sink.try_pull_sample(POLL) {
             // A live pipeline may fail in one branch and play on; a file first gives the frames that it has.
             if self.live {
@@ -345,14 +346,15 @@ impl Pipeline {
         if self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused {
             return self.check_whole().map(|()| Read::End);
         }
-        self.check_progress().map(|()| Read::Waiting)
+        // A poll may end at once, or last for as long as the process was suspended.
+        self.check_progress(start.elapsed().min(POLL.into())).map(|()| Read::Waiting)
     }
 
     /// Some demuxers never end on some files.
-    fn check_progress(&mut self) -> Result<()> {
+    fn check_progress(&mut self, waited: Duration) -> Result<()> {
         let Some(reached) = self.container.as_ref().map(|container| container.reached()) else { return Ok(()) };
-        self.progress = (reached, if reached > self.progress.0 { 0 } else { self.progress.1 + 1 });
-        if self.progress.1 > MOST_IDLE_POLLS {
+        self.progress = (reached, if reached > self.progress.0 { Duration::ZERO } else { self.progress.1 + waited });
+        if self.progress.1 > MOST_IDLE {
             let frames = self.frames;
             return Err(Error::Source(format!(
                 "stalls GStreamer after {frames} frames; convert it with `ffmpeg -i FILE video.mp4`"

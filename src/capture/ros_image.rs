@@ -1,6 +1,6 @@
 //! A ROS picture as a frame.
 
-use image::ImageDecoder;
+use image::{DynamicImage, ImageDecoder};
 
 use super::photos;
 use crate::Frame;
@@ -99,6 +99,8 @@ enum Samples {
     Mosaic([usize; 2]),
 }
 
+const GREY: Samples = Samples::Interleaved(1, [0; 3]);
+
 /// With the bytes of a sample.
 fn samples(encoding: &str) -> Option<(Samples, usize)> {
     let (name, bytes) = match encoding {
@@ -113,7 +115,7 @@ fn samples(encoding: &str) -> Option<(Samples, usize)> {
         "bgr" => Samples::Interleaved(3, [2, 1, 0]),
         "rgba" => Samples::Interleaved(4, [0, 1, 2]),
         "bgra" => Samples::Interleaved(4, [2, 1, 0]),
-        "mono" => Samples::Interleaved(1, [0; 3]),
+        "mono" => GREY,
         "bayer_rggb" => Samples::Mosaic([0, 0]),
         "bayer_grbg" => Samples::Mosaic([1, 0]),
         "bayer_gbrg" => Samples::Mosaic([0, 1]),
@@ -190,14 +192,27 @@ pub struct Converter {
 }
 
 impl Converter {
-    /// Packed rows of `count` 8-bit samples.
-    fn narrow(&mut self, image: &Image, count: usize) -> Vec<u8> {
-        let read = if image.is_bigendian == 0 { u16::from_le_bytes } else { u16::from_be_bytes };
-        let rows = image.data.chunks(image.step as usize).take(image.height as usize);
-        let wide = rows.flat_map(|row| row.as_chunks().0.iter().take(count).map(|&pair| read(pair)));
+    fn narrow(&mut self, wide: impl Iterator<Item = u16> + Clone) -> Vec<u8> {
         self.brightest = wide.clone().fold(self.brightest, u16::max);
         let shift = 8u32.saturating_sub(self.brightest.leading_zeros());
         wide.map(|sample| (sample >> shift) as u8).collect()
+    }
+
+    /// `image_transport` compresses a mosaic as it is, as a grey picture, and says so in `format`.
+    fn compressed(&mut self, file: &[u8], format: &str, frame: &mut Frame) -> Result<(), String> {
+        let picture = photos::decode_within(file, photos::MOST_LIVE_PIXELS)?;
+        let size = [picture.width(), picture.height()].map(|side| side as usize);
+        let grey = match picture {
+            DynamicImage::ImageLuma8(grey) => grey.into_raw(),
+            DynamicImage::ImageLuma16(wide) => self.narrow(wide.iter().copied()),
+            colour => {
+                *frame = Frame::from_rgb(colour.into_rgb8(), f64::NAN);
+                return Ok(());
+            }
+        };
+        let named = format.split(';').next().and_then(samples).map(|(samples, _)| samples);
+        named.filter(|samples| samples.count() == 1).unwrap_or(GREY).fill(&grey, size[0], size, frame);
+        Ok(())
     }
 
     fn raw(&mut self, image: &Image, frame: &mut Frame) -> Result<(), String> {
@@ -211,7 +226,12 @@ impl Converter {
         let count = samples.count() * width;
         match bytes {
             1 => samples.fill(image.data, image.step as usize, size, frame),
-            _ => samples.fill(&self.narrow(image, count), count, size, frame),
+            _ => {
+                let read = if image.is_bigendian == 0 { u16::from_le_bytes } else { u16::from_be_bytes };
+                let rows = image.data.chunks(image.step as usize).take(height);
+                let wide = rows.flat_map(|row| row.as_chunks().0.iter().take(count).map(|&pair| read(pair)));
+                samples.fill(&self.narrow(wide), count, size, frame);
+            }
         }
         Ok(())
     }
@@ -220,23 +240,15 @@ impl Converter {
     pub fn convert(&mut self, picture: &Picture, frame: &mut Frame) -> Result<(), String> {
         match picture {
             Picture::Raw(image) => self.raw(image, frame),
+            Picture::Compressed([], _) => Err("it is empty".into()),
             Picture::Compressed(file, format) if image::guess_format(file).is_ok() => {
-                photos::decode(file, f64::NAN, frame)?;
-                // `image_transport` compresses a mosaic as it is, as a grey picture.
-                let is_grey =
-                    || frame.data.as_chunks().0.iter().all(|[red, green, blue]| red == green && green == blue);
-                if let Some((mosaic @ Samples::Mosaic(_), _)) = format.split(';').next().and_then(samples)
-                    && is_grey()
-                {
-                    let grey: Vec<u8> = frame.data.iter().step_by(3).copied().collect();
-                    mosaic.fill(&grey, frame.layout.width, [frame.layout.width, frame.layout.height], frame);
-                }
-                Ok(())
+                self.compressed(file, format, frame)
             }
-            _ => Err(format!(
-                "its format, {:?}, is not JPEG, PNG, H.264 or H.265 throughout; convert it with image_transport's republish",
-                picture.encoding()
+            Picture::Compressed(_, format) => Err(format!(
+                "it says that it is {format:?}, and holds no JPEG, PNG, H.264 or H.265; \
+                 convert other formats with image_transport's republish"
             )),
+            Picture::Packet(..) => Err("it is video, on a topic that began with whole pictures".into()),
         }
     }
 }

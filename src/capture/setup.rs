@@ -1,6 +1,7 @@
 //! How a source is read.
 
 use crate::frame::{MAX_SIDE, Mount};
+use crate::space::Topics;
 
 /// A camera's picture size, written `1280x720`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -44,18 +45,6 @@ pub enum CameraFormat {
     Yuyv,
     Uyvy,
     Mjpeg,
-}
-
-/// The ROS topics that the user has named, for a bag or a live camera.
-#[derive(Clone, Default)]
-pub struct Topics {
-    /// For a bag only.
-    pub frames: Option<String>,
-    pub depth: Option<String>,
-    pub camera_info: Option<String>,
-    pub pose: Option<String>,
-    /// The frame that `pose` is of.
-    pub posed_frame: Option<String>,
 }
 
 #[derive(Clone)]

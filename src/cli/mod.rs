@@ -153,7 +153,7 @@ fn seconds(text: &str) -> Result<Duration, &'static str> {
 /// Reads a file's first frame, so that a bad one is refused before any model loads or any port is taken.
 fn check_source(source: &Source, settings: &Settings) -> Result<()> {
     settings.check()?;
-    if settings.topic.is_some() && !source.is_bag() {
+    if settings.topic.is_some() && settings.calibration.is_none() && !source.is_bag() {
         tracing::warn!("--topic chooses among a bag's topics, and {source} is no bag");
     }
     if let Source::Path(_) = source {

@@ -1,6 +1,7 @@
 //! Reads a lens from a calibration file or from a `CameraInfo`. docs/motion.md gives the formats.
 
 use std::path::Path;
+use std::sync::Once;
 
 use serde::Deserialize;
 use yaml_serde::Value;
@@ -42,7 +43,7 @@ fn from_toml(text: &str) -> Result<Lens, String> {
 }
 
 fn projection(distortion_model: &str) -> Result<Projection, String> {
-    match distortion_model {
+    match &*distortion_model.to_lowercase() {
         "" | "none" | "plumb_bob" | "rational_polynomial" | "radtan" | "radial-tangential" => Ok(Projection::Pinhole),
         "equidistant" | "equi" | "fisheye" | "kannala_brandt" => Ok(Projection::Fisheye),
         other => Err(format!(
@@ -60,14 +61,17 @@ fn entry<'a>(camera: &'a Value, names: &[&str]) -> Option<&'a Value> {
 fn numbers(value: &Value) -> Result<Vec<f64>, String> {
     match value.get("data").unwrap_or(value).as_sequence() {
         Some(items) => Ok(items.iter().map(numbers).collect::<Result<Vec<_>, _>>()?.concat()),
-        None => value.as_f64().map(|number| vec![number]).ok_or(format!("{value:?} stands where a number should")),
+        None => {
+            let number = value.as_f64().or_else(|| value.as_str()?.trim().parse().ok());
+            number.map(|number| vec![number]).ok_or(format!("{value:?} stands where a number should"))
+        }
     }
 }
 
 fn camera_of_yaml(camera: &Value) -> Result<Lens, String> {
     let list = |names: &[&str]| entry(camera, names).map_or(Ok(Vec::new()), numbers);
     let word = |name: &str| entry(camera, &[name]).and_then(Value::as_str);
-    if let Some(other) = word("cameramodel").filter(|model| *model != "pinhole") {
+    if let Some(other) = word("cameramodel").filter(|model| !model.eq_ignore_ascii_case("pinhole")) {
         return Err(format!("its camera model is {other:?}; calibrate with pinhole-radtan or pinhole-equi"));
     }
     let intrinsics = match [list(&MATRIX)?, list(&["intrinsics"])?].concat()[..] {
@@ -93,7 +97,9 @@ fn from_yaml(text: &str, topic: Option<&str>) -> Result<Lens, String> {
     let chain: Vec<&Value> = (0..).map_while(|index| file.get(format!("cam{index}"))).collect();
     let is_chosen = |camera: &&&Value| {
         let topics = camera["rostopic"].as_str().zip(topic);
-        topics.is_some_and(|(own, topic)| topic.trim_start_matches('/').starts_with(own.trim_start_matches('/')))
+        topics.is_some_and(|(own, topic)| {
+            Path::new(topic.trim_start_matches('/')).starts_with(own.trim_start_matches('/'))
+        })
     };
     let chosen = chain.iter().find(is_chosen);
     if chosen.is_none() && chain.len() > 1 {
@@ -116,16 +122,23 @@ impl Lens {
         read().map_err(|why| Error::Setting(format!("the calibration {} cannot be used: {why}", path.display())))
     }
 
-    /// A rectified picture has the intrinsics of `p`, and no distortion.
+    /// A rectified picture has the intrinsics of `p`, and no distortion. Distortion that cannot be used is left out.
     pub fn from_camera_info(info: &CameraInfo, is_rectified: bool) -> Result<Self, String> {
-        let CameraInfo { width, height, distortion_model, d, k, p, .. } = info;
-        let size = [*width, *height].map(f64::from);
+        let CameraInfo { width, height, distortion_model, d, k, p, roi, .. } = info;
         if k[0] == 0.0 {
-            Err("the camera is not calibrated".into())
-        } else if is_rectified && p[0] > 0.0 {
-            Self::new(Projection::Pinhole, size, [p[0], p[5], p[2], p[6]], &[])
-        } else {
-            Self::new(projection(distortion_model)?, size, [k[0], k[4], k[2], k[5]], d)
+            return Err("the camera is not calibrated".into());
         }
+        let [left, top, down, across] = roi.map(f64::from);
+        let size = if down * across > 0.0 { [across, down] } else { [*width, *height].map(f64::from) };
+        if is_rectified && p[0] > 0.0 {
+            return Self::new(Projection::Pinhole, size, [p[0], p[5], p[2] - left, p[6] - top], &[]);
+        }
+        let intrinsics = [k[0], k[4], k[2] - left, k[5] - top];
+        let plain = Self::new(Projection::Pinhole, size, intrinsics, &[])?;
+        Ok(projection(distortion_model).and_then(|model| Self::new(model, size, intrinsics, d)).unwrap_or_else(|why| {
+            static WARNED: Once = Once::new();
+            WARNED.call_once(|| tracing::warn!("the CameraInfo is used without its distortion: {why}"));
+            plain
+        }))
     }
 }

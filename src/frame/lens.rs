@@ -56,14 +56,13 @@ impl Lens {
         let distortion = std::array::from_fn(|index| given.get(index).map_or(0.0, |number| *number as f32));
         let lens = Self { model, width, height, fx, fy, cx, cy, distortion };
         let most = if model == Projection::Pinhole { 8 } else { 4 };
-        let round_trip = |place: Vector| length(minus(lens.place(lens.ray(place)), place)) < 1e-3;
         Err(if ![width, height, fx, fy].iter().all(|size| (1.0..1e6).contains(size)) {
             "width, height, fx and fy are in pixels, and must be at least 1".into()
         } else if !(0.0..width).contains(&cx) || !(0.0..height).contains(&cy) {
             "cx and cy must lie in the picture".into()
         } else if given.iter().skip(most).any(|number| *number != 0.0) {
             format!("this model has at most {most} distortion numbers")
-        } else if ![[0.4, 0.0], [0.0, 0.4]].into_iter().all(round_trip) {
+        } else if ![[0.4, 0.0], [0.0, 0.4]].into_iter().all(|place| lens.unproject(place).is_some()) {
             "its distortion folds the picture over".into()
         } else {
             return Ok(lens);
@@ -114,6 +113,24 @@ impl Lens {
         [x * radial + 2.0 * c * x * y + d * (r2 + 2.0 * x * x), y * radial + c * (r2 + 2.0 * y * y) + 2.0 * d * x * y]
     }
 
+    /// Inverts [`Self::distort`] by Newton's method, with a Jacobian from finite differences.
+    fn undistort(&self, seen: Vector) -> Vector {
+        const STEP: f32 = 1e-3;
+        let mut point = seen;
+        for _ in 0..12 {
+            let lands = self.distort(point);
+            let error = minus(lands, seen);
+            if length(error) < 1e-6 {
+                break;
+            }
+            let [[a, c], [b, d]] =
+                [[STEP, 0.0], [0.0, STEP]].map(|step| minus(lands, self.distort(minus(point, step))));
+            let scale = STEP / (a * d - b * c);
+            point = minus(point, [scale * (d * error[0] - b * error[1]), scale * (a * error[1] - c * error[0])]);
+        }
+        point
+    }
+
     /// Where a ray lands, in fractions of the picture from its centre.
     fn place(&self, [x, y, z]: Ray) -> Vector {
         let off_axis = length([x, y]).max(1e-9);
@@ -122,11 +139,20 @@ impl Lens {
         [(self.fx * x + self.cx + 0.5) / self.width - 0.5, (self.fy * y + self.cy + 0.5) / self.height - 0.5]
     }
 
-    /// The unit ray that lands at a place.
-    pub fn ray(&self, [x, y]: Vector) -> Ray {
+    /// The unit ray that lands at a place. There is none in a corner that the distortion model does not reach.
+    pub fn unproject(&self, place: Vector) -> Option<Ray> {
+        // Past its fold a polynomial comes back, and from the other side.
+        let is_on_its_side = |[x, y, _]: Ray| {
+            let centre = self.place([0.0, 0.0, 1.0]);
+            x * (place[0] - centre[0]) + y * (place[1] - centre[1]) > -1e-6
+        };
+        Some(self.ray(place)).filter(|ray| length(minus(self.place(*ray), place)) < 1e-3 && is_on_its_side(*ray))
+    }
+
+    fn ray(&self, [x, y]: Vector) -> Ray {
         let seen =
             [((x + 0.5) * self.width - 0.5 - self.cx) / self.fx, ((y + 0.5) * self.height - 0.5 - self.cy) / self.fy];
-        let [x, y] = (0..12).fold(seen, |point, _| minus(point, minus(self.distort(point), seen)));
+        let [x, y] = self.undistort(seen);
         let r = length([x, y]).max(1e-9);
         let angle = if self.model == Projection::Fisheye { r } else { r.atan() };
         [x / r * angle.sin(), y / r * angle.sin(), angle.cos()]
@@ -136,9 +162,10 @@ impl Lens {
     pub fn turn(&self, flows: impl Iterator<Item = (Vector, Vector, f32)>) -> [f32; 3] {
         let (mut matrix, mut sum) = ([[0.0_f32; 3]; 3], [0.0; 3]);
         for (place, flow, weight) in flows {
-            let (before, after) = (self.ray(place), self.ray([place[0] + flow[0], place[1] + flow[1]]));
+            let rays = self.unproject(place).zip(self.unproject([place[0] + flow[0], place[1] + flow[1]]));
+            let Some((before, after)) = rays else { continue };
             let swept = cross(after, before);
-            for row in (0..3).filter(|_| dot(swept, swept).is_finite()) {
+            for row in 0..3 {
                 sum[row] += weight * swept[row];
                 (0..3).for_each(|column| {
                     matrix[row][column] += weight * (f32::from(row == column) - before[row] * before[column])
@@ -152,7 +179,7 @@ impl Lens {
 
     /// The flow that a small turn gives the point at `place`. It is zero where the calibration does not reach.
     pub fn flow(&self, place: Vector, turn: [f32; 3]) -> Vector {
-        let ray = self.ray(place);
+        let Some(ray) = self.unproject(place) else { return [0.0; 2] };
         let swept = cross(ray, turn);
         let flow = minus(self.place([0, 1, 2].map(|axis| ray[axis] + swept[axis])), self.place(ray));
         if length(flow) < 1.0 { flow } else { [0.0; 2] }
@@ -162,6 +189,17 @@ impl Lens {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_wide_rational_lens_is_inverted_and_one_that_folds_is_refused() {
+        let lens = |distortion: &[f64]| {
+            Lens::new(Projection::Pinhole, [360.0, 300.0], [137.5, 137.5, 179.5, 149.5], distortion)
+        };
+        let wide = lens(&[0.3716, 0.01479, 0.0, 0.0, 3.8e-5, 0.6939, 0.06884, 0.00076]).unwrap();
+        let [x, _, z] = wide.unproject([0.5, 0.0]).unwrap();
+        assert!((x.atan2(z).to_degrees() - 75.0).abs() < 1.0);
+        assert!(lens(&[-0.5]).is_err());
+    }
 
     #[test]
     fn a_turned_lens_gives_a_turned_pixel_the_turned_ray() {

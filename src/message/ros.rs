@@ -20,8 +20,12 @@ pub struct Kind {
 impl Kind {
     /// Whether it is the type with this name, as ROS 1, ROS 2 or DDS writes it.
     pub fn is(&self, name: &str) -> bool {
-        // Before tf2, ROS 1 had the same message under another name.
-        let name = if name == "tf/tfMessage" { "tf2_msgs/TFMessage" } else { name };
+        // These have the same fields as a type that is read.
+        let name = match name {
+            "tf/tfMessage" => "tf2_msgs/TFMessage",
+            "foxglove_msgs/CompressedImage" | "foxglove_msgs/msg/CompressedImage" => "foxglove_msgs/CompressedVideo",
+            other => other,
+        };
         let mut parts = name.split(['/', ':']);
         parts.next() == Some(self.package)
             && parts.next_back().is_some_and(|last| last.trim_end_matches('_') == self.name)
@@ -162,6 +166,9 @@ pub struct CameraInfo {
     pub k: [f64; 9],
     _r: [f64; 9],
     pub p: [f64; 12],
+    _binning: [u32; 2],
+    /// The region of interest: its x and y offsets, its height and its width. It is all zeros for the whole picture.
+    pub roi: [u32; 4],
 }
 
 /// `orientation` is a quaternion, as x, y, z, w.

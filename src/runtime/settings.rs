@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::capture::{CameraFormat, Resolution, Setup, Topics};
+use crate::capture::{CameraFormat, Resolution, Setup};
 use crate::compute::{Backend, Compute};
 use crate::frame::Mount;
 use crate::motion::{Head, Rig};
@@ -12,6 +12,7 @@ use crate::nets::{
 };
 use crate::query::{Checkpoints, Part, Reasoner};
 use crate::scene::{Memory, Networks};
+use crate::space::Topics;
 use crate::{Error, Result};
 
 /// At 30 frames a second and 720p, a little under one pixel a frame.
@@ -142,6 +143,9 @@ pub struct Settings {
     /// The frame that those poses are of, such as base_link [default: Odometry's child, or else the camera's body]
     #[arg(long, global = true, value_name = "FRAME", help_heading = "ROS 2")]
     pub ros_pose_frame: Option<String>,
+    /// The camera's optical frame in TF [default: the frames' frame_id]
+    #[arg(long, global = true, value_name = "FRAME", help_heading = "ROS 2")]
+    pub ros_optical_frame: Option<String>,
 }
 
 impl Default for Settings {
@@ -185,6 +189,7 @@ impl Default for Settings {
             ros_camera_info: None,
             ros_pose: None,
             ros_pose_frame: None,
+            ros_optical_frame: None,
         }
     }
 }
@@ -298,6 +303,7 @@ impl Settings {
                 camera_info: self.ros_camera_info.clone(),
                 pose: self.ros_pose.clone(),
                 posed_frame: self.ros_pose_frame.clone(),
+                optical_frame: self.ros_optical_frame.clone(),
             },
         }
     }

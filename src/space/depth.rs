@@ -124,7 +124,7 @@ impl DepthMap<'_> {
         found.sort_by(f32::total_cmp);
         let z = *found.get(found.len() / 2)?;
         let agreeing = found.iter().filter(|other| (*other - z).abs() <= AGREEMENT * z).count();
-        let [right, down, forward] = lens.ray([0, 1].map(|axis| along(axis, 0.5) - 0.5));
+        let [right, down, forward] = lens.unproject([0, 1].map(|axis| along(axis, 0.5) - 0.5))?;
         (agreeing as f32 > QUORUM * (GRID * GRID) as f32 && forward > 0.0).then_some([
             right / forward * z,
             down / forward * z,
@@ -144,7 +144,7 @@ mod tests {
         let data = (0..100 * 100).flat_map(|at| millimetres(at % 100).to_be_bytes()).collect();
         let map = DepthMap { width: 100, height: 100, step: 200, is_big_endian: true, unit: Unit::Millimetres, data };
         let k = [50.0, 0.0, 49.5, 0.0, 50.0, 49.5, 0.0, 0.0, 1.0];
-        let info = ros::encode(&(Header::default(), [100u32; 2], "", Vec::<f64>::new(), k, [0.0f64; 21]));
+        let info = ros::encode(&(Header::default(), [100u32; 2], "", Vec::<f64>::new(), k, [0.0f64; 21], [0u32; 6]));
         let lens = Lens::from_camera_info(&ros::decode(&info).unwrap(), false).unwrap();
         Some(map.point(&lens, rect)?.map(|metres| (metres * 1e3).round() as i32))
     }

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use depth::Depth;
 use poses::{CameraPose, to_map};
-pub use sensors::Sensors;
+pub use sensors::{Sensors, Topics};
 use serde::{Deserialize, Serialize};
 
 use crate::Rect;

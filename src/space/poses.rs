@@ -131,8 +131,9 @@ pub struct Poses {
 }
 
 impl Poses {
-    pub fn new(posed_frame: Option<String>) -> Self {
-        Self { posed_frame, ..Self::default() }
+    /// With `has_topic`, TF alone never places the camera.
+    pub fn new(has_topic: bool, posed_frame: Option<String>) -> Self {
+        Self { topic: has_topic.then(Default::default), posed_frame, ..Self::default() }
     }
 
     /// Whether anything has come that might place the camera.
@@ -196,12 +197,15 @@ impl Poses {
     /// `camera` is the `frame_id` of the pictures. The error says why it cannot be placed.
     pub fn camera(&self, camera: &str, stamp_ns: u64) -> Result<CameraPose, String> {
         let camera = bare(camera);
-        // Pictures should name an optical frame, but simulators often name the camera's link.
-        let has_body_axes = camera.ends_with("_link") && !camera.contains("optical");
+        // Pictures should name an optical frame, but simulators often name this one, which has the body's axes.
+        let has_body_axes = is_named(camera, "camera_link");
         let body = |pose: Pose| if has_body_axes { pose } else { compose(pose, BODY_IN_OPTICAL) };
         let Some((link, child)) = &self.topic else {
             return self.by_tree(camera, stamp_ns).map(|(map, pose)| CameraPose { map: map.into(), body: body(pose) });
         };
+        if link.poses.is_empty() {
+            return Err("nothing has come on --ros-pose".into());
+        }
         let posed = bare(self.posed_frame.as_ref().unwrap_or(child));
         let pose = link.at(stamp_ns, if posed.is_empty() { "the camera" } else { posed })?;
         let common = self.ancestors(camera).find(|frame| self.ancestors(posed).any(|other| other == *frame));

@@ -9,8 +9,35 @@ use crate::Frame;
 use crate::frame::Lens;
 use crate::message::ros::{self, CameraInfo, Header};
 
+/// What the user has named, for a bag or a live camera.
+#[derive(Clone, Default)]
+pub struct Topics {
+    /// For a bag only.
+    pub frames: Option<String>,
+    pub depth: Option<String>,
+    pub camera_info: Option<String>,
+    pub pose: Option<String>,
+    /// The frame that `pose` is of.
+    pub posed_frame: Option<String>,
+    /// Takes the place of the frames' `frame_id`.
+    pub optical_frame: Option<String>,
+}
+
+impl Topics {
+    /// `pose`, if it names TF's topic.
+    pub fn tf(&self) -> Option<&str> {
+        self.pose.as_deref().filter(|topic| topic.rsplit('/').next() == Some("tf"))
+    }
+
+    /// `pose`, if it does not.
+    pub fn poses(&self) -> Option<&str> {
+        self.pose.as_deref().filter(|_| self.tf().is_none())
+    }
+}
+
 #[derive(Default)]
 pub struct Sensors {
+    named: Topics,
     frames: VecDeque<Arc<Surround>>,
     depths: VecDeque<Arc<Depth>>,
     lens: Option<Lens>,
@@ -18,6 +45,8 @@ pub struct Sensors {
     is_rectified: bool,
     /// The size of the frames, once one has been decoded.
     layout: Option<crate::frame::Layout>,
+    /// The frames that have stopped waiting, by their [`Surround::completeness`].
+    passed: [usize; 3],
 }
 
 fn keep<T>(ring: &mut VecDeque<T>, newest: T) {
@@ -30,9 +59,10 @@ impl Sensors {
     pub const WINDOW: usize = 16;
 
     /// `topic` is that of the frames. `image_proc` and the drivers have "rect" in the name of a rectified one.
-    pub fn new(topic: &str, posed_frame: Option<String>) -> Self {
+    pub fn new(topic: &str, named: &Topics) -> Self {
         let is_rectified = topic.split(['/', '_']).any(|word| ["rect", "rectified"].contains(&word));
-        Self { poses: Poses::new(posed_frame), is_rectified, ..Self::default() }
+        let poses = Poses::new(named.poses().is_some(), named.posed_frame.clone());
+        Self { named: named.clone(), poses, is_rectified, ..Self::default() }
     }
 
     /// The topic of the `CameraInfo` for a topic of frames, as `image_transport` names them.
@@ -43,7 +73,11 @@ impl Sensors {
     }
 
     pub fn add_frame(&mut self, header: &Header) -> Arc<Surround> {
-        let frame = Arc::new(Surround::new(header.time_ns(), header.frame_id.clone()));
+        if let Some(oldest) = self.frames.front().filter(|_| self.frames.len() == Self::WINDOW) {
+            self.passed[usize::from(oldest.completeness())] += 1;
+        }
+        let frame_id = self.named.optical_frame.as_ref().unwrap_or(&header.frame_id);
+        let frame = Arc::new(Surround::new(header.time_ns(), frame_id.clone()));
         self.depths.iter().for_each(|depth| frame.offer_depth(depth));
         frame.nearest().lens = self.lens;
         self.place(&frame);
@@ -98,18 +132,25 @@ impl Sensors {
         Ok(())
     }
 
-    /// Why the oldest frame that still waits gives objects no position or no place, though depth or poses have come.
+    /// Why the oldest frame that still waits gives objects no position or no place, where the user may expect one.
     pub fn shortfall(&self) -> Option<String> {
-        let frame = self.frames.front().filter(|_| !self.depths.is_empty())?;
+        let frame = self.frames.front().filter(|_| !self.depths.is_empty() || self.named.depth.is_some())?;
+        let no_position = |why: &str| Some(format!("objects get no position: {why}"));
         match frame.completeness() {
-            0 if self.lens.is_none() => {
-                Some("objects get no position: no CameraInfo has come; see --ros-camera-info".into())
-            }
-            0 => Some("objects get no position: no depth is stamped within 50 ms of the frames".into()),
-            1 if self.poses.is_moving() => {
+            0 if self.depths.is_empty() => no_position("nothing has come on --ros-depth"),
+            0 if self.lens.is_none() => no_position("no CameraInfo has come; see --ros-camera-info"),
+            0 => no_position("no depth is stamped within 50 ms of the frames"),
+            1 if self.poses.is_moving() || self.named.pose.is_some() => {
                 self.poses.camera(&frame.frame, frame.stamp_ns).err().map(|why| format!("objects get no place: {why}"))
             }
             _ => None,
         }
+    }
+
+    /// Whether most frames so far have got less than those that still wait.
+    pub fn has_lacked(&self) -> bool {
+        let best = self.frames.iter().map(|frame| frame.completeness()).max().unwrap_or(0);
+        let (lacking, whole) = self.passed.split_at(best.into());
+        lacking.iter().sum::<usize>() > whole.iter().sum::<usize>() + self.frames.len()
     }
 }

@@ -8,12 +8,26 @@ import struct
 import numpy as np
 import pytest
 import yaml
+from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.wrappers_pb2 import BytesValue
 from mcap.writer import CompressionType, Writer
 from PIL import Image
 from rosbags import rosbag1, rosbag2
 from rosbags.typesys import Stores, get_types_from_msg, get_typestore
 
-from ros_types import STORE, Robot, camera_info, compressed, compressed_video, image, make, packets, pose, serialise
+from ros_types import (
+    STORE,
+    Robot,
+    camera_info,
+    compressed,
+    compressed_video,
+    image,
+    make,
+    packets,
+    pose,
+    serialise,
+    transforms,
+)
 from support import BINARY, egosense, jpeg, records, refusal, run
 
 STEP, SPEED, COUNT = 10**8, 40 / 360, 12
@@ -153,6 +167,8 @@ def test_speeds_follow_the_stamps_unless_those_stand_still(views, tmp_path):
     from_zero = pan(views, stamps=[count * STEP for count in range(COUNT)])
     bursts = [(count // 4 * 10**10 + count, topic, message) for count, (_, topic, message) in enumerate(from_zero)]
     assert "WARN" not in check(mcap(tmp_path / "bursts.mcap", bursts))
+    ticks = pan(views, stamps=[STAMPS[count // 3 * 3] for count in range(COUNT)])
+    assert "WARN" not in check(mcap(tmp_path / "slow ticks.mcap", ticks))
     set_late = pan(views, stamps=[0, *STAMPS[1:]])
     assert "WARN" not in check(mcap(tmp_path / "clock set.mcap", set_late))
     for stuck in (0, STAMPS[0]):
@@ -172,6 +188,22 @@ def test_colour_is_chosen_and_said_and_another_topic_can_be_named(views, tmp_pat
     assert "has only depth, on /a" in refusal("motion", mcap(tmp_path / "depth.mcap", rows[:COUNT]), code=2)
     talk = mcap(tmp_path / "talk.mcap", [(0, "/chatter", make("String", "hello"))])
     assert "only /chatter (std_msgs/msg/String)" in refusal("motion", talk, code=2)
+
+
+def test_a_bad_picture_is_left_out_and_a_topic_of_them_is_refused(views, tmp_path):
+    rows = pan(views)
+    rows[5] = (*rows[5][:2], compressed(STAMPS[5], b""))
+    done = run(BINARY, "motion", mcap(tmp_path / "bag.mcap", rows), "--json")
+    assert records(done)[-1]["frames"] == COUNT - 1 and "left out: it is empty" in done.stderr
+    bag = mcap(tmp_path / "theora.mcap", pan(views, lambda stamp, _: compressed(stamp, bytes(99), "theora")))
+    assert 'it says that it is "theora"' in refusal("motion", bag, code=2)
+
+
+def test_ten_bits_in_a_png_are_bright_enough_to_find_things_in(coffee, tmp_path):
+    file = jpeg(np.array(Image.open(coffee).convert("L"), np.uint16) * 4, "PNG")
+    bag = mcap(tmp_path / "bag.mcap", [(0, "/eye", compressed(0, file, "mono16; png compressed "))])
+    egosense("ask", "Find the cup", "--source", bag, "--save", tmp_path / "seen.png")
+    assert np.array(Image.open(tmp_path / "seen.png")).mean() > 60
 
 
 def mosaic(view):
@@ -201,12 +233,39 @@ def test_video_keeps_its_stamps_and_starts_at_a_keyframe(codec, message, views, 
     check(mcap(tmp_path / "late.mcap", rows[2:]), frames=COUNT - 5)
 
 
-def test_camera_info_is_the_calibration_unless_it_is_of_a_crop(views, tmp_path):
-    def turn(*size):
-        bag = mcap(tmp_path / "bag.mcap", [*pan(views), (STAMPS[3], "/camera/camera_info", camera_info(0, *size))])
+def test_video_that_is_only_noise_ends(tmp_path):
+    noise = [b"\0\0\0\1" + np.random.default_rng(seed).bytes(500) for seed in range(COUNT)]
+    bag = mcap(tmp_path / "bag.mcap", pan(noise, lambda stamp, packet: compressed(stamp, packet, "h264")))
+    assert "picture" in refusal("motion", bag, code=2)
+
+
+@pytest.mark.parametrize("kind", ["Image", "Video"])
+def test_foxgloves_protobuf(kind, views, tmp_path):
+    def field(tag, data):
+        # A Protobuf string of bytes is field 1 of its wrapper.
+        return bytes([tag << 3 | 2]) + BytesValue(value=data).SerializeToString()[1:]
+
+    with open(tmp_path / "log.mcap", "wb") as file:
+        writer = Writer(file)
+        writer.start()
+        schema = writer.register_schema(f"foxglove.Compressed{kind}", "protobuf", b"")
+        channel = writer.register_channel("/eye", "protobuf", schema)
+        for stamp, data in zip(STAMPS, packets(views, "h264") if kind == "Video" else map(jpeg, views), strict=True):
+            time = Timestamp(seconds=stamp // 10**9, nanos=stamp % 10**9).SerializeToString()
+            fields = [time, b"eye", data, b"h264"] if kind == "Video" else [time, data, b"jpeg", b"eye"]
+            writer.add_message(channel, 0, b"".join(field(*one) for one in enumerate(fields, 1)), 0)
+        writer.finish()
+    check(tmp_path / "log.mcap")
+
+
+def test_camera_info_is_the_calibration_unless_it_is_of_another_shape(views, tmp_path):
+    def turn(*size, roi=(0, 0, 0, 0)):
+        info = dataclasses.replace(camera_info(0, *size), roi=make("RegionOfInterest", *roi, False))
+        bag = mcap(tmp_path / "bag.mcap", [*pan(views), (STAMPS[3], "/camera/camera_info", info)])
         return [motion["camera"].get("angular_velocity") for motion in egosense("motion", bag, kind="motion")][1:]
 
     assert np.median(turn(720, 600, 2000), 0)[0] == pytest.approx(40 / 1000, rel=0.1)
+    assert np.median(turn(720, 600, 2000, roi=(180, 150, 300, 360)), 0)[0] == pytest.approx(40 / 2000, rel=0.1)
     assert not any(turn(720, 300, 2000))
 
 
@@ -224,6 +283,8 @@ def test_depth_camera_info_and_poses_give_a_place_though_they_are_logged_late(ki
         late = stamp + 3 * STEP
         if kind == "ros2":
             rows += [(late, "/range", image(stamp, Robot.DEPTH, "16UC1")), (late, "/tf", Robot.tf(stamp))]
+            rows += [(stamp, "/confidence", image(stamp, Robot.DEPTH * 2, "16UC1"))]
+            rows += [(late + 1, "/other/tf", transforms(stamp, ("odom", "base_link", (0, 0, 0), (0, 0, 0, 1))))]
         else:
             rows += [(late, "/range", compressed_depth(stamp)), (late, "/odom", pose("Odometry", stamp, *Robot.BASE))]
     source = (

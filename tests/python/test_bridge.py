@@ -51,9 +51,9 @@ def idl(name):
 class Peer:
     """A DDS participant. The bridge knows only of the readers and writers that it lists as a ROS node's."""
 
-    def __init__(self):
-        self.domain = Domain(DOMAIN, LOOPBACK)
-        self.participant = DomainParticipant(DOMAIN)
+    def __init__(self, domain=DOMAIN):
+        self.domain = Domain(domain, LOOPBACK)
+        self.participant = DomainParticipant(domain)
         self.readers, self.writers = [], []
 
     def writer(self, topic, name, qos=RELIABLE, prefix="rt/"):
@@ -86,10 +86,23 @@ class Peer:
         )
 
 
+def start_bridge(endpoint, domain):
+    settings = {"mode": "router", "listen": {"endpoints": [endpoint]}, "scouting": {"multicast": {"enabled": False}}}
+    settings["plugins"] = {"ros2dds": {"domain": domain, "ros_automatic_discovery_range": "SYSTEM_DEFAULT"}}
+    env = {"CYCLONEDDS_URI": LOOPBACK, "RUST_LOG": "off"}
+    return Process(os.environ["EGOSENSE_BRIDGE"], json.dumps(settings), env=env)
+
+
+def test_a_bridge_with_nothing_behind_it_is_no_peer():
+    endpoint = f"tcp/127.0.0.1:{free_port()}"
+    with start_bridge(endpoint, DOMAIN + 1), Running("--ros", "--model", "smolvlm2-256m", router=endpoint) as robot:
+        robot.next("status", lambda status: "behind the bridge" in (status["ros_fault"] or ""))
+        _peer = Peer(DOMAIN + 1)
+        robot.next("status", lambda status: status["ros_fault"] is None)
+
+
 def test_frames_poses_and_a_task_come_from_dds_and_results_go_to_it(coffee):
     endpoint, file, peer = f"tcp/127.0.0.1:{free_port()}", jpeg(Image.open(coffee)), Peer()
-    settings = {"mode": "router", "listen": {"endpoints": [endpoint]}, "scouting": {"multicast": {"enabled": False}}}
-    settings["plugins"] = {"ros2dds": {"domain": DOMAIN, "ros_automatic_discovery_range": "SYSTEM_DEFAULT"}}
     mount, info = peer.writer("tf_static", "TFMessage", LATCHED), peer.writer("eye/camera_info", "CameraInfo", LATCHED)
     mount(Robot.MOUNT), info(Robot.INFO)
     results, detections = peer.reader("result", "String"), peer.reader("detections", "Detection2DArray")
@@ -102,12 +115,10 @@ def test_frames_poses_and_a_task_come_from_dds_and_results_go_to_it(coffee):
         frames(compressed(stamp, file)), depths(image(stamp, Robot.DEPTH, "16UC1"))
         poses(pose("Odometry", stamp, *Robot.BASE))
 
-    with Process(
-        os.environ["EGOSENSE_BRIDGE"], json.dumps(settings), env={"CYCLONEDDS_URI": LOOPBACK, "RUST_LOG": "off"}
-    ) as bridge:
+    with start_bridge(endpoint, DOMAIN) as bridge:
         bridge.next("listening")
         with Running("ros:/eye/image", "--ros-depth", "/eye/depth", "--ros-pose", "/odom", router=endpoint) as robot:
-            assert robot.ready().next("status")["ros_fault"] is None
+            robot.next("status", lambda status: status["ready"] and status["ros_fault"] is None)
             # These start late, are of no node, and have types that their names do not suggest.
             frames, depths = peer.writer("eye/image", "CompressedImage"), peer.writer("eye/depth", "Image", SENSOR)
             poses = peer.writer("odom", "Odometry")

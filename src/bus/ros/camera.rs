@@ -8,9 +8,9 @@ use zenoh::bytes::ZBytes;
 use super::node::Node;
 use super::subscription::Origin;
 use crate::capture::ros_image::{Codec, Converter, Picture};
-use crate::capture::{Inlet, PacketDecoder, PacketFeed, Read, Topics};
+use crate::capture::{Inlet, PacketDecoder, PacketFeed, Read};
 use crate::message::ros::{self, Header, Kind};
-use crate::space::{Depth, Sensors};
+use crate::space::{Depth, Sensors, Topics};
 use crate::{Error, Frame, Result};
 
 /// Depth, poses or `CameraInfo` are said to be lacking once so many frames in a row have lacked them.
@@ -63,9 +63,7 @@ impl Camera {
 
     fn push(self: &Arc<Self>, packet: &[u8], codec: Codec, header: Header) -> Result<()> {
         let mut video = self.video.lock();
-        if let Some((_, stale)) = video.take_if(|(known, feed)| *known != codec || feed.waiting() > MOST_PACKETS) {
-            stale.finish();
-        }
+        video.take_if(|(known, feed)| *known != codec || feed.waiting() > MOST_PACKETS || !feed.has_decoder());
         let (_, feed) = match &mut *video {
             Some(running) => running,
             None => {
@@ -83,7 +81,7 @@ impl Camera {
     fn decode(self: &Arc<Self>, mut decoder: PacketDecoder<Header>) -> Result<()> {
         loop {
             let mut decoded = Frame::default();
-            match decoder.read(&mut decoded).inspect_err(|_| *self.video.lock() = None)? {
+            match decoder.read(&mut decoded)? {
                 (_, Some(header)) => {
                     self.describe(&mut decoded, &header);
                     self.inlet.offer(move |frame| {
@@ -102,7 +100,7 @@ impl Camera {
 pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mutex<String>>) -> Result<()> {
     let camera = Arc::new(Camera {
         inlet: inlet.clone(),
-        sensors: Sensors::new(inlet.key(), topics.posed_frame.clone()).into(),
+        sensors: Sensors::new(inlet.key(), topics).into(),
         has_depth: topics.depth.is_some(),
         lacking: Mutex::default(),
         frame_id,
@@ -129,13 +127,12 @@ pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mu
         follow(depth, &[ros::IMAGE, ros::COMPRESSED_IMAGE], Origin::Stream, |sensors, message| {
             Depth::new(message).map(|depth| sensors.add_depth(depth))
         })?;
-        let is_tf = |topic: &&str| topic.rsplit('/').next() == Some("tf");
-        let tf = topics.pose.as_deref().filter(is_tf).unwrap_or("/tf");
+        let tf = topics.tf().unwrap_or("/tf");
         follow(tf, &[ros::TRANSFORMS], Origin::Stream, |sensors, message| sensors.add_transforms(&message, false))?;
         follow(&format!("{tf}_static"), &[ros::TRANSFORMS], Origin::Latched, |sensors, message| {
             sensors.add_transforms(&message, true)
         })?;
-        if let Some(pose) = topics.pose.as_deref().filter(|topic| !is_tf(topic)) {
+        if let Some(pose) = topics.poses() {
             follow(pose, &ros::POSES, Origin::Stream, |sensors, message| sensors.add_pose(&message))?;
         }
     }

@@ -29,6 +29,13 @@ pub enum Dialect {
     Bridge,
 }
 
+/// The first entry that any bridge has under `key`.
+fn ask_admin_space(session: &zenoh::Session, key: &str) -> Option<serde_json::Value> {
+    let replies = session.get(format!("@/*/ros2/{key}")).timeout(PATIENCE).wait().ok()?;
+    let reply = replies.iter().find_map(|reply| reply.into_result().ok())?;
+    serde_json::from_slice(&reply.payload().to_bytes()).ok()
+}
+
 /// A publisher or a subscription.
 #[derive(Clone, PartialEq)]
 pub struct Endpoint {
@@ -97,9 +104,7 @@ impl Endpoint {
 
     /// A DDS writer that is not of a ROS node has no token, but the bridge lists it in its admin space.
     pub fn ask_bridge(session: &zenoh::Session, topic: &str) -> Option<Self> {
-        let replies = session.get(format!("@/*/ros2/dds/*/writer/*/rt/{topic}")).timeout(PATIENCE).wait().ok()?;
-        let reply = replies.iter().find_map(|reply| reply.into_result().ok())?;
-        let writer: serde_json::Value = serde_json::from_slice(&reply.payload().to_bytes()).ok()?;
+        let writer = ask_admin_space(session, &format!("dds/*/writer/*/rt/{topic}"))?;
         Some(Self {
             dialect: Dialect::Bridge,
             topic: topic.into(),
@@ -120,29 +125,40 @@ pub struct Peers {
     /// Each with its token.
     pub publishers: Vec<(String, Endpoint)>,
     other_domains: BTreeSet<u32>,
+    /// The zenoh ids of bridges, and of all that announce a topic as a bridge does.
+    bridges: BTreeSet<String>,
+    announcers: BTreeSet<String>,
+    /// The only peers are bridges, and no DDS participant is behind them.
+    is_bridge_alone: bool,
 }
 
 impl Peers {
-    pub fn of<'a>(tokens: impl IntoIterator<Item = &'a String>, domain: u32) -> Self {
+    pub fn of(session: &zenoh::Session, tokens: &BTreeSet<String>, domain: u32) -> Self {
         let mut peers = Self::default();
-        tokens.into_iter().for_each(|token| peers.add(token, domain));
+        tokens.iter().for_each(|token| peers.add(token, domain));
+        let is_quiet = !peers.has_nodes && !peers.bridges.is_empty() && peers.bridges.is_disjoint(&peers.announcers);
+        peers.is_bridge_alone = is_quiet && ask_admin_space(session, "dds/*").is_none();
         peers
     }
 
     /// Those that are there now.
     pub fn ask(session: &zenoh::Session, domain: u32) -> Result<Self> {
-        let mut tokens = Vec::new();
+        let mut tokens = BTreeSet::new();
         for pattern in TOKENS {
             let replies = session.liveliness().get(pattern).timeout(PATIENCE).wait().map_err(failed)?;
             tokens.extend(replies.iter().filter_map(|reply| Some(reply.result().ok()?.key_expr().to_string())));
         }
-        Ok(Self::of(&tokens, domain))
+        Ok(Self::of(session, &tokens, domain))
     }
 
     fn add(&mut self, token: &str, domain: u32) {
         match Vec::from_iter(token.split('/'))[..] {
-            ["@", _, "@ros2_lv"] => drop(self.dialects.insert(Dialect::Bridge)),
-            ["@", _, "@ros2_lv", "MP", topic, type_name, qos] => {
+            ["@", zid, "@ros2_lv"] => {
+                self.bridges.insert(zid.into());
+                self.dialects.insert(Dialect::Bridge);
+            }
+            ["@", zid, "@ros2_lv", "MP", topic, type_name, qos] => {
+                self.announcers.insert(zid.into());
                 let policy = |index| qos.split(':').nth(index);
                 let publisher = Endpoint {
                     dialect: Dialect::Bridge,
@@ -176,6 +192,9 @@ impl Peers {
         let name = |dialect: &Dialect| format!("{dialect:?}").to_lowercase();
         let spoken = Vec::from_iter(self.dialects.iter().map(name)).join(" and ");
         match self.other_domains.first() {
+            _ if self.is_bridge_alone => {
+                Err("no ROS peer is seen behind the bridge; check that it has the robot's ROS_DOMAIN_ID".into())
+            }
             _ if self.dialects.iter().any(|dialect| [*dialect, Dialect::Auto].contains(&chosen)) => {
                 Ok(format!("its peers speak the {spoken} dialect"))
             }

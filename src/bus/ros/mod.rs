@@ -16,9 +16,9 @@ use sensor::Sensor;
 use subscription::Origin;
 
 use super::Bus;
-use crate::capture::Topics;
 use crate::message::ros::{self, Detections, Header, Pose, PoseStamped, TwistStamped};
 use crate::message::{Alert, AnswerStatus, Followed, Message, Object, Tracks, Watch};
+use crate::space::Topics;
 use crate::{Answer, Client, Direction, Error, Frame, Handle, Motion, Query, Result, Sink, Source};
 
 #[derive(Clone, clap::Args)]

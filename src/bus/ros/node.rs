@@ -187,7 +187,8 @@ impl Node {
 
     /// Brings the node up to date with the graph. It gives what its peers speak, or what keeps messages from passing.
     fn review(&mut self) -> Result<String, String> {
-        let peers = Peers::of(&*self.graph.lock(), self.identity.domain);
+        let tokens = self.graph.lock().clone();
+        let peers = Peers::of(&self.session, &tokens, self.identity.domain);
         let dialects = match self.chosen {
             Dialect::Auto if !peers.dialects.is_empty() => peers.dialects.clone(),
             Dialect::Auto if !self.spoken.is_empty() => self.spoken.clone(),

@@ -4,16 +4,19 @@ use std::collections::BTreeSet;
 
 use super::storage::{Message, Topic};
 use super::survey::Choice;
-use super::warn_once;
-use crate::capture::Topics;
+use super::{inform_once, warn_once};
 use crate::capture::ros_image::{Content, Picture};
 use crate::message::ros::{self, Header};
-use crate::space::{Depth, Sensors};
+use crate::space::{Depth, Sensors, Topics};
+
+/// Pictures with these words in their names are encoded as depth is, and are none.
+const NOT_DEPTH: [&str; 6] = ["confidence", "disparity", "label", "segment", "mask", "infra"];
 
 pub struct Companions {
     pub sensors: Sensors,
     /// Those that the user named, and then those that were found.
     topics: Topics,
+    frames_topic: String,
     frame_id: String,
     info_beside: String,
     /// Topics that the user named, and that have not appeared.
@@ -25,8 +28,9 @@ pub struct Companions {
 impl Companions {
     pub fn new(choice: &Choice, topics: &Topics) -> Self {
         Self {
-            sensors: Sensors::new(&choice.topic, topics.posed_frame.clone()),
+            sensors: Sensors::new(&choice.topic, topics),
             topics: topics.clone(),
+            frames_topic: choice.topic.clone(),
             frame_id: choice.frame_id.clone(),
             info_beside: Sensors::camera_info_beside(&choice.topic),
             awaited: [&topics.depth, &topics.camera_info, &topics.pose].into_iter().flatten().cloned().collect(),
@@ -40,9 +44,18 @@ impl Companions {
             is(&self.topics.depth).unwrap_or_else(|| self.passed_over.iter().all(|(name, _)| *name != topic.name))
         } else if topic.is_any(&[ros::CAMERA_INFO]) {
             is(&self.topics.camera_info).unwrap_or(true)
+        } else if topic.is_any(&[ros::TRANSFORMS]) {
+            self.is_our_tf(topic.name.trim_start_matches('/').trim_end_matches("_static"))
         } else {
-            topic.is_any(&[ros::TRANSFORMS]) || (topic.is_any(&ros::POSES) && is(&self.topics.pose) == Some(true))
+            topic.is_any(&ros::POSES) && is(&self.topics.pose) == Some(true)
         }
+    }
+
+    /// Robots in one bag have the same frames' names, each on the TF topic of its own namespace.
+    fn is_our_tf(&self, topic: &str) -> bool {
+        let is_over_the_frames = |namespace: &str| self.frames_topic.trim_start_matches('/').starts_with(namespace);
+        let named = self.topics.tf().map(|named| named.trim_start_matches('/') == topic);
+        named.unwrap_or_else(|| topic.strip_suffix("tf").is_some_and(is_over_the_frames))
     }
 
     fn is_of_the_camera(&self, message: &[u8]) -> bool {
@@ -53,12 +66,14 @@ impl Companions {
     /// Depth that is aligned with the frames has their `frame_id`.
     fn depth(&mut self, topic: &Topic, data: Vec<u8>) -> Result<(), String> {
         if self.topics.depth.is_none() {
-            let is_depth =
-                Picture::parse(&data).is_ok_and(|(_, picture)| picture.content(&topic.name) == Content::Depth);
+            let is_depth = Picture::parse(&data)
+                .is_ok_and(|(_, picture)| picture.content(&topic.name) == Content::Depth)
+                && !NOT_DEPTH.iter().any(|word| topic.name.contains(word));
             if !(is_depth && self.is_of_the_camera(&data)) {
                 self.passed_over.push((topic.name.clone(), is_depth));
                 return Ok(());
             }
+            inform_once(&format!("the depth is from {}", topic.name));
             self.topics.depth = Some(topic.name.clone());
         }
         Depth::new(data).map(|depth| self.sensors.add_depth(depth))
@@ -93,6 +108,9 @@ impl Companions {
         let unaligned = unaligned.map(|(name, _)| {
             format!("the depth on {name} has another frame_id than the frames; if it is aligned with them, name it with --ros-depth")
         });
-        absent.chain(unaligned).chain(self.sensors.shortfall())
+        let late = self.sensors.has_lacked().then(|| {
+            "most frames got no depth or pose, which start late or are logged far from them; `ros2 bag convert` sorts a bag by time".into()
+        });
+        absent.chain(unaligned).chain(self.sensors.shortfall()).chain(late)
     }
 }

@@ -17,7 +17,7 @@ pub const METADATA: &str = "egosense";
 pub const FORMAT_VERSION: &str = "1";
 
 struct Mcap {
-    file: File,
+    file: Box<dyn Read + Send>,
     reader: LinearReader,
     /// Its writer closed it, so a fault in it is damage and no power cut.
     closed: bool,
@@ -31,9 +31,20 @@ pub fn open(path: &Path) -> Result<Box<dyn Storage>, Fault> {
     let mut end = [0; 8];
     let closed =
         file.read_exact_at(&mut end, file.metadata()?.len().saturating_sub(8).max(1)).is_ok() && end == mcap::MAGIC;
+    Ok(from_reader(file, closed))
+}
+
+pub fn from_reader(file: impl Read + Send + 'static, closed: bool) -> Box<dyn Storage> {
     let options = LinearReaderOptions::default().with_prevalidate_chunk_crcs(true);
     let reader = LinearReader::new_with_options(options.with_record_length_limit(MOST_RECORD));
-    Ok(Box::new(Mcap { file, reader, closed, is_ours: false, type_names: HashMap::new(), topics: HashMap::new() }))
+    Box::new(Mcap {
+        file: Box::new(file),
+        reader,
+        closed,
+        is_ours: false,
+        type_names: HashMap::new(),
+        topics: HashMap::new(),
+    })
 }
 
 impl Mcap {

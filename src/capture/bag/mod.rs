@@ -3,6 +3,7 @@
 mod clock;
 mod companions;
 mod mcap;
+mod protobuf;
 mod ros1;
 mod sqlite;
 mod storage;
@@ -21,20 +22,28 @@ use storage::{Messages, Topic};
 use survey::Choice;
 
 use super::ros_image::{Converter, Picture};
-use super::{PacketDecoder, PacketFeed, Read, Reader, Topics};
+use super::{PacketDecoder, PacketFeed, Read, Reader};
 use crate::message::ros::{self, Header};
-use crate::space::{Sensors, Surround};
+use crate::space::{Sensors, Surround, Topics};
 use crate::{Error, Frame, Result};
 
 /// Pictures are read ahead, since a frame's depth and poses may be logged after it; but not past this many bytes.
 const MOST_AHEAD: usize = 128 << 20;
 /// Packets that are kept waiting for a video decoder.
 const PACKETS_AHEAD: u64 = 8;
+/// Pictures that cannot be used are passed over, until there are this many in a row.
+const MOST_UNUSABLE: u32 = 30;
 
 /// A command opens its source more than once, and should say each thing about it once.
 fn is_news(text: &str) -> bool {
     static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     SAID.lock().insert(text.into())
+}
+
+fn inform_once(text: &str) {
+    if is_news(text) {
+        tracing::info!("{text}");
+    }
 }
 
 fn warn_once(text: &str) {
@@ -61,7 +70,11 @@ pub(super) struct Bag {
     converter: Converter,
     video: Option<(PacketFeed<Context>, PacketDecoder<Context>)>,
     origin_ns: Option<u64>,
+    /// The last frame's time.
+    last_ns: Option<u64>,
     frames: u64,
+    /// The pictures since the last frame that could not be used, and why.
+    unusable: Option<(u32, String)>,
 }
 
 impl Bag {
@@ -78,7 +91,9 @@ impl Bag {
             end: None,
             converter: Converter::default(),
             origin_ns: None,
+            last_ns: None,
             frames: 0,
+            unusable: None,
         })
     }
 
@@ -104,7 +119,16 @@ impl Bag {
                 ended => self.end = Some(ended.map(drop)),
             }
         }
-        self.ahead.pop_front()
+        let (message, mut context) = self.ahead.pop_front()?;
+        // A video's parameter sets may rightly share a frame's stamp.
+        if self.video.is_none() {
+            context.time_ns = self.clock.spread(context.time_ns, self.ahead.iter().map(|(_, later)| later.time_ns));
+        }
+        Some((message, context))
+    }
+
+    fn warn_of_unusable(&mut self) {
+        self.unusable.take().inspect(|(_, why)| warn_once(&format!("a picture of the bag is left out: {why}")));
     }
 
     fn decode(&mut self, frame: &mut Frame) -> Result<(Read, Option<Context>), String> {
@@ -113,10 +137,19 @@ impl Bag {
                 self.video.iter().for_each(|(feed, _)| feed.finish());
                 break;
             };
-            match (Picture::parse(&message)?.1, &self.video) {
-                (Picture::Packet(packet, _), Some((feed, _))) => feed.push(packet, context.time_ns, context),
-                (picture, _) => return self.converter.convert(&picture, frame).map(|()| (Read::Frame, Some(context))),
+            let converted = match (Picture::parse(&message), &self.video) {
+                (Ok((_, Picture::Packet(packet, _))), Some((feed, _))) => {
+                    feed.push(packet, context.time_ns, context);
+                    continue;
+                }
+                (parsed, _) => parsed.and_then(|(_, picture)| self.converter.convert(&picture, frame)),
+            };
+            let Err(why) = converted else { return Ok((Read::Frame, Some(context))) };
+            let count = self.unusable.as_ref().map_or(1, |(before, _)| before + 1);
+            if count == MOST_UNUSABLE {
+                return Err(why);
             }
+            self.unusable = Some((count, why));
         }
         match &mut self.video {
             Some((_, decoder)) => decoder.read(frame).map_err(|error| format!("its decoder {error}")),
@@ -130,7 +163,8 @@ impl Reader for Bag {
         let frames = self.frames;
         let unusable = |why| Error::Source(format!("has a picture that cannot be used, after {frames} frames: {why}"));
         match self.decode(frame).map_err(unusable)? {
-            (_, Some(Context { time_ns, sender_ns, surround })) => {
+            (_, Some(Context { time_ns, sender_ns, surround })) if self.last_ns.replace(time_ns) != Some(time_ns) => {
+                self.warn_of_unusable();
                 frame.t = time_ns.wrapping_sub(*self.origin_ns.get_or_insert(time_ns)) as i64 as f64 / 1e9;
                 frame.sender_ns = sender_ns;
                 frame.surround = surround;
@@ -141,6 +175,8 @@ impl Reader for Bag {
             (Read::End, None) => match &self.end {
                 Some(Err(why)) => Err(Error::Source(format!("is damaged after {frames} frames ({why})"))),
                 _ => {
+                    self.unusable.take_if(|_| frames == 0).map_or(Ok(()), |(_, why)| Err(unusable(why)))?;
+                    self.warn_of_unusable();
                     self.companions.shortfalls().for_each(|why| warn_once(&why));
                     Ok(Read::End)
                 }

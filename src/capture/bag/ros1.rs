@@ -171,7 +171,10 @@ pub fn to_cdr(type_name: &str, message: &[u8]) -> Option<Vec<u8>> {
         (ros::IMAGE, &[Header, Word, Word, Text, Byte, Word, Bytes]),
         (ros::COMPRESSED_IMAGE, &[Header, Text, Bytes]),
         (ros::COMPRESSED_VIDEO, &[Word, Word, Text, Bytes, Text]),
-        (ros::CAMERA_INFO, &[Header, Word, Word, Text, List(&[Floats(1)]), Floats(9 + 9 + 12)]),
+        (
+            ros::CAMERA_INFO,
+            &[Header, Word, Word, Text, List(&[Floats(1)]), Floats(9 + 9 + 12), Word, Word, Word, Word, Word, Word],
+        ),
         (ros::POSE_STAMPED, &[Header, Floats(7)]),
         (ros::POSE_WITH_COVARIANCE, &[Header, Floats(7 + 36)]),
         (ros::ODOMETRY, &[Header, Text, Floats(7 + 36 + 6 + 36)]),

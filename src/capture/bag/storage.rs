@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::{mcap, ros1, sqlite};
-use crate::message::ros::Kind;
+use super::{mcap, protobuf, ros1, sqlite};
+use crate::message::ros::{self, Kind};
 
 /// The most bytes in a chunk or a message, once it is decompressed.
 pub const MOST_RECORD: usize = 256 << 20;
@@ -19,7 +19,7 @@ const METADATA: &str = "metadata.yaml";
 pub struct Topic {
     pub name: String,
     pub type_name: String,
-    /// `cdr` or `ros1`, if it can be read.
+    /// `cdr`, `ros1` or `protobuf`, if it can be read.
     pub serialisation: String,
     /// It is of a recording that `run --record` wrote.
     pub is_ours: bool,
@@ -27,7 +27,11 @@ pub struct Topic {
 
 impl Topic {
     pub fn is_any(&self, kinds: &[Kind]) -> bool {
-        ["cdr", "ros1"].contains(&&*self.serialisation) && kinds.iter().any(|kind| kind.is(&self.type_name))
+        match &*self.serialisation {
+            "cdr" | "ros1" => kinds.iter().any(|kind| kind.is(&self.type_name)),
+            "protobuf" => protobuf::is_picture(&self.type_name) && kinds.contains(&ros::COMPRESSED_IMAGE),
+            _ => false,
+        }
     }
 
     /// With or without the first slash.
@@ -59,19 +63,20 @@ fn opener(path: &Path) -> Option<Opener> {
     File::open(path.is_file().then_some(path)?).ok()?.take(16).read_to_end(&mut start).ok()?;
     let known: [(&[u8], Opener); 4] = [
         (::mcap::MAGIC, mcap::open),
-        (b"SQLite format 3\0", sqlite::open),
+        (sqlite::MAGIC, sqlite::open),
         (b"#ROSBAG V", ros1::open),
         (ZSTD, open_compressed),
     ];
     known.into_iter().find(|(magic, _)| start.starts_with(magic)).map(|(_, open)| open)
 }
 
-/// SQLite needs a whole file. The copy loses its name once it is open, so nothing is left behind.
 fn open_compressed(path: &Path) -> Result<Box<dyn Storage>, Fault> {
-    let mut copy = tempfile::NamedTempFile::new()?;
-    zstd::stream::copy_decode(File::open(path)?, &mut copy)
-        .map_err(|error| format!("it cannot be decompressed into {}: {error}", std::env::temp_dir().display()))?;
-    opener(copy.path()).ok_or("it is compressed with zstd, and holds no bag")?(copy.path())
+    let mut contents = BufReader::new(zstd::Decoder::new(File::open(path)?)?);
+    match contents.fill_buf()? {
+        start if start.starts_with(::mcap::MAGIC) => Ok(mcap::from_reader(contents, true)),
+        start if start.starts_with(sqlite::MAGIC) => sqlite::open_copy(path, contents),
+        _ => Err("it is compressed with zstd, and holds no ROS 2 bag; unpack it".into()),
+    }
 }
 
 /// The files that a `ros2 bag record` folder lists.
@@ -128,13 +133,16 @@ impl Messages {
 
     pub fn next(&mut self, wants: Filter) -> Result<Option<Message>, String> {
         let Some(mut message) = self.next_stored(wants).map_err(|fault| fault.to_string())? else { return Ok(None) };
-        if message.topic.serialisation == "ros1" {
-            // One that is cut short is left empty, for its reader to refuse.
-            message.data = ros1::to_cdr(&message.topic.type_name, &message.data).unwrap_or_default();
-        } else if message.data.starts_with(ZSTD) {
-            message.data =
-                zstd::Decoder::new(&message.data[..]).and_then(read_record).map_err(|error| error.to_string())?;
-        }
+        let (Topic { type_name, serialisation, .. }, stored) = (&*message.topic, message.data);
+        // One that is cut short is left empty, for its reader to refuse.
+        message.data = match &**serialisation {
+            "ros1" => ros1::to_cdr(type_name, &stored).unwrap_or_default(),
+            "protobuf" => protobuf::to_cdr(type_name, &stored).unwrap_or_default(),
+            _ if stored.starts_with(ZSTD) => {
+                zstd::Decoder::new(&stored[..]).and_then(read_record).map_err(|error| error.to_string())?
+            }
+            _ => stored,
+        };
         Ok(Some(message))
     }
 }

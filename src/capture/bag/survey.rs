@@ -121,7 +121,7 @@ impl Survey {
         match wanted {
             _ if self.topics.is_empty() => "holds no messages".into(),
             _ if self.candidates.is_empty() => format!(
-                "has no Image, CompressedImage or CompressedVideo in ROS's serialisation, only {topics}; \
+                "has no Image, CompressedImage or CompressedVideo that can be read, only {topics}; \
                  convert other pictures with image_transport's republish"
             ),
             Some(wanted) => format!("has no pictures on {wanted}, but on {}", self.pictures("")),
@@ -144,10 +144,11 @@ pub fn choose(files: &[PathBuf], wanted: Option<&str>) -> Result<Choice, String>
     if !is_ours {
         let others = Some(survey.pictures(name)).filter(|others| !others.is_empty() && wanted.is_none());
         let others = others.map_or(String::new(), |others| format!("; --topic chooses another: {others}"));
-        let said = format!("the frames of {} are from {name} ({}){others}", files[0].display(), best.encoding);
-        if super::is_news(&said) {
-            tracing::info!("{said}");
-        }
+        super::inform_once(&format!(
+            "the frames of {} are from {name} ({}){others}",
+            files[0].display(),
+            best.encoding
+        ));
         if !best.has_usable_stamps() {
             super::warn_once(&format!("the stamps on {name} do not advance, so speeds follow the times of logging"));
         }

@@ -109,8 +109,12 @@ impl Reasoner {
         let choice = &reply["choices"][0];
         let content = choice["message"]["content"].as_str().ok_or("its reply is not a chat completion")?;
         let text = content.rsplit("</think>").next().unwrap_or_default().trim();
-        if !text.chars().any(char::is_alphanumeric) || text.starts_with("<think>") {
-            return Err("its reply has no answer in it; switch off the model's thinking".into());
+        // One that was cut off may be all thinking, with no mark of where that began.
+        if choice["finish_reason"] == "length" || text.starts_with("<think>") {
+            return Err(format!("its reply did not end within {MOST_TOKENS} tokens; switch off the model's thinking"));
+        }
+        if !text.chars().any(char::is_alphanumeric) {
+            return Err("its reply is empty".into());
         }
         let tokens = choice["logprobs"]["content"].as_array().into_iter().flatten();
         let logs = Vec::from_iter(tokens.filter_map(|token| token["logprob"].as_f64()));
@@ -118,8 +122,7 @@ impl Reasoner {
             0 => UNKNOWN_CONFIDENCE,
             count => (logs.iter().sum::<f64>() / count as f64).exp().min(1.0) as f32,
         };
-        let cut = if choice["finish_reason"] == "length" { "…" } else { "" };
-        Ok(Reply { model, text: format!("{text}{cut}"), confidence })
+        Ok(Reply { model, text: text.into(), confidence })
     }
 
     /// The error says why it gave no reply.

@@ -19,7 +19,7 @@ const NEEDS: &str = include_str!("../../../models/prompts/reasoner.txt");
 const MOST_THINGS: usize = 2;
 const MOST_NAMES: usize = 3;
 /// More words than this are a sentence, and no name.
-const MOST_WORDS: usize = 3;
+const MOST_WORDS: usize = 4;
 /// A name keeps this share of its score for each that the reasoner put before it. It is not fitted.
 const NEXT_BEST: f32 = 0.8;
 
@@ -35,7 +35,10 @@ fn name_in(words: &str) -> Option<String> {
 fn needs_in(reply: &str) -> Vec<Vec<String>> {
     let names = |line: &str| {
         let line = line.rsplit(':').next().unwrap_or_default().to_lowercase().replace(" or ", ",");
-        Vec::from_iter(line.split([',', ';', '/']).filter_map(name_in).take(MOST_NAMES))
+        let parts = line.split([',', ';', '/']).filter(|part| part.chars().any(char::is_alphabetic));
+        // "Okay, the user wants…" does not name an okay.
+        let names: Vec<String> = parts.map(name_in).collect::<Option<_>>().unwrap_or_default();
+        Vec::from_iter(names.into_iter().take(MOST_NAMES))
     };
     let things = reply.lines().flat_map(|line| line.split(" and "));
     things.map(names).filter(|names| !names.is_empty()).take(MOST_THINGS).collect()
@@ -138,6 +141,6 @@ mod tests {
         ] {
             assert_eq!(needs_in(reply), [vec!["mop", "broom"], vec!["bucket"]], "{reply}");
         }
-        assert!(needs_in("Sorry, that is not something that I can help with.\nNone").is_empty());
+        assert!(needs_in("Unfortunately, that is not something that I can help with.\nNone").is_empty());
     }
 }
