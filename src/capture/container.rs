@@ -33,7 +33,9 @@ impl Container {
         let this = Arc::<Self>::default();
         let (for_demuxers, for_decoder) = (this.clone(), this.clone());
         pipeline.connect_deep_element_added(move |_, _, element| {
-            if element.factory().is_some_and(|factory| factory.has_type(gst::ElementFactoryType::DEMUXER)) {
+            // Ogg states no length to fall short of, and its sound has no times until it is decoded.
+            let factory = element.factory().filter(|factory| factory.name() != "oggdemux");
+            if factory.is_some_and(|factory| factory.has_type(gst::ElementFactoryType::DEMUXER)) {
                 let this = for_demuxers.clone();
                 element.connect_pad_added(move |_, pad| this.clone().follow(pad));
             }

@@ -178,7 +178,11 @@ def test_of_a_hundred_queries_at_once_the_excess_is_told_busy_first_and_motion_g
     busy, served = ([one for one in answers if (one["status"] == "busy") == wanted] for wanted in (True, False))
     assert 16 <= len(served) < 25 and max(one["latency_ms"] for one in busy) < min(one["latency_ms"] for one in served)
     during = [record["frame"] for record in list(runtime.records.queue) if record["type"] == "motion"]
-    assert len(during) > 0.8 * (during[-1] - before) > 10
+    # A fast machine answers them all within a few frames.
+    last, frames = max([before + 15, *during]), [before]
+    while frames[-1] < last:
+        frames.append(runtime.next("motion")["frame"])
+    assert len(frames) > 0.8 * (last - before)
 
 
 def test_a_query_whose_client_left_is_cancelled():

@@ -63,6 +63,7 @@ def check(path, *flags, speed=1.0):
         ("long sound.mp4", "-f lavfi -i sine=duration=10"),
         ("long sound.mov", "-f lavfi -i sine=duration=10 -movflags +faststart"),
         ("long sound.webm", "-f lavfi -i sine=duration=10 -deadline realtime -b:v 2M"),
+        ("long sound.ogv", "-f lavfi -i sine=duration=10 -q:v 9"),
         ("alpha.webm", "-c:v libvpx-vp9 -deadline realtime -b:v 2M -pix_fmt yuva420p"),
         ("says alpha.webm", "-c:v libvpx-vp9 -deadline realtime -b:v 2M -metadata:s:v alpha_mode=1"),
         ("uneven.gif", "-vf select=lt(mod(n\\,5)\\,3),split[a][b];[a]palettegen[p];[b][p]paletteuse -fps_mode vfr"),
