@@ -40,7 +40,8 @@ def test_its_names_get_our_boxes_and_each_way_of_failing_falls_back_with_a_warni
                 case int(status):
                     self.reply(status, {"error": {"message": "out of memory"}})
                 case text:
-                    self.reply(200, {"choices": [{"message": {"content": text}}]})
+                    finish = "length" if text.endswith("…") else "stop"
+                    self.reply(200, {"choices": [{"message": {"content": text}, "finish_reason": finish}]})
 
     def ask(text, reply):
         replies.put(reply)
@@ -63,6 +64,8 @@ def test_its_names_get_our_boxes_and_each_way_of_failing_falls_back_with_a_warni
             assert requests[0]["messages"][-1] == {"role": "user", "content": TASK}
             answer = ask(TASK, "spoon\nkettle")
             assert (answer["objects"][0]["label"], answer["missing"]) == ("spoon", ["kettle"])
+            answer = ask(TASK, "cup, mug, cup, mug, cu…")
+            assert (answer["reasoner"], answer["objects"][0]["label"]) == ("large", "cup")
             answer = ask(TASK, "umbrella")
             assert (answer["status"], answer["missing"], answer["objects"]) == ("not_found", ["umbrella"], [])
 
@@ -72,9 +75,12 @@ def test_its_names_get_our_boxes_and_each_way_of_failing_falls_back_with_a_warni
             sent = Image.open(io.BytesIO(base64.b64decode(picture["image_url"]["url"].split(",")[1])))
             assert sent.width / sent.height == pytest.approx(1.5, abs=0.01) and "What is in the cup?" in words["text"]
 
+            assert "thinking" in ask("What is in the cup?", "Okay, the user asks…")["warnings"][0]
             for reply, cause in [
                 (500, "out of memory"),
                 ("I am afraid that I cannot say.", "no object"),
+                ("<think>\ncup, or…", "thinking"),
+                ("Okay, so the user wants to stir a drink.\ncup, or…", "thinking"),
                 (None, "3 s"),
             ]:
                 answer = ask(TASK, reply)

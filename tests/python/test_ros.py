@@ -166,7 +166,9 @@ def test_frames_and_a_task_go_in_and_a_twist_and_detections_come_out(dialect, co
         graph.put(f"{OWN}/task", make("String", "Bring me the umbrella"))
         assert detections().detections == []
 
-        tokens = [str(reply.ok.key_expr).split("/") for reply in session.liveliness().get("@ros2_lv/7/**")]
+        # On a busy machine, a client that subscribes to the tokens is now and then given none when it asks.
+        with client(router.endpoint) as newcomer:
+            tokens = [str(reply.ok.key_expr).split("/") for reply in newcomer.liveliness().get("@ros2_lv/7/**")]
         tokens = [token for token in tokens if token[2] != "abc"]
         if dialect == "bridge":
             assert tokens == []

@@ -20,8 +20,20 @@ const UNKNOWN_CONFIDENCE: f32 = 0.5;
 pub struct Reply {
     pub model: String,
     pub text: String,
+    /// It did not end. So it may be all thinking, with no mark of where that began.
+    pub is_cut: bool,
     /// The geometric mean of its tokens' probabilities.
     pub confidence: f32,
+}
+
+impl Reply {
+    /// Why it was of no use.
+    pub fn fault(&self) -> String {
+        match self.is_cut {
+            true => format!("its reply did not end within {MOST_TOKENS} tokens; switch off the model's thinking"),
+            false => "its reply names no object".into(),
+        }
+    }
 }
 
 pub struct Reasoner {
@@ -109,11 +121,8 @@ impl Reasoner {
         let choice = &reply["choices"][0];
         let content = choice["message"]["content"].as_str().ok_or("its reply is not a chat completion")?;
         let text = content.rsplit("</think>").next().unwrap_or_default().trim();
-        // One that was cut off may be all thinking, with no mark of where that began.
-        if choice["finish_reason"] == "length" || text.starts_with("<think>") {
-            return Err(format!("its reply did not end within {MOST_TOKENS} tokens; switch off the model's thinking"));
-        }
-        if !text.chars().any(char::is_alphanumeric) {
+        let is_cut = choice["finish_reason"] == "length" || text.starts_with("<think>");
+        if !is_cut && !text.chars().any(char::is_alphanumeric) {
             return Err("its reply is empty".into());
         }
         let tokens = choice["logprobs"]["content"].as_array().into_iter().flatten();
@@ -122,7 +131,7 @@ impl Reasoner {
             0 => UNKNOWN_CONFIDENCE,
             count => (logs.iter().sum::<f64>() / count as f64).exp().min(1.0) as f32,
         };
-        Ok(Reply { model, text: text.into(), confidence })
+        Ok(Reply { model, text: text.into(), is_cut, confidence })
     }
 
     /// The error says why it gave no reply.

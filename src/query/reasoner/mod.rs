@@ -23,8 +23,9 @@ const MOST_WORDS: usize = 4;
 /// A name keeps this share of its score for each that the reasoner put before it. It is not fitted.
 const NEXT_BEST: f32 = 0.8;
 
+/// A tag, such as `<think>`, is none.
 fn name_in(words: &str) -> Option<String> {
-    let words = words.trim_matches(|c: char| !c.is_alphabetic()).split_whitespace();
+    let words = words.trim_matches(|c: char| !c.is_alphabetic() && c != '<').split_whitespace();
     let words = Vec::from_iter(words.skip_while(|word| ["a", "an", "the", "some"].contains(word)));
     let is_plain = words.concat().chars().all(|c| c.is_alphabetic() || "-'".contains(c));
     let is_refusal = words.first().is_some_and(|first| ["i", "i'm", "no", "none", "nothing", "sorry"].contains(first));
@@ -52,7 +53,7 @@ impl Run<'_> {
     /// There is nothing if there is no reasoner, or with a warning if it fails or `read` refuses its reply.
     fn ask_reasoner<T>(&mut self, messages: Vec<Value>, read: impl FnOnce(&Reply) -> Option<T>) -> Option<T> {
         let reply = self.models.reasoner.as_mut()?.chat(messages.into());
-        match reply.and_then(|reply| Ok((read(&reply).ok_or("its reply names no object")?, reply))) {
+        match reply.and_then(|reply| Ok((read(&reply).ok_or_else(|| reply.fault())?, reply))) {
             Ok((read, reply)) => {
                 self.note("reasoned", reply.text.into());
                 self.reasoner = Some(reply.model);
@@ -78,7 +79,8 @@ impl Run<'_> {
                 || scope.besides.iter().any(|named| is_kind_of(name, named))
         };
         self.ask_reasoner(messages, |reply| {
-            let mut needs = needs_in(&reply.text);
+            // A small model may repeat its names without end. Thinking does not start with a line of names.
+            let mut needs = needs_in(if reply.is_cut { reply.text.lines().next()? } else { &reply.text });
             needs.iter_mut().for_each(|names| names.retain(|name| !is_named(name)));
             needs.retain(|names| !names.is_empty());
             (!needs.is_empty()).then_some(needs)
@@ -124,7 +126,7 @@ impl Run<'_> {
             json!({"type": "image_url", "image_url": {"url": format!("data:image/jpeg;base64,{jpeg}")}})
         };
         let content = Vec::from_iter(keyframes.iter().map(picture).chain([json!({"type": "text", "text": question})]));
-        self.ask_reasoner(vec![message("user", content)], |reply| Some(reply.clone()))
+        self.ask_reasoner(vec![message("user", content)], |reply| (!reply.is_cut).then(|| reply.clone()))
     }
 }
 
