@@ -182,7 +182,7 @@ def test_of_a_hundred_queries_at_once_the_excess_is_told_busy_first_and_motion_g
     last, frames = max([before + 15, *during]), [before]
     while frames[-1] < last:
         frames.append(runtime.next("motion")["frame"])
-    assert len(frames) > 0.8 * (last - before)
+    assert len(frames[1:]) > 0.8 * (last - before)
 
 
 def test_a_query_whose_client_left_is_cancelled():

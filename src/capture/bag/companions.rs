@@ -18,7 +18,6 @@ pub struct Companions {
     topics: Topics,
     frames_topic: String,
     frame_id: String,
-    info_beside: String,
     /// Topics that the user named, and that have not appeared.
     awaited: BTreeSet<String>,
     /// Pictures of other cameras, and whether each is depth.
@@ -32,7 +31,6 @@ impl Companions {
             topics: topics.clone(),
             frames_topic: choice.topic.clone(),
             frame_id: choice.frame_id.clone(),
-            info_beside: Sensors::camera_info_beside(&choice.topic),
             awaited: [&topics.depth, &topics.camera_info, &topics.pose].into_iter().flatten().cloned().collect(),
             passed_over: Vec::new(),
         }
@@ -81,7 +79,7 @@ impl Companions {
 
     /// The one beside the frames is theirs. Until it appears, any with their `frame_id` will do.
     fn camera_info(&mut self, topic: &Topic, data: &[u8]) -> Result<(), String> {
-        if topic.is_named(&self.info_beside) {
+        if topic.is_named(&Sensors::camera_info_beside(&self.frames_topic)) {
             self.topics.camera_info = Some(topic.name.clone());
         }
         let is_theirs = self.topics.camera_info.is_some() || self.is_of_the_camera(data);

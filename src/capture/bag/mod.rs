@@ -128,7 +128,9 @@ impl Bag {
     }
 
     fn warn_of_unusable(&mut self) {
-        self.unusable.take().inspect(|(_, why)| warn_once(&format!("a picture of the bag is left out: {why}")));
+        if let Some((_, why)) = self.unusable.take() {
+            warn_once(&format!("a picture of the bag is left out: {why}"));
+        }
     }
 
     fn decode(&mut self, frame: &mut Frame) -> Result<(Read, Option<Context>), String> {
@@ -175,7 +177,9 @@ impl Reader for Bag {
             (Read::End, None) => match &self.end {
                 Some(Err(why)) => Err(Error::Source(format!("is damaged after {frames} frames ({why})"))),
                 _ => {
-                    self.unusable.take_if(|_| frames == 0).map_or(Ok(()), |(_, why)| Err(unusable(why)))?;
+                    if let Some((_, why)) = self.unusable.take_if(|_| frames == 0) {
+                        return Err(unusable(why));
+                    }
                     self.warn_of_unusable();
                     self.companions.shortfalls().for_each(|why| warn_once(&why));
                     Ok(Read::End)

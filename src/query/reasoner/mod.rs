@@ -143,6 +143,7 @@ mod tests {
         ] {
             assert_eq!(needs_in(reply), [vec!["mop", "broom"], vec!["bucket"]], "{reply}");
         }
+        assert!(needs_in("Sorry, that is not something that I can help with.\nNone").is_empty());
         assert!(needs_in("Unfortunately, that is not something that I can help with.\nNone").is_empty());
     }
 }
