@@ -2,6 +2,7 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -52,6 +53,7 @@ struct Shared {
     changed: Condvar,
     /// Apart from the slot, so that a thread of low priority that reads it never holds up a frame's reader.
     health: Mutex<Health>,
+    is_live: AtomicBool,
 }
 
 /// The capture thread, and the frame that it last took.
@@ -97,12 +99,13 @@ impl Shared {
         }
         health.state = SourceState::Reconnecting;
         health.fault = Some(fault);
+        self.is_live.store(true, Ordering::Relaxed);
         drop(health);
         while self.wait_until(Instant::now() + RETRY) && stream.reopen().is_err() {}
     }
 
     fn capture(&self, mut stream: Stream, repeat: bool) -> Result<()> {
-        let (mut frame, mut origin, mut any) = (Frame::default(), None, stream.is_sent());
+        let (mut frame, mut origin) = (Frame::default(), None);
         let mut is_running = false;
         while !self.slot.lock().stopped {
             let read = tracing::trace_span!("read").in_scope(|| stream.read(&mut frame));
@@ -110,7 +113,8 @@ impl Shared {
             match read {
                 Ok(Read::Waiting) => {}
                 Ok(Read::Frame) => {
-                    if !stream.is_live() {
+                    self.is_live.store(stream.is_live(), Ordering::Relaxed);
+                    if stream.needs_pacing() {
                         let (now, t) = (Instant::now(), Duration::try_from_secs_f64(frame.t).unwrap_or_default());
                         let due = *origin.get_or_insert(now) + t;
                         if now > due + MOST_LAG {
@@ -121,13 +125,11 @@ impl Shared {
                     }
                     self.offer(&mut frame, std::mem::take(&mut stream.skipped), !is_running);
                     is_running = true;
-                    any = true;
                 }
                 Ok(Read::End) if stream.is_live() => self.reconnect(&mut stream, "the stream ended".into()),
                 Ok(Read::End) if repeat => stream.reopen()?,
                 Ok(Read::End) => break,
-                // A source that never gave a frame is more likely mistyped than down.
-                Err(error) if stream.is_live() && any => self.reconnect(&mut stream, error.to_string()),
+                Err(error) if stream.may_come_back() => self.reconnect(&mut stream, error.to_string()),
                 Err(error) => return Err(error),
             }
         }
@@ -137,17 +139,23 @@ impl Shared {
 
 impl Feed {
     /// Plays a file at its own speed, again and again with `repeat`. A live source is reopened when it is lost.
+    /// Any other that fails gives an error; or, if it is awaited, just ends with a fault.
     pub fn start(stream: Stream, repeat: bool) -> Result<Self> {
         let shared = Arc::<Shared>::default();
+        shared.is_live.store(stream.is_live(), Ordering::Relaxed);
+        let is_awaited = stream.is_awaited();
         let theirs = shared.clone();
         let thread = std::thread::Builder::new().name("capture".into()).spawn(move || {
             let panicked = |_| Err(Error::Backend("the capture thread panicked".into()));
-            let error =
+            let mut error =
                 catch_unwind(AssertUnwindSafe(|| theirs.capture(stream, repeat))).unwrap_or_else(panicked).err();
             let mut health = theirs.health.lock();
             health.state = SourceState::Ended;
             health.fault = error.as_ref().map(Error::to_string);
             drop(health);
+            if let Some(error) = error.take_if(|error| is_awaited && matches!(error, Error::Source(_))) {
+                tracing::warn!("{error}");
+            }
             let mut slot = theirs.slot.lock();
             slot.ended = true;
             slot.error = error;
@@ -165,6 +173,11 @@ impl Feed {
             return Ok(Next::Frame);
         }
         slot.error.take().map_or(Ok(Next::End), Err)
+    }
+
+    /// Whether the source is a camera or a stream, and no file. It takes no lock.
+    pub fn is_live(&self) -> bool {
+        self.shared.is_live.load(Ordering::Relaxed)
     }
 
     /// Whether a frame waits to be taken.

@@ -10,6 +10,7 @@ mod console;
 mod container;
 mod demo;
 mod destination;
+mod digest;
 mod feed;
 pub mod film;
 mod heif;
@@ -62,6 +63,11 @@ trait Reader: Send {
 
     /// Whether frames come at their own pace, rather than as fast as they are read.
     fn is_live(&self) -> bool;
+
+    /// Whether its frames come from another program, which may close and come back. That is known after the first.
+    fn has_sender(&self) -> bool {
+        false
+    }
 
     /// The frames that it has lost or passed over since this was last asked.
     fn skipped(&mut self) -> u64 {
@@ -130,6 +136,11 @@ impl Source {
     /// Whether its frames are sent to us, by a peer that may start later than we do.
     pub(crate) fn is_sent(&self) -> bool {
         matches!(self, Self::Zenoh(_) | Self::Ros(_))
+    }
+
+    /// Whether it is a camera or a stream, which may be plugged in or started after we are.
+    fn may_come_later(&self) -> bool {
+        matches!(self, Self::Camera(_) | Self::Csi(_) | Self::Rtsp(_) | Self::Http(_) | Self::Pipeline(_))
     }
 
     /// Whether it is a ROS bag or a recording, which has topics.

@@ -30,6 +30,9 @@ const RTSP_TIMEOUT_US: u64 = 2_000_000;
 const SHORTFALL_S: f64 = 0.25;
 /// A file whose demuxer and decoder have both done nothing for this long has hung them.
 const MOST_IDLE: Duration = Duration::from_secs(10);
+/// Elements that read a socket, and that GStreamer does not take to be live.
+const SOCKET_SOURCES: [&str; 7] =
+    ["tcpclientsrc", "tcpserversrc", "shmsrc", "unixfdsrc", "rtmpsrc", "rtmp2src", "souphttpsrc"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Decoder {
@@ -183,8 +186,17 @@ impl Pipeline {
             .unwrap_or_else(|| Self::custom(&format!("{camera} ! nvvidconv ! video/x-raw,format=NV12"), destination))
     }
 
+    fn parse_custom(description: &str) -> Result<gst::Pipeline> {
+        parse(&format!("{description} ! decodebin name=last-decoder force-sw-decoders=true ! {TAIL}"))
+    }
+
+    /// Refuses a custom pipeline that could never play. It starts nothing.
+    pub fn check(description: &str) -> Result<()> {
+        Self::parse_custom(description).map(drop)
+    }
+
     pub fn custom(description: &str, destination: &Destination) -> Result<Self> {
-        let pipeline = parse(&format!("{description} ! decodebin name=last-decoder force-sw-decoders=true ! {TAIL}"))?;
+        let pipeline = Self::parse_custom(description)?;
         pipeline.by_name("last-decoder").inspect(choose_plain_decoders);
         Self::start(pipeline, false, None, destination)
     }
@@ -382,6 +394,14 @@ impl Reader for Pipeline {
 
     fn is_live(&self) -> bool {
         self.live
+    }
+
+    fn has_sender(&self) -> bool {
+        self.pipeline.iterate_recurse().into_iter().flatten().any(|element| {
+            let name = element.factory().map(|factory| factory.name()).unwrap_or_default();
+            // What has a length is a file on a server.
+            SOCKET_SOURCES.contains(&name.as_str()) && element.query_duration::<gst::format::Bytes>().is_none()
+        })
     }
 }
 

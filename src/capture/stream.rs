@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::pipeline::Pipeline;
 use super::{Destination, Nvmm, Read, Reader, Setup, Source, mount};
 use crate::compute::Compute;
 use crate::{Error, Frame, Result};
@@ -23,6 +24,10 @@ pub struct Stream {
     pub(super) skipped: u64,
     reader: Option<Box<dyn Reader>>,
     live: bool,
+    /// A feed reads it, and so can open it again.
+    is_fed: bool,
+    /// See [`Self::for_feed`].
+    is_awaited: bool,
     frames: u64,
     /// Takes the reader's time to the stream's. It is unset until the reader's first frame.
     offset: Option<f64>,
@@ -35,55 +40,86 @@ pub struct Stream {
 impl Stream {
     /// A CSI camera is not started until it is read, so opening is a safe check of any source.
     pub fn open(source: &Source, setup: Setup) -> Result<Self> {
-        Self::open_to(source, setup, Destination::default())
+        Self::closed(source, setup, Destination::default()).opened()
     }
 
-    /// The same, for frames that only this crate will read: on a GPU their pixels are where it reads them in place,
-    /// and not in `data`.
-    pub fn open_on(source: &Source, setup: Setup, compute: &Compute) -> Result<Self> {
-        Self::open_to(source, setup, Destination::on(compute))
+    /// Refuses a source that a feed could not read. If it `is_awaited`, a camera or a stream need not be there yet.
+    pub fn check(source: &Source, setup: Setup, is_awaited: bool) -> Result<()> {
+        match source {
+            Source::Pipeline(text) if is_awaited => Pipeline::check(text).map_err(|error| source.blame(error)),
+            _ if is_awaited && source.may_come_later() => Ok(()),
+            _ => Self::open(source, setup).map(drop),
+        }
     }
 
-    fn open_to(source: &Source, setup: Setup, destination: Destination) -> Result<Self> {
-        let reader = source.open(&setup, &destination)?;
+    /// For a [`Feed`](super::Feed). With a `compute` that is a GPU, its frames' pixels are where that reads them in place,
+    /// and not in `data`. If it `is_awaited`, a camera or a stream is opened only as it is read.
+    pub fn for_feed(source: &Source, setup: Setup, compute: Option<&Compute>, is_awaited: bool) -> Result<Self> {
+        let destination = compute.map_or_else(Destination::default, Destination::on);
+        let stream = Self { is_fed: true, is_awaited, ..Self::closed(source, setup, destination) };
+        if is_awaited && source.may_come_later() { Ok(stream) } else { stream.opened() }
+    }
+
+    fn closed(source: &Source, setup: Setup, destination: Destination) -> Self {
         let now = Instant::now();
-        let (source, live, reader) = (source.clone(), reader.is_live(), Some(reader));
-        Ok(Self {
-            source,
+        Self {
+            source: source.clone(),
             step: 1.0 / setup.fps,
             setup,
             destination,
             spare: Vec::new(),
             skipped: 0,
-            reader,
-            live,
+            reader: None,
+            live: false,
+            is_fed: false,
+            is_awaited: false,
             frames: 0,
             offset: None,
             t: 0.0,
             last_arrival: now,
             opened: now,
-        })
+        }
     }
 
-    /// Whether frames come at their own pace.
+    fn opened(mut self) -> Result<Self> {
+        self.reopen().map(|()| self)
+    }
+
+    /// Whether it shows the present, and has no end but an outage.
     pub fn is_live(&self) -> bool {
         self.live
     }
 
-    pub(super) fn is_sent(&self) -> bool {
-        self.source.is_sent()
+    /// Whether frames come as fast as they are read.
+    pub(super) fn needs_pacing(&self) -> bool {
+        self.reader.as_ref().is_some_and(|reader| !reader.is_live())
+    }
+
+    pub(super) fn is_awaited(&self) -> bool {
+        self.is_awaited
+    }
+
+    /// Whether to open it again after a failure. One that never gave a frame is more likely mistyped than down.
+    pub(super) fn may_come_back(&self) -> bool {
+        match self.frames {
+            0 => self.source.is_sent() || (self.is_awaited && self.source.may_come_later()),
+            _ => self.live,
+        }
     }
 
     /// Starts the source again: a file from its beginning, a camera after a fault.
     pub(super) fn reopen(&mut self) -> Result<()> {
         // A camera can be open only once.
         self.reader = None;
-        self.reader = Some(self.source.open(&self.setup, &self.destination)?);
+        self.live |= self.reader.insert(self.source.open(&self.setup, &self.destination)?).is_live();
         (self.offset, self.opened) = (None, Instant::now());
         Ok(())
     }
 
     pub(super) fn read(&mut self, frame: &mut Frame) -> Result<Read> {
+        if self.reader.is_none() {
+            self.reopen()?;
+        }
         let had_failed = self.destination.nvmm() == Nvmm::Failed;
         let read = self.read_unnamed(frame);
         if self.destination.nvmm() == Nvmm::Failed && !had_failed {
@@ -96,7 +132,7 @@ impl Stream {
         let read = self.reader.as_mut().map_or(Ok(Read::End), |reader| reader.read(frame))?;
         let (since, patience) = match self.offset {
             Some(_) => (self.last_arrival, STALL),
-            None => (self.opened, if self.is_sent() { STALL } else { FIRST_FRAME }),
+            None => (self.opened, if self.source.is_sent() { STALL } else { FIRST_FRAME }),
         };
         match read {
             Read::End if self.offset.is_none() => {
@@ -114,6 +150,8 @@ impl Stream {
             mount::turn(frame, self.setup.mount, &mut self.spare);
         }
         self.destination.adopt(frame);
+        // To a command that reads to the end, a sender's closing is that end.
+        self.live |= self.is_fed && self.frames == 0 && self.reader.as_ref().is_some_and(|reader| reader.has_sender());
         let skipped = self.reader.as_mut().map_or(0, |reader| reader.skipped());
         let latest = if self.live { self.t + self.last_arrival.elapsed().as_secs_f64() + JUMP_S } else { f64::MAX };
         match self.offset.map(|offset| frame.t + offset) {

@@ -260,10 +260,8 @@ pub fn main() -> ExitCode {
         leaves_threads = matches!(cli.command, Command::Run(_) | Command::Stream(_));
         dispatch(cli, &layers)
     });
-    let code = match result {
+    let code = match result.or_else(output::unless_reader_left) {
         Ok(()) => 0,
-        // The reader has all that it wanted.
-        Err(Error::Io { source, .. }) if source.kind() == std::io::ErrorKind::BrokenPipe => 0,
         Err(error) => {
             report(&error);
             error.exit_code()

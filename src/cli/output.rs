@@ -61,6 +61,14 @@ impl Output {
     }
 }
 
+/// A reader of stdout that has left, as `head` does, has all that it wanted.
+pub fn unless_reader_left(error: Error) -> Result<()> {
+    match error {
+        Error::Io { source, .. } if source.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        error => Err(error),
+    }
+}
+
 /// Shown on stderr, if that is a terminal.
 pub fn progress(template: &str) -> ProgressBar {
     let style = ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_spinner());
@@ -202,17 +210,9 @@ impl Words for Forgotten {
 
 /// A status in one line.
 pub fn health(status: &Status) -> String {
-    let Status {
-        source, state, fault, ready, frames, dropped, keyframes, memory_fault, backend_fault, ros_fault, ..
-    } = status;
+    let Status { source, state, ready, frames, dropped, keyframes, .. } = status;
     let state = if *ready { format!("{state:?}").to_lowercase() } else { "loading the models".into() };
-    let faults: String = fault
-        .iter()
-        .chain(memory_fault)
-        .chain(backend_fault)
-        .chain(ros_fault)
-        .map(|fault| format!("; {fault}"))
-        .collect();
+    let faults: String = status.faults().map(|fault| format!("; {fault}")).collect();
     format!("{source} {state}, {frames} frames, {dropped} dropped, {keyframes} keyframes{faults}")
 }
 

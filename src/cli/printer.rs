@@ -2,7 +2,7 @@
 
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
-use super::output::{Output, Words};
+use super::output::{Output, Words, unless_reader_left};
 use crate::message::{Alert, Message, SourceState, Status, Tracks, Watch};
 use crate::{Answer, Event, Motion, Result, Sink};
 
@@ -25,10 +25,12 @@ enum Record {
 pub struct Printer(SyncSender<Record>);
 
 impl Printer {
-    /// `name` marks each line, where there are several runtimes. `gone` is called if stdout's reader goes, as `head` does.
-    pub fn start(name: Option<String>, output: Output, gone: impl FnOnce() + Send + 'static) -> Self {
+    /// `name` marks each line, where there are several runtimes. `end` is called once stdout cannot be written.
+    pub fn start(name: Option<String>, output: Output, end: impl FnOnce(Result<()>) + Send + 'static) -> Self {
         let (sender, records) = sync_channel(BACKLOG);
-        std::thread::spawn(move || print(&records, name.as_deref(), output).inspect_err(|_| gone()));
+        std::thread::spawn(move || {
+            print(&records, name.as_deref(), output).map_err(|error| end(unless_reader_left(error)))
+        });
         Self(sender)
     }
 

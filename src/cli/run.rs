@@ -12,6 +12,7 @@ use super::service::Service;
 use super::voice::{Heard, Mouth, Options as Voice};
 use crate::bus::ros::{self, Ros};
 use crate::bus::{Relay, Role};
+use crate::message::Status;
 use crate::record::{self, Recorder};
 use crate::{Bus, Endpoints, Error, Result, Runtime, Settings, Sink, Source, web};
 
@@ -110,11 +111,10 @@ impl Args {
             if self.camera[..index].iter().any(|(earlier, _)| earlier == label) {
                 return Err(Error::Setting(format!("two cameras are labelled {label}")));
             }
-            Ok(Camera {
-                label: Some(label.clone()),
-                source: Source::parse(source)?,
-                settings: layers.cli(Some(label))?.settings,
-            })
+            let mut settings = layers.cli(Some(label))?.settings;
+            // One camera that is down must not take the others with it.
+            settings.wait_for_source |= self.camera.len() > 1;
+            Ok(Camera { label: Some(label.clone()), source: Source::parse(source)?, settings })
         };
         self.camera.iter().enumerate().map(camera).collect()
     }
@@ -149,6 +149,16 @@ impl Outlets {
     }
 }
 
+/// Whether each camera serves or is known to be down. One must serve, unless the user would wait for them all.
+fn is_ready(all: &[Status], cameras: &[Camera], settings: &Settings) -> bool {
+    // A keyframe has been through every network that a task needs. A sender may start much later than we do.
+    let serves =
+        |(status, camera): (&Status, &Camera)| camera.source.is_sent() || (status.frames > 0 && status.keyframes > 0);
+    let mut each = all.iter().zip(cameras);
+    each.clone().all(|(status, camera)| status.ready && (serves((status, camera)) || status.fault.is_some()))
+        && (settings.wait_for_source || each.any(serves))
+}
+
 pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
     let (service, cameras, common) = (Service::new()?, args.cameras(settings, layers)?, &args.common);
     cameras.iter().try_for_each(|camera| super::check_source(&camera.source, &camera.settings))?;
@@ -180,8 +190,8 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
             recorder: common.recorder(label.as_deref())?,
             bus,
         };
-        let (mut sinks, end) = (outlets.sinks(), service.ender());
-        sinks.push(Box::new((Printer::start(own_name, output, move || end(Ok(()))), mouth.clone())));
+        let mut sinks = outlets.sinks();
+        sinks.push(Box::new((Printer::start(own_name, output, service.ender()), mouth.clone())));
         sinks.extend(outlets.relay.clone().map(|relay| Box::new(Mouth::remote(relay, settings)) as _));
         let started = match running.first() {
             Some((first, _)) => first.beside(source, common.repeats(source), settings, sinks),
@@ -206,11 +216,7 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
 
     let ended = service.wait(|| {
         let all: Vec<_> = running.iter().map(|(runtime, _)| runtime.handle().status()).collect();
-        // A keyframe has been through every network that a task needs. A sender may start much later than we do.
-        let is_ready = all.iter().zip(&cameras).all(|(status, camera)| {
-            status.ready && (camera.source.is_sent() || (status.frames > 0 && status.keyframes > 0))
-        });
-        (is_ready, all.iter().map(super::output::health).collect::<Vec<_>>().join("; "))
+        (is_ready(&all, &cameras, settings), all.iter().map(super::output::health).collect::<Vec<_>>().join("; "))
     });
     running.iter().for_each(|(runtime, _)| runtime.handle().stop());
     let recorders = running.iter().filter_map(|(_, outlets)| outlets.recorder.as_ref());

@@ -40,6 +40,7 @@ pub struct Args {
 struct Link {
     state: SourceState,
     fault: Option<String>,
+    recording_fault: Option<String>,
     outages: u64,
     sent: u32,
     bytes: usize,
@@ -127,14 +128,13 @@ fn send(
 pub fn run(Args { common, key, quality }: Args, settings: &Settings, output: Output) -> Result<()> {
     let (service, source) = (Service::new()?, common.source()?);
     super::check_source(&source, settings)?;
-    drop(Stream::open(&source, settings.capture())?);
+    Stream::check(&source, settings.capture(), settings.wait_for_source)?;
     let (microphone, key) =
         (common.voice.microphone()?, key.unwrap_or(format!("glasses/{}", gethostname::gethostname().display())));
     let (uplink, traffic) =
         (Arc::new(Uplink::open(&key, &common.endpoints(settings))?), Arc::<Mutex<Traffic>>::default());
 
-    let end = service.ender();
-    let printer = Printer::start(None, output, move || end(Ok(())));
+    let printer = Printer::start(None, output, service.ender());
     let (for_motion, for_answers, theirs) = (printer.clone(), printer.clone(), traffic.clone());
     uplink.on("motion", move |motion: Motion| {
         theirs.lock().returned(&motion);
@@ -156,7 +156,8 @@ pub fn run(Args { common, key, quality }: Args, settings: &Settings, output: Out
         });
     }
 
-    let feed = Arc::new(Feed::start(Stream::open(&source, settings.capture())?, common.repeats(&source))?);
+    let stream = Stream::for_feed(&source, settings.capture(), None, settings.wait_for_source)?;
+    let feed = Arc::new(Feed::start(stream, common.repeats(&source))?);
     let (recorder, end) = (common.recorder(None)?, service.ender());
     let theirs = (feed.clone(), recorder.clone(), traffic.clone(), uplink.clone());
     // After a file's end, answers may still come back.
@@ -165,7 +166,8 @@ pub fn run(Args { common, key, quality }: Args, settings: &Settings, output: Out
     });
     let end = service.ender();
     let ended = service.wait(|| {
-        let link = traffic.lock().report(&feed);
+        let mut link = traffic.lock().report(&feed);
+        link.recording_fault = recorder.as_ref().and_then(Recorder::fault);
         output.print(&link).unwrap_or_else(|error| end(Err(error)));
         (true, link.words())
     });

@@ -71,7 +71,7 @@ pub struct Status {
     pub source: String,
     /// What the source is doing.
     pub state: SourceState,
-    /// Why it is reconnecting, or why it ended early.
+    /// Why it is reconnecting or ended early; or that its picture is frozen or black.
     pub fault: Option<String>,
     /// `cpu` or `tensorrt`.
     pub backend: String,
@@ -91,6 +91,9 @@ pub struct Status {
     pub keyframes: usize,
     /// Keyframes waiting to be looked at.
     pub pending: usize,
+    /// How long ago the oldest of those was captured, in seconds.
+    #[serde(default)]
+    pub pending_s: f64,
     /// Queries waiting for their turn.
     #[serde(default)]
     pub waiting: usize,
@@ -100,12 +103,24 @@ pub struct Status {
     /// What memory holds, of its budget.
     #[serde(default)]
     pub memory_bytes: u64,
-    /// Why memory cannot be written to its folder just now.
+    /// Why memory's folder cannot be used just now, or that its file was found damaged.
     #[serde(default)]
     pub memory_fault: Option<String>,
+    /// Why the recording has stopped, or did not begin.
+    #[serde(default)]
+    pub recording_fault: Option<String>,
     /// With ROS 2: why messages cannot pass, as when no peer is seen.
     #[serde(default)]
     pub ros_fault: Option<String>,
+}
+
+impl Status {
+    /// Every fault that it has.
+    pub(crate) fn faults(&self) -> impl Iterator<Item = &String> {
+        [&self.fault, &self.memory_fault, &self.recording_fault, &self.backend_fault, &self.ros_fault]
+            .into_iter()
+            .flatten()
+    }
 }
 
 impl Message for Motion {

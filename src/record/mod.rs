@@ -4,11 +4,11 @@ mod viewer;
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::BufWriter;
+use std::io::{BufWriter, ErrorKind};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender, sync_channel};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
 use mcap::records::{MessageHeader, Metadata};
@@ -49,9 +49,17 @@ enum Record {
 }
 
 #[derive(Default)]
-struct Counts {
+struct Health {
     waiting_frames: AtomicUsize,
     dropped: AtomicU64,
+    /// Why nothing more is written.
+    fault: OnceLock<String>,
+}
+
+impl Health {
+    fn fail(&self, error: &Error) {
+        tracing::error!("{}", self.fault.get_or_init(|| format!("{error}; recording has stopped")));
+    }
 }
 
 type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
@@ -162,8 +170,8 @@ fn fault(path: &Path, error: &dyn std::error::Error) -> Error {
 }
 
 /// After a failure it takes records and writes none, and the failure is what closing gives.
-fn run(writer: Writer, path: &Path, records: &Receiver<Record>, counts: &Counts) {
-    let (mut writer, mut flush_at) = (Ok(writer), Instant::now() + FLUSH);
+fn run(mut writer: Result<Writer>, path: &Path, records: &Receiver<Record>, health: &Health) {
+    let mut flush_at = Instant::now() + FLUSH;
     loop {
         let record = match records.recv_timeout(flush_at.saturating_duration_since(Instant::now())) {
             Ok(Record::Close(reply)) => {
@@ -174,13 +182,13 @@ fn run(writer: Writer, path: &Path, records: &Receiver<Record>, counts: &Counts)
             Err(RecvTimeoutError::Disconnected) => return,
             record => record.ok(),
         };
-        counts.waiting_frames.fetch_sub(usize::from(matches!(record, Some(Record::Frame(_)))), Ordering::Relaxed);
+        health.waiting_frames.fetch_sub(usize::from(matches!(record, Some(Record::Frame(_)))), Ordering::Relaxed);
         let is_due = Instant::now() >= flush_at;
         if let Ok(open) = &mut writer {
             let written = record.map_or(Ok(()), |record| open.take(record));
             if let Err(error) = written.and_then(|()| if is_due { open.flush() } else { Ok(()) }) {
                 let error = fault(path, &*error);
-                tracing::error!("{error}; recording has stopped");
+                health.fail(&error);
                 writer = Err(error);
             }
         }
@@ -203,7 +211,7 @@ struct Overlay {
 #[derive(Clone)]
 pub struct Recorder {
     records: SyncSender<Record>,
-    counts: Arc<Counts>,
+    health: Arc<Health>,
     overlay: Arc<Mutex<Overlay>>,
     path: PathBuf,
 }
@@ -217,21 +225,42 @@ pub fn file_for(path: &Path, camera: Option<&str>) -> PathBuf {
 }
 
 impl Recorder {
-    /// It never writes over a file.
+    /// It never writes over a file. A path that cannot be right is refused, and a disk that fails is a [`fault`](Self::fault).
     pub fn create(path: PathBuf) -> Result<Self> {
+        use ErrorKind::{AlreadyExists, InvalidFilename, IsADirectory, NotADirectory, NotFound};
         let encoder = Encoder::new(QUALITY)?;
-        let file = File::create_new(&path)
-            .map_err(|error| Error::Setting(format!("cannot record to {}: {error}", path.display())))?;
-        let writer = Writer::new(file, encoder).map_err(|error| fault(&path, &*error))?;
+        let writer = match File::create_new(&path) {
+            Ok(file) => Writer::new(file, encoder).map_err(|error| {
+                let _ = std::fs::remove_file(&path);
+                fault(&path, &*error)
+            }),
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    AlreadyExists | InvalidFilename | IsADirectory | NotADirectory | NotFound
+                ) =>
+            {
+                return Err(Error::Setting(format!("cannot record to {}: {error}", path.display())));
+            }
+            Err(error) => Err(Error::at(&path)(error)),
+        };
         // The file's name must outlast a power cut too.
         let _ = std::path::absolute(&path).and_then(|whole| File::open(whole.parent().unwrap_or(&whole))?.sync_all());
-        tracing::info!("recording to {}", path.display());
-        let ((records, receiver), counts) = (sync_channel(MOST_RECORDS), Arc::<Counts>::default());
-        let theirs = (path.clone(), counts.clone());
+        let ((records, receiver), health) = (sync_channel(MOST_RECORDS), Arc::<Health>::default());
+        match &writer {
+            Ok(_) => tracing::info!("recording to {}", path.display()),
+            Err(error) => health.fail(error),
+        }
+        let theirs = (path.clone(), health.clone());
         let thread = std::thread::Builder::new()
             .name("record".into())
             .spawn(move || run(writer, &theirs.0, &receiver, &theirs.1));
-        thread.map_err(Error::at("a new thread")).map(|_| Self { records, counts, overlay: Arc::default(), path })
+        thread.map_err(Error::at("a new thread")).map(|_| Self { records, health, overlay: Arc::default(), path })
+    }
+
+    /// Why recording has stopped.
+    pub fn fault(&self) -> Option<String> {
+        self.health.fault.get().cloned()
     }
 
     /// For a run that did not start, so that its file is not in the way of the next.
@@ -241,7 +270,7 @@ impl Recorder {
 
     /// Writes what waits, and the index.
     pub fn close(&self) -> Result<()> {
-        let ((reply, closed), dropped) = (sync_channel(1), self.counts.dropped.load(Ordering::Relaxed));
+        let ((reply, closed), dropped) = (sync_channel(1), self.health.dropped.load(Ordering::Relaxed));
         if dropped > 0 {
             tracing::warn!(
                 "the recording lacks {dropped} frames or messages, which came faster than they were written"
@@ -253,7 +282,7 @@ impl Recorder {
 
     fn send(&self, record: Option<Record>) -> bool {
         let sent = record.is_some_and(|record| self.records.try_send(record).is_ok());
-        self.counts.dropped.fetch_add(u64::from(!sent), Ordering::Relaxed);
+        self.health.dropped.fetch_add(u64::from(!sent), Ordering::Relaxed);
         sent
     }
 
@@ -271,9 +300,9 @@ impl Sink for Recorder {
         let mut overlay = self.overlay.lock();
         overlay.first_t.get_or_insert(frame.t);
         overlay.size = [frame.layout.width, frame.layout.height];
-        let has_room = self.counts.waiting_frames.fetch_add(1, Ordering::Relaxed) < MOST_FRAMES;
+        let has_room = self.health.waiting_frames.fetch_add(1, Ordering::Relaxed) < MOST_FRAMES;
         if !self.send(has_room.then(|| Record::Frame(frame.retained().into()))) {
-            self.counts.waiting_frames.fetch_sub(1, Ordering::Relaxed);
+            self.health.waiting_frames.fetch_sub(1, Ordering::Relaxed);
         }
     }
 
@@ -332,5 +361,9 @@ impl Sink for Recorder {
 
     fn status(&self, status: &Status) {
         self.json(status, None);
+    }
+
+    fn add_faults(&self, status: &mut Status) {
+        status.recording_fault = self.fault();
     }
 }

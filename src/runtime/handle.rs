@@ -17,7 +17,7 @@ use super::motion_lane::Ports;
 use super::report::Report;
 use crate::capture::Feed;
 use crate::compute::Fallbacks;
-use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, Status};
+use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, SourceState, Status};
 use crate::scene::{Movements, Outage, Pending, View};
 use crate::{Answer, Error, Query, Result};
 
@@ -72,6 +72,8 @@ pub(super) struct State {
     pub forgettings: VecDeque<Forgetting>,
     /// The keyframes that the query lane has taken from `pending`, and has yet to examine.
     pub backlog: usize,
+    /// The `stamp_ns` of the oldest of those.
+    pub backlog_since_ns: Option<u64>,
     /// What is wrong with the frames that come, and the `t` since which it is.
     pub outage: Option<(Outage, f64)>,
     /// A frame for the fresh queries, captured after they all arrived.
@@ -100,6 +102,7 @@ impl State {
             utterances: VecDeque::new(),
             forgettings: VecDeque::new(),
             backlog: 0,
+            backlog_since_ns: None,
             outage: None,
             snapshot: None,
             unchanged_until: 0.0,
@@ -147,8 +150,6 @@ pub(super) struct Shared {
     /// The frames that the motion lane has finished.
     pub frames: AtomicU64,
     pub feed: Feed,
-    /// The source is a camera or a stream, and no file.
-    pub is_live: bool,
     pub alerts: crate::query::Alerts,
     /// The names whose tracks are published.
     pub detect: Vec<String>,
@@ -159,14 +160,7 @@ pub(super) struct Shared {
 
 impl Shared {
     /// The source's first frame is at `origin`.
-    pub fn new(
-        status: Status,
-        origin: f64,
-        feed: Feed,
-        is_live: bool,
-        detect: Vec<String>,
-        sink: Box<dyn Sink>,
-    ) -> Self {
+    pub fn new(status: Status, origin: f64, feed: Feed, detect: Vec<String>, sink: Box<dyn Sink>) -> Self {
         let (command_sender, commands) = mailbox::channel();
         let (reports, report_receiver) = mailbox::channel();
         let mut state = State::new(status, Commander::new(command_sender), report_receiver);
@@ -177,7 +171,6 @@ impl Shared {
             ports: AtomicCell::new(Some(Box::new(Ports { commands, reports }))),
             frames: AtomicU64::new(0),
             feed,
-            is_live,
             alerts: Default::default(),
             detect,
             sink,
@@ -308,17 +301,23 @@ impl Handle {
         let health = self.0.feed.health();
         let frames = self.0.frames.load(Ordering::Acquire);
         let state = self.0.current();
-        Status {
+        let outage = state.outage.filter(|_| health.state == SourceState::Running);
+        let oldest_waiting = state.backlog_since_ns.into_iter().chain(state.pending.oldest_ns()).min();
+        let mut status = Status {
             frames,
             state: health.state,
-            fault: health.fault,
+            fault: health.fault.or(outage.map(|(outage, _)| format!("{} {outage}", state.status.source))),
             backend_fault: self.0.fallbacks.describe(),
             dropped: health.dropped,
             outages: health.outages,
             pending: state.pending.count() + state.backlog,
+            pending_s: oldest_waiting.map_or(0.0, |since| crate::frame::unix_ns().saturating_sub(since) as f64 / 1e9),
             waiting: state.requests.len(),
             ..state.status.clone()
-        }
+        };
+        drop(state);
+        self.0.sink.add_faults(&mut status);
+        status
     }
 
     pub(crate) fn set_ros_fault(&self, fault: Option<String>) {

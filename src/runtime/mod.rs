@@ -95,14 +95,15 @@ impl Runtime {
         }
         // A bad source is reported before any model is touched. It is opened afresh afterwards, or
         // a camera's first frames would have gone stale meanwhile. Opening alone does not start Argus.
-        drop(Stream::open(source, settings.capture())?);
+        Stream::check(source, settings.capture(), settings.wait_for_source)?;
         let pool = pool.map_or_else(|| Pool::new(settings).map(Arc::new), Ok)?;
         let (memory, tracker) = (settings.open_memory(&pool.models.files)?, Tracker::on(&pool.compute, settings)?);
-        let status = Status { source: source.to_string(), backend: pool.compute.name().into(), ..Status::default() };
+        let memory_fault = memory.fault().inspect(|fault| tracing::warn!("{fault}"));
+        let backend = pool.compute.name().into();
+        let status = Status { source: source.to_string(), backend, memory_fault, ..Status::default() };
         let origin = memory.resumes_at();
-        let stream = Stream::open_on(source, settings.capture(), &pool.compute)?;
-        let is_live = stream.is_live();
-        let shared = Shared::new(status, origin, Feed::start(stream, repeat)?, is_live, settings.detected(), sink);
+        let stream = Stream::for_feed(source, settings.capture(), Some(&pool.compute), settings.wait_for_source)?;
+        let shared = Shared::new(status, origin, Feed::start(stream, repeat)?, settings.detected(), sink);
         let shared = Shared { fallbacks: pool.compute.fallbacks(), ..shared };
         let mut runtime = Self { handle: Handle(Arc::new(shared)), threads: Vec::new(), pool: pool.clone() };
         let (ear_pool, phrase) = (pool.clone(), settings.wake.clone());

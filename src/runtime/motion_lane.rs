@@ -105,7 +105,7 @@ impl<'a> MotionLane<'a> {
     fn follow(&mut self, frame: &Frame, motion: &Motion, events: &Segmenter) {
         self.take_commands();
         let aspect = frame.layout.aspect();
-        let outage = self.monitor.check(frame, self.shared.is_live);
+        let outage = self.monitor.check(frame, self.shared.feed.is_live());
         let step = self.ports.reports.send(|report| {
             report.frames += 1;
             report.outage = outage;

@@ -5,6 +5,7 @@ use std::time::Instant;
 use super::recall::{Models, Recall};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
+use crate::motion::Estimator;
 use crate::nets::encoder::{Encoder, Sampling};
 use crate::query::{Answered, Circumstances, Conversations};
 use crate::scene::{Memory, Reel, Selector};
@@ -19,12 +20,48 @@ pub struct Observer {
     clip_encoder: Option<(Encoder, usize)>,
 }
 
+/// Takes one source's frames into memory.
+struct Intake {
+    selector: Selector,
+    /// The file's, if a stored memory is to know it again.
+    digest: Option<String>,
+    origin: f64,
+}
+
+impl Intake {
+    fn begin(memory: &mut Memory, digest: Option<String>, origin: f64) -> Self {
+        memory.movements.t = origin;
+        Self { selector: Selector::default(), digest, origin }
+    }
+
+    fn step(&mut self, recall: &mut Recall, estimator: &mut Estimator, frame: &Frame, motion: &Motion) -> Result<()> {
+        recall.memory.movements.record(motion, frame.layout.aspect(), &estimator.events);
+        self.digest.iter().for_each(|digest| recall.memory.note_file(digest, self.origin..=frame.t));
+        if let Some(view) = self.selector.consider(estimator, frame, motion)? {
+            recall.digest(&view)?;
+            recall.memory.save()?;
+        }
+        Ok(())
+    }
+
+    fn finish(mut self, recall: &mut Recall, estimator: &mut Estimator, last: &Frame, is_whole: bool) -> Result<()> {
+        if let Some(view) = self.selector.finish(estimator, last)? {
+            recall.digest(&view)?;
+        }
+        recall.memory.extend(self.selector.unchanged_until());
+        recall.memory.movements.finish();
+        recall.memory.finish_file(self.origin, is_whole);
+        recall.memory.save()
+    }
+}
+
 impl Observer {
     /// Loads every model.
     pub fn new(settings: &Settings) -> Result<Self> {
         let compute = settings.compute()?;
         let models = Models::open(settings, &compute)?;
         let (memory, tracker) = (settings.open_memory(&models.files)?, Tracker::on(&compute, settings)?);
+        memory.check_read()?;
         let recall = Recall::load(&compute, &models, memory, settings)?;
         let for_clips = || -> Result<_> {
             let Sampling { frames, size } = Sampling::of(&models.files.video_llm)?;
@@ -35,7 +72,7 @@ impl Observer {
     }
 
     /// Reads `source` to its end. `each` gets every frame's motion. What it saw before is forgotten, unless
-    /// [`Settings::memory`] keeps it; then `t` goes on from there.
+    /// [`Settings::memory`] keeps it; then `t` goes on from there. That memory holds a file once, however often it is read.
     ///
     /// A file that is cut short is an error, but the part that it holds can be asked about.
     pub fn watch(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<()> {
@@ -43,16 +80,22 @@ impl Observer {
             self.recall.memory = Memory::new(self.tracker.settings.memory_budget);
             self.conversations = Conversations::default();
         }
-        let origin = self.recall.memory.resumes_at();
-        self.recall.memory.movements.t = origin;
-        let mut stream = Stream::open(source, self.tracker.settings.capture())?;
+        let setup = self.tracker.settings.capture();
+        let mut stream = Stream::open(source, setup.clone())?;
         if stream.is_live() {
             return Err(Error::Source(format!(
                 "{source} is live and has no end; start `egosense run` on it, and ask that"
             )));
         }
+        let memory = &self.recall.memory;
+        let digest = memory.is_stored().then(|| source.digest(&setup)).flatten();
+        let stored_at = digest.as_ref().and_then(|digest| memory.ends_with_file(digest));
+        let origin = stored_at.unwrap_or(memory.resumes_at());
+        let mut intake = stored_at.is_none().then(|| Intake::begin(&mut self.recall.memory, digest, origin));
+
         self.tracker.finish();
-        let (estimator, mut selector, mut reel) = (&mut self.tracker.estimator, Selector::default(), Reel::default());
+        let estimator = &mut self.tracker.estimator;
+        let mut reel = Reel::default();
         let (mut frame, mut next) = (Frame::default(), Frame::default());
         let ended = loop {
             match stream.next(&mut next) {
@@ -62,22 +105,15 @@ impl Observer {
             frame.t += origin;
             frame.discontinuous |= frame.index == 0;
             let motion = estimator.step(&frame)?;
-            self.recall.memory.movements.record(&motion, frame.layout.aspect(), &estimator.events);
             if self.clip_encoder.is_some() {
                 reel.offer(&frame);
             }
-            if let Some(view) = selector.consider(estimator, &frame, &motion)? {
-                self.recall.digest(&view)?;
-                self.recall.memory.save()?;
-            }
+            intake.iter_mut().try_for_each(|intake| intake.step(&mut self.recall, estimator, &frame, &motion))?;
             each(&motion);
         };
-        if let Some(view) = selector.finish(estimator, &frame)? {
-            self.recall.digest(&view)?;
+        if let Some(intake) = intake {
+            intake.finish(&mut self.recall, estimator, &frame, ended.is_ok())?;
         }
-        self.recall.memory.extend(selector.unchanged_until());
-        self.recall.memory.movements.finish();
-        self.recall.memory.save()?;
         if let Some((encoder, frames)) = &mut self.clip_encoder {
             let tokens = reel.spread(*frames).map(|frame| encoder.encode(&mut *self.recall.lane, frame));
             self.recall.memory.reel = Some(tokens.collect::<Result<_>>()?);
@@ -90,9 +126,9 @@ impl Observer {
         self.recall.memory.keyframes().len()
     }
 
-    /// What is unsaved here can be made again, so a full disk is no reason to give no answer.
+    /// What is unsaved here can be made again, so a full or read-only disk is no reason to give no answer.
     fn save(&mut self) {
-        self.recall.memory.save().unwrap_or_else(|error| tracing::warn!("{error}"));
+        self.recall.memory.save().unwrap_or_else(|error| tracing::debug!("{error}"));
     }
 
     /// Loads what is otherwise loaded on first use, so that it is compiled too.
@@ -112,7 +148,8 @@ impl Observer {
             self.save();
         }
         let circumstances = Circumstances { earlier: self.conversations.earlier(query), alerts: None };
-        let Answered { answer, leads, .. } = self.recall.answer(query, circumstances)?;
+        let Answered { mut answer, leads, .. } = self.recall.answer(query, circumstances)?;
+        answer.warnings.extend(self.recall.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
         self.save();
         self.conversations.note(query, &answer, &leads);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })

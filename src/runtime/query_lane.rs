@@ -6,7 +6,7 @@ use super::handle::{Forgetting, Request, Shared, State};
 use super::pool::Pool;
 use super::recall::Recall;
 use super::standing::Standing;
-use crate::message::{AnswerStatus, Audience, Forgotten, Intent, SourceState};
+use crate::message::{AnswerStatus, Audience, Forget, Forgotten, Intent, SourceState};
 use crate::query::{Answered, Circumstances, Conversations};
 use crate::scene::{Chore, Memory, Outage, View};
 use crate::{Answer, Error, Frame, Part, Query, Result};
@@ -23,7 +23,7 @@ const BACKLOG_PATIENCE: Duration = Duration::from_secs(60);
 const SILENCE_S: f64 = 2.5;
 
 enum Job {
-    Forget(Forgetting, usize),
+    Forget(Forgetting),
     Answer(Request),
     /// With the frame to answer from, if one came.
     Fresh(Request, Option<Box<View>>),
@@ -61,7 +61,7 @@ impl QueryLane<'_> {
         memory.movements.take_from(&mut state.movements);
         let movements = &mut memory.movements;
         let is_running = !state.source_ended && self.shared.feed.health().state == SourceState::Running;
-        let is_down = self.shared.is_live && (!is_running || movements.now() - movements.t >= SILENCE_S);
+        let is_down = self.shared.feed.is_live() && (!is_running || movements.now() - movements.t >= SILENCE_S);
         movements.outage =
             if is_down { Some((Outage::Down, movements.t)) } else { state.outage.filter(|_| is_running) };
         movements.live = is_running && movements.outage.is_none();
@@ -87,6 +87,7 @@ impl QueryLane<'_> {
 
     fn take_pending(state: &mut State) -> Job {
         state.backlog += state.pending.count();
+        state.backlog_since_ns = state.backlog_since_ns.or(state.pending.oldest_ns());
         let views = std::iter::from_fn(|| state.pending.pop()).collect();
         if state.requests.is_empty() { Job::Digest(views) } else { Job::Keep(views) }
     }
@@ -99,6 +100,7 @@ impl QueryLane<'_> {
         self.next_chore = takes_second_looks.then(|| self.memory.chore()).flatten();
         let mut state = shared.state.lock();
         state.working = false;
+        state.backlog_since_ns = self.memory.keyframes().iter().find(|one| !one.is_examined).map(|one| one.stamp_ns);
         loop {
             self.catch_up(&mut state);
             state.drop_abandoned();
@@ -108,9 +110,7 @@ impl QueryLane<'_> {
                 return None;
             }
             if let Some(forgetting) = state.forgettings.pop_front() {
-                let unread = state.pending.forget(&forgetting.0);
-                state.commander.request_keyframe();
-                return Some(Job::Forget(forgetting, unread));
+                return Some(Job::Forget(forgetting));
             }
             // Keeping is quick, so it goes first; but not twice in a row while other work waits.
             let has_other_work = backlog > 0 || !state.requests.is_empty();
@@ -150,9 +150,28 @@ impl QueryLane<'_> {
     /// A full disk stops nothing: what is unsaved stays in memory, and is tried again.
     fn save(&mut self) {
         self.save_at = Instant::now() + SAVE_INTERVAL;
-        let fault = self.memory.save().err().map(|error| error.to_string());
+        let _ = self.memory.save();
+        self.report_fault();
+    }
+
+    fn report_fault(&self) {
+        let fault = self.memory.fault();
         let before = std::mem::replace(&mut self.shared.state.lock().status.memory_fault, fault.clone());
-        fault.filter(|_| before.is_none()).inspect(|fault| tracing::warn!("{fault}"));
+        if let Some(fault) = fault.filter(|fault| before.as_ref() != Some(fault)) {
+            tracing::warn!("{fault}");
+        }
+    }
+
+    fn forget(&mut self, forget: &Forget) -> Result<Forgotten> {
+        let done = self.memory.forget(forget);
+        self.report_fault();
+        let done = done?;
+        let mut state = self.shared.current();
+        let unread = state.pending.forget(forget);
+        state.commander.request_keyframe();
+        drop(state);
+        self.standing.correct_watches(&self.memory);
+        Ok(Forgotten { keyframes: done.keyframes + unread, ..done })
     }
 
     /// Has the standing queries look at a keyframe, if it has been examined.
@@ -264,11 +283,7 @@ impl QueryLane<'_> {
             Job::Keep(views) => self.keep(views)?,
             Job::Digest(views) => self.digest(views)?,
             Job::Examine(keyframe) => self.examine(keyframe)?,
-            Job::Forget((forget, reply), unread) => {
-                let done = self.memory.forget(&forget);
-                self.standing.correct_watches(&self.memory);
-                reply(done.map(|done| Forgotten { keyframes: done.keyframes + unread, ..done }));
-            }
+            Job::Forget((forget, reply)) => reply(self.forget(&forget)),
             Job::Chore(chore) => self.pool.recall(&mut self.memory, |recall| recall.do_chore(chore))?,
             Job::Encode => self.pool.recall(&mut self.memory, Recall::encode_one)?,
             Job::Save => self.save(),

@@ -77,6 +77,9 @@ pub struct Settings {
     /// The pixel format to ask a V4L2 camera for [default: the first that is fast enough]
     #[arg(long, global = true, value_name = "FORMAT")]
     pub camera_format: Option<CameraFormat>,
+    /// Keep trying a camera or a stream that is not there yet, and go on serving if a file fails.
+    #[arg(long, global = true)]
+    pub wait_for_source: bool,
     /// Decode RTSP with NVIDIA's hardware, where its GStreamer elements are installed.
     #[arg(long, global = true)]
     pub hardware_decoding: bool,
@@ -166,6 +169,7 @@ impl Default for Settings {
             fps: FPS,
             resolution: Resolution::default(),
             camera_format: None,
+            wait_for_source: false,
             hardware_decoding: false,
             rotate: 0,
             mirror: false,

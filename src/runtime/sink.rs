@@ -29,6 +29,10 @@ pub trait Sink: Send + Sync + 'static {
     #[doc(hidden)]
     fn end_frame(&self, motion: &Motion) {}
 
+    /// Puts its own faults into a status, before anyone gets that.
+    #[doc(hidden)]
+    fn add_faults(&self, status: &mut Status) {}
+
     /// Whether [`Self::frame`] needs [`Frame::data`]. On a GPU that takes a copy, which the crate's own sinks do without.
     #[doc(hidden)]
     fn reads_data(&self) -> bool {
@@ -47,6 +51,10 @@ impl Sink for () {
 macro_rules! pass_on {
     ($this:ident => $each:expr) => {
         pass_on!($this => $each; motion: Motion, event: Event, answer: Answer, watch: Watch, tracks: Tracks, alert: Alert, status: Status, end_frame: Motion);
+
+        fn add_faults(&$this, status: &mut Status) {
+            $each.into_iter().for_each(|sink| sink.add_faults(status));
+        }
     };
     ($this:ident => $each:expr; $($method:ident: $message:ty),*) => {
         $(fn $method(&$this, message: &$message) {

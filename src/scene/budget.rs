@@ -24,6 +24,11 @@ pub(super) fn bytes(megabytes: Option<u32>) -> usize {
     megabytes.unwrap_or(DEFAULT_MEGABYTES) as usize * 1_000_000
 }
 
+/// The least budget within which keyframes of so many bytes all stay.
+pub(super) fn to_hold(bytes: usize) -> usize {
+    (bytes as f64 / KEYFRAME_SHARE).ceil() as usize
+}
+
 impl Memory {
     /// What its keyframes and the path take.
     pub fn bytes(&self) -> usize {
@@ -70,11 +75,8 @@ impl Memory {
             let index = least.unwrap_or(0);
             let (dropped, next) = (self.keyframes.remove(index), &self.keyframes[index]);
             self.originals.remove(dropped.number);
-            self.unsaved.extend([dropped.number, next.number]);
-            if dropped.number >= self.saved {
-                // It never reached the disk, which may stay full for days.
-                self.unsaved.remove(&dropped.number);
-            }
+            self.unsaved.remove(&dropped.number);
+            self.unsaved.insert(next.number);
             let (from, to) = (self.time_before(index), next.t);
             self.movements.path.thin(from, to, BRIDGE_STEPS);
         }

@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use image::RgbImage;
 
+use super::files::StoredFile;
 use super::originals::Originals;
 use super::sight::{self, Sight, WHOLE_BOXES};
 use super::store::Store;
 use super::{Movements, View, budget};
 use crate::compute::Lane;
 use crate::frame::Mount;
-use crate::message::{Forget, Forgotten, Movers};
+use crate::message::Movers;
 use crate::nets::detector::Detection;
 use crate::nets::encoder::{Encoder, Tokens};
 use crate::space::{Located, Surround};
@@ -38,6 +39,7 @@ pub struct Networks {
 }
 
 /// One view, and when it was had.
+#[derive(Clone)]
 pub struct Keyframe {
     /// Counts keyframes, and never repeats.
     pub number: u64,
@@ -81,16 +83,16 @@ pub struct Memory {
     pub(super) added: u64,
     /// In bytes.
     pub(super) budget: usize,
-    /// The numbers of the keyframes that have changed or gone since the last save.
+    /// The numbers of the keyframes that have changed since the last save.
     pub(super) unsaved: BTreeSet<u64>,
-    /// Keyframes from this number on have never been saved.
-    pub(super) saved: u64,
     /// The newest keyframe is from before a restart or a forgetting, so its view lasts no longer.
-    sealed: bool,
+    pub(super) sealed: bool,
     store: Option<Store>,
+    /// Oldest first.
+    pub(super) files: Vec<StoredFile>,
     pub(super) networks: Networks,
     /// The Video-LLM's tokens for some sights, the most recently used last.
-    tokens: VecDeque<(u64, Tokens)>,
+    pub(super) tokens: VecDeque<(u64, Tokens)>,
     pub(super) originals: Originals,
     /// What moved, and when.
     pub movements: Movements,
@@ -106,9 +108,9 @@ impl Memory {
             added: 0,
             budget: budget::bytes(megabytes),
             unsaved: BTreeSet::new(),
-            saved: 0,
             sealed: true,
             store: None,
+            files: Vec::new(),
             networks: Networks::default(),
             tokens: VecDeque::new(),
             originals: Originals::default(),
@@ -120,13 +122,14 @@ impl Memory {
     /// The one in `folder`, which is made if need be. With no `megabytes` it keeps the budget that it had;
     /// a smaller one drops nothing until a keyframe is added.
     /// What other `networks` made of its pictures is dropped, and those join the backlog.
+    ///
+    /// A folder that is damaged, or cannot be read or written, is no error but a [`fault`](Self::fault).
     pub fn open(folder: &Path, megabytes: Option<u32>, networks: Option<Networks>) -> Result<Self> {
-        let (mut memory, store) = (Self::new(megabytes), Store::open(folder)?);
-        store.load(&mut memory)?;
+        let mut memory = Self::new(None);
+        memory.store = Some(Store::open(folder, &mut memory)?);
         if megabytes.is_some() {
             memory.budget = budget::bytes(megabytes);
         }
-        (memory.store, memory.saved) = (Some(store), memory.added);
         networks.into_iter().for_each(|networks| memory.adopt(networks));
         // Format 1 had no instances.
         for keyframe in 0..memory.keyframes.len() {
@@ -134,6 +137,8 @@ impl Memory {
                 memory.link(keyframe);
             }
         }
+        // This makes a new file, or sets a damaged one aside. A failure becomes its fault.
+        let _ = memory.save();
         Ok(memory)
     }
 
@@ -197,10 +202,33 @@ impl Memory {
     pub fn save(&mut self) -> Result<()> {
         // The newest keyframe's row holds the path since, too.
         self.unsaved.extend(self.keyframes.iter().rev().take(2).map(|keyframe| keyframe.number));
-        self.store.as_ref().map_or(Ok(()), |store| store.save(self))?;
+        self.with_store(Store::save)?;
         self.unsaved.clear();
-        (self.movements.unsaved, self.saved) = (0, self.added);
+        self.movements.unsaved = 0;
         Ok(())
+    }
+
+    /// Does nothing if it has no folder.
+    pub(super) fn with_store(&mut self, work: impl FnOnce(&mut Store, &Self) -> Result<()>) -> Result<()> {
+        let Some(mut store) = self.store.take() else { return Ok(()) };
+        let done = work(&mut store, self);
+        self.store = Some(store);
+        done
+    }
+
+    /// What is wrong with its folder: any [`damage`](Self::damage), and why the last save failed.
+    pub fn fault(&self) -> Option<String> {
+        self.store.as_ref()?.fault()
+    }
+
+    /// Says so if its file was found damaged, and a part of it may be lost.
+    pub fn damage(&self) -> Option<String> {
+        self.store.as_ref()?.damage()
+    }
+
+    /// Fails if it is empty only because its folder cannot be read.
+    pub fn check_read(&self) -> Result<()> {
+        self.store.iter().try_for_each(Store::check_read)
     }
 
     pub fn is_stored(&self) -> bool {
@@ -337,29 +365,6 @@ impl Memory {
             Some(original) => Cow::Borrowed(original),
             None => Cow::Owned(Frame::from_rgb(self.keyframes[keyframe].picture()?, 0.0)),
         })
-    }
-
-    /// Erases keyframes, movements and the camera's path, from the folder too.
-    pub fn forget(&mut self, forget: &Forget) -> Result<Forgotten> {
-        let before = self.keyframes.len();
-        self.unsaved.extend(self.keyframes.iter().map(|keyframe| keyframe.number));
-        // A later keyframe that shares a picture from the span goes with it.
-        let covered = |(t, stamp_ns)| forget.covers(t, stamp_ns);
-        let goes = |keyframe: &mut Keyframe| covered((keyframe.t, keyframe.stamp_ns)) || covered(keyframe.taken);
-        self.keyframes.extract_if(.., goes).for_each(|gone| self.originals.remove(gone.number));
-        for keyframe in &mut self.keyframes {
-            let lasted = keyframe.until - keyframe.t;
-            if forget.reaches(keyframe.until, keyframe.stamp_ns.saturating_add((lasted * 1e9) as u64), lasted) {
-                let by_clock =
-                    forget.from_ns.map(|from| keyframe.t + from.saturating_sub(keyframe.stamp_ns) as f64 / 1e9);
-                keyframe.until = forget.from.into_iter().chain(by_clock).fold(keyframe.t, f64::max).min(keyframe.until);
-            }
-        }
-        self.tokens.clear();
-        self.sealed = true;
-        self.movements.forget(forget);
-        self.save()?;
-        Ok(Forgotten { keyframes: before - self.keyframes.len(), kept: self.keyframes.len() })
     }
 
     /// The newest keyframe that is worth encoding before it is asked for.

@@ -12,6 +12,7 @@ use crate::{Event, Motion};
 const MOST_EVENTS: usize = 4096;
 
 /// Recording allocates nothing, so the motion lane can do it.
+#[derive(Clone)]
 pub struct Movements {
     pub(super) ended: VecDeque<Event>,
     /// How many of the newest of those have yet to be stored.

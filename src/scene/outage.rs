@@ -22,6 +22,17 @@ pub enum Outage {
     Black,
 }
 
+/// What is said of the source.
+impl std::fmt::Display for Outage {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Down => "sends no frames",
+            Self::Frozen => "is frozen on one picture",
+            Self::Black => "shows only black",
+        })
+    }
+}
+
 /// It allocates nothing.
 #[derive(Default)]
 pub struct Monitor {

@@ -96,6 +96,7 @@ impl Step {
 }
 
 /// Steps, oldest first.
+#[derive(Clone)]
 pub struct Path(pub(super) Vec<Step>);
 
 impl Default for Path {

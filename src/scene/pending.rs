@@ -43,6 +43,11 @@ impl Pending {
         before - self.0.len()
     }
 
+    /// The `stamp_ns` of the one that has waited longest.
+    pub fn oldest_ns(&self) -> Option<u64> {
+        self.0.front().map(|view| view.frame.stamp_ns)
+    }
+
     /// How many wait.
     pub fn count(&self) -> usize {
         self.0.len()

@@ -46,7 +46,7 @@ fn one(value: u64) -> Vec<Sample> {
     vec![("", String::new(), value as f64)]
 }
 
-const FAMILIES: [Family; 16] = [
+const FAMILIES: [Family; 19] = [
     ("ready", "gauge", "Whether the query models have loaded.", |m| one(m.status.ready.into())),
     ("source_up", "gauge", "Whether frames are arriving.", |m| one((m.status.state == SourceState::Running).into())),
     ("frames_total", "counter", "Motion messages.", |m| one(m.status.frames)),
@@ -54,6 +54,7 @@ const FAMILIES: [Family; 16] = [
     ("outages_total", "counter", "How often the source has been lost.", |m| one(m.status.outages)),
     ("keyframes", "gauge", "Keyframes in memory.", |m| one(m.status.keyframes as u64)),
     ("pending_keyframes", "gauge", "Keyframes waiting to be looked at.", |m| one(m.status.pending as u64)),
+    ("pending_seconds", "gauge", "The age of the oldest of those.", |m| vec![("", String::new(), m.status.pending_s)]),
     ("waiting_queries", "gauge", "Queries waiting for their turn.", |m| one(m.status.waiting as u64)),
     ("cancelled_queries_total", "counter", "Queries whose client left.", |m| one(m.status.cancelled)),
     ("memory_bytes", "gauge", "What the scene memory holds.", |m| one(m.status.memory_bytes)),
@@ -61,7 +62,11 @@ const FAMILIES: [Family; 16] = [
         one(m.status.backend_fault.is_some().into())
     }),
     ("ros_fault", "gauge", "Whether ROS messages cannot pass.", |m| one(m.status.ros_fault.is_some().into())),
-    ("memory_fault", "gauge", "Whether memory cannot be written.", |m| one(m.status.memory_fault.is_some().into())),
+    ("source_fault", "gauge", "Whether the source is down, frozen or black.", |m| one(m.status.fault.is_some().into())),
+    ("recording_fault", "gauge", "Whether recording has failed.", |m| one(m.status.recording_fault.is_some().into())),
+    ("memory_fault", "gauge", "Whether memory is damaged or cannot be written.", |m| {
+        one(m.status.memory_fault.is_some().into())
+    }),
     ("motion_latency_seconds", "histogram", "From capture to a motion message.", |m| m.motion.samples()),
     ("query_latency_seconds", "histogram", "From a query's arrival to its answer.", |m| m.queries.samples()),
     ("answers_total", "counter", "Answers, by status.", |m| {

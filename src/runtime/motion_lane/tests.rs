@@ -32,7 +32,7 @@ fn runtime() -> (Handle, mpsc::Receiver<Watch>) {
     let (sender, watches) = mpsc::channel();
     let feed = Feed::start(Stream::open(&Source::Demo, Settings::default().capture()).unwrap(), false).unwrap();
     feed.stop();
-    let shared = Shared::new(Status::default(), 0.0, feed, false, Vec::new(), Box::new(WatchSink(sender)));
+    let shared = Shared::new(Status::default(), 0.0, feed, Vec::new(), Box::new(WatchSink(sender)));
     (Handle(Arc::new(shared)), watches)
 }
 
