@@ -274,6 +274,12 @@ impl Answer {
         Self { id, query: query.text().into(), transcript, status, text: text.into(), warnings, ..Self::default() }
     }
 
+    /// What its watch follows. One that waits is for what is missing, whatever else was found.
+    pub(crate) fn watched_label(&self) -> &str {
+        let waited_for = self.missing.first().filter(|_| self.status == AnswerStatus::NotFound);
+        waited_for.or(self.objects.first().map(|best| &best.label)).unwrap_or(&self.query)
+    }
+
     /// Whether it answers "Stop".
     pub(crate) fn is_stop(&self) -> bool {
         self.plan.get("form").is_some_and(|form| form == "stop")

@@ -28,10 +28,7 @@ pub struct Followed {
 
 impl Followed {
     pub fn answer(&mut self, answer: &Answer) {
-        // A watch that waits is for what is missing, whatever else was found.
-        let waited_for = answer.missing.first().filter(|_| answer.status == super::AnswerStatus::NotFound);
-        let label = waited_for.or(answer.objects.first().map(|best| &best.label)).unwrap_or(&answer.query);
-        self.labels.extend(answer.watch.map(|watch| (watch, label.clone())));
+        self.labels.extend(answer.watch.map(|watch| (watch, answer.watched_label().into())));
     }
 
     pub fn watch(&mut self, watch: &Watch) {

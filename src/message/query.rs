@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Answer, Event, Plan};
+use super::{Answer, Event, Plan, Sighting};
 use crate::{Error, Result};
 
 /// The longest query, in characters.
@@ -36,9 +36,20 @@ pub struct Query {
     pub(crate) conversation: Option<String>,
     #[serde(skip)]
     pub(crate) audience: Audience,
+    /// What it is about, whatever its text says.
+    #[serde(skip)]
+    pub(crate) chosen: Option<Box<Chosen>>,
     /// What was ignored on the way in. The answer repeats it.
     #[serde(skip)]
     pub(crate) warnings: Vec<String>,
+}
+
+/// An object that was picked from a list or an answer, by the fields that it had there.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub(crate) struct Chosen {
+    pub label: String,
+    pub score: f32,
+    pub best: Sighting,
 }
 
 /// How sure it is that some words were meant for the runtime.
@@ -117,6 +128,7 @@ impl Query {
             min_score: None,
             conversation: None,
             audience: Audience::Addressed,
+            chosen: None,
             warnings: Vec::new(),
         })
     }
@@ -124,6 +136,13 @@ impl Query {
     /// The same for words that were spoken, so that the answer has a `transcript`.
     pub(crate) fn heard(words: &str) -> Result<Self> {
         Ok(Self { spoken: true, ..Self::new(words)? })
+    }
+
+    /// A watch on that very object, and on no other of its name.
+    pub(crate) fn watching(chosen: Chosen) -> Result<Self> {
+        check_text(&chosen.label, "the object's label")?;
+        let query = Self::new(&format!("Watch this {}", chosen.label))?.watch();
+        Ok(Self { chosen: Some(chosen.into()), ..query })
     }
 
     /// A query that runs `plan`, in place of the parser's. Refuses a plan that is not valid.

@@ -6,12 +6,14 @@ use std::sync::Arc;
 
 use super::lexicon::Name;
 use super::outcome::Found;
-use crate::Result;
-use crate::message::{Answer, AnswerStatus, Query};
+use crate::message::{Answer, AnswerStatus, Chosen, Query};
 use crate::scene::{Fix, Memory, Tube};
+use crate::{Error, Result};
 
 /// Past this, the conversation that has been quiet the longest is dropped.
 const MOST_CONVERSATIONS: usize = 256;
+/// The IoU of a box with itself, after it has been through JSON.
+const SAME_BOX: f32 = 0.99;
 
 /// An object of an answer, so that it can be found again as memory grows.
 #[derive(Clone)]
@@ -25,6 +27,15 @@ pub struct Lead {
 impl Lead {
     pub(super) fn to(found: &Found, memory: &Memory) -> Self {
         Self { name: found.name.clone(), score: found.score, ids: [memory.id(found.place); 2] }
+    }
+
+    /// `name` is that of its label.
+    pub(super) fn to_chosen(chosen: &Chosen, name: Arc<Name>, memory: &Memory) -> Result<Self> {
+        let keyframe = memory.keyframes().iter().position(|keyframe| keyframe.t == chosen.best.t);
+        let mut places = keyframe.into_iter().flat_map(|keyframe| memory.places_in(keyframe));
+        let place = places.find(|&place| memory.detection(place).rect.iou(chosen.best.rect) > SAME_BOX);
+        let place = place.ok_or_else(|| Error::Query(format!("that {} is no longer in memory", chosen.label)))?;
+        Ok(Self::to(&Found::new(name, place, chosen.score.clamp(0.0, 1.0)), memory))
     }
 
     /// There is none once it has been forgotten.

@@ -6,6 +6,7 @@
 
 mod alerts;
 mod candidates;
+mod catalogue;
 mod census;
 mod conversation;
 mod draft;
@@ -47,7 +48,7 @@ use lexicon::Lexicon;
 use needs::Needs;
 pub use nouns::same_name;
 use outcome::{Finding, Missing, Outcome, Standing, Warning};
-use plan::{Plan, Planned};
+use plan::{Plan, Planned, Thing, What};
 pub use reading::Parser;
 use reading::{Form, Reading};
 pub use reasoner::Reasoner;
@@ -58,7 +59,7 @@ pub use standing::Spotted;
 use video_llm::VideoLlm;
 
 use crate::compute::Lane;
-use crate::message::{self, Answer, AnswerStatus, Audience, Gives, Picture, Query};
+use crate::message::{self, Answer, AnswerStatus, Audience, Chosen, Gives, Picture, Query};
 use crate::nets::Model;
 use crate::nets::box_index::BoxIndex;
 use crate::nets::detector::Detector;
@@ -180,6 +181,14 @@ impl Attempt {
         }
     }
 
+    /// Finds the object that is referred to, whatever `text` says.
+    fn of_the_referent(text: &str) -> Self {
+        let plan = Plan::Find(vec![Thing::new(What::Earlier)]);
+        let tree = plan.tree(text);
+        let planned = Planned { plan, dropped: Vec::new(), mentions: Vec::new() };
+        Self { planned, tree, form: Form::Find, probability: 1.0, asks_where: false, labels: Value::Null }
+    }
+
     /// For the list of the plans that were tried.
     fn summary(&self, outcome: &Outcome, memory: &Memory) -> Value {
         let times: Vec<f64> = outcome.keyframes.iter().map(|&keyframe| memory.keyframes()[keyframe].t).collect();
@@ -266,6 +275,9 @@ impl Answerer {
 
     /// The plans worth running, in their order.
     fn attempts(&mut self, lane: &mut dyn Lane, query: &Query) -> Result<(Vec<Attempt>, Vec<Warning>)> {
+        if query.chosen.is_some() {
+            return Ok((vec![Attempt::of_the_referent(query.text())], Vec::new()));
+        }
         if let Some(tree) = query.plan.clone() {
             let mut read = |text: &str, allowed| Ok(self.parser.read(lane, text, allowed)?.swap_remove(0));
             let (planned, form) = plan::from_client(&tree, &mut read)?;
@@ -285,6 +297,11 @@ impl Answerer {
             }
         }
         Ok((attempts, typos))
+    }
+
+    fn lead_to(&mut self, chosen: &Chosen, scene: &Scene) -> Result<Lead> {
+        let name = self.models.lexicon.name(scene.lane, &self.models.video_llm.decoder.vocabulary, &chosen.label)?;
+        Lead::to_chosen(chosen, name, scene.memory)
     }
 
     /// Runs a plan; and once more, if it wished for closer looks and any could be afforded.
@@ -320,6 +337,8 @@ impl Answerer {
         if let Some(newest) = newest.filter(|_| attempts[0].planned.plan.wants_the_latest()) {
             scene.memory.examine(newest, None, |frame| scene.detector.detect(scene.lane, frame))?;
         }
+        let chosen = query.chosen.as_deref().map(|chosen| self.lead_to(chosen, scene)).transpose()?;
+        let earlier = chosen.as_ref().map_or(earlier, std::slice::from_ref);
         let checks = self.uses(Part::Check);
         let asks_where = attempts[0].asks_where;
         let options = Options {

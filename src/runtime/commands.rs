@@ -34,7 +34,6 @@ pub(super) struct Commands {
 /// The sending end. Every watch begins and ends here, so it knows which run without asking the motion lane.
 pub(super) struct Commander {
     sender: Sender<Commands>,
-    /// The numbers of the watches, oldest first.
     running: Vec<u64>,
 }
 
@@ -59,6 +58,11 @@ impl Commander {
             self.send(|commands| change(commands.watches.entry(number).or_default()));
         }
         is_running
+    }
+
+    /// The numbers of the watches, oldest first.
+    pub fn running(&self) -> &[u64] {
+        &self.running
     }
 
     pub fn is_running(&self, number: u64) -> bool {

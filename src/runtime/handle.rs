@@ -17,8 +17,8 @@ use super::motion_lane::Ports;
 use super::report::Report;
 use crate::capture::Feed;
 use crate::compute::Fallbacks;
-use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, SourceState, Status};
-use crate::scene::{Movements, Outage, Pending, View};
+use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, Object, SourceState, Status};
+use crate::scene::{Movements, Outage, Pending, Pictures, View};
 use crate::{Answer, Error, Query, Result};
 
 /// Queries that may wait. One more is told `busy` at once.
@@ -38,16 +38,22 @@ pub(crate) struct Asker {
     /// Wants the keyframes with the answer, however the query is put.
     pub pictures: bool,
     conversation: Option<String>,
+    id: Option<String>,
 }
 
 impl Asker {
     pub fn new(reply: impl FnOnce(Answer) + Send + 'static) -> Self {
-        Self { reply: Box::new(reply), has_left: Box::new(|| false), pictures: false, conversation: None }
+        Self { reply: Box::new(reply), has_left: Box::new(|| false), pictures: false, conversation: None, id: None }
     }
 
     /// For a recording, which cannot name its conversation itself.
     pub fn in_conversation(self, id: Option<&str>) -> Self {
         Self { conversation: id.map(String::from), ..self }
+    }
+
+    /// Gives its query this `id`, which a recording cannot have itself either.
+    pub fn with_id(self, id: String) -> Self {
+        Self { id: Some(id), ..self }
     }
 
     /// Once `has_left` holds, a query that still waits is dropped with no answer.
@@ -57,6 +63,8 @@ impl Asker {
 }
 
 pub(super) type Forgetting = (Forget, Box<dyn FnOnce(Result<Forgotten>) + Send>);
+/// The name to search for, if any, and who waits for the objects.
+pub(super) type Listing = (Option<String>, Box<dyn FnOnce(Result<Vec<Object>>) + Send>);
 
 /// What the query lane and the clients share. The motion lane keeps out of it while frames come.
 pub(super) struct State {
@@ -70,6 +78,9 @@ pub(super) struct State {
     pub movements: Movements,
     pub utterances: VecDeque<Utterance>,
     pub forgettings: VecDeque<Forgetting>,
+    pub listings: VecDeque<Listing>,
+    /// Memory's, as of the query lane's last job.
+    pub pictures: Pictures,
     /// The keyframes that the query lane has taken from `pending`, and has yet to examine.
     pub backlog: usize,
     /// The `stamp_ns` of the oldest of those.
@@ -101,6 +112,8 @@ impl State {
             movements: Movements::default(),
             utterances: VecDeque::new(),
             forgettings: VecDeque::new(),
+            listings: VecDeque::new(),
+            pictures: Pictures::default(),
             backlog: 0,
             backlog_since_ns: None,
             outage: None,
@@ -241,6 +254,9 @@ impl Handle {
     pub(super) fn enqueue(&self, mut request: Request) {
         request.query.pictures |= request.asker.pictures;
         request.query.conversation = request.query.conversation.or(request.asker.conversation.take());
+        if let Some(id) = request.asker.id.take() {
+            request.query.id = id.into();
+        }
         self.0.state.lock().drop_abandoned();
         let refused = self.0.update(|state| match () {
             () if state.stopped => Some((request, AnswerStatus::Error, Error::Stopped.to_string())),
@@ -294,6 +310,28 @@ impl Handle {
             }
         });
         refused.into_iter().for_each(|(error, reply)| reply(Err(error)));
+    }
+
+    /// The numbers of the watches that run.
+    pub(crate) fn watches(&self) -> Vec<u64> {
+        self.0.state.lock().commander.running().into()
+    }
+
+    /// Queues a listing of the objects in memory, or of those with a `name`. It waits for any query, and is not published.
+    pub(crate) fn catalogue(&self, name: Option<String>, reply: impl FnOnce(Result<Vec<Object>>) + Send + 'static) {
+        let refused = self.0.update(|state| {
+            if state.listings.len() >= MOST_WAITING {
+                return Some(reply);
+            }
+            state.listings.push_back((name, Box::new(reply)));
+            None
+        });
+        refused.into_iter().for_each(|reply| reply(Err(Error::Bus("too many searches are waiting; try again".into()))));
+    }
+
+    /// The picture of the keyframe at exactly this `t`, while memory holds it.
+    pub(crate) fn keyframe_jpeg(&self, t: f64) -> Option<Vec<u8>> {
+        self.0.state.lock().pictures.jpeg(t).map(Vec::from)
     }
 
     /// How the runtime is doing.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::handle::{Forgetting, Request, Shared, State};
+use super::handle::{Forgetting, Listing, Request, Shared, State};
 use super::pool::Pool;
 use super::recall::Recall;
 use super::standing::Standing;
@@ -27,6 +27,7 @@ enum Job {
     Answer(Request),
     /// With the frame to answer from, if one came.
     Fresh(Request, Option<Box<View>>),
+    List(Listing),
     /// Compresses new keyframes into the backlog.
     Keep(Vec<View>),
     /// The same, and detects the newest meanwhile.
@@ -68,6 +69,11 @@ impl QueryLane<'_> {
         memory.extend(if state.pending.count() == 0 { state.unchanged_until } else { f64::MIN });
     }
 
+    fn share_pictures(&self) {
+        let pictures = self.memory.pictures();
+        self.shared.state.lock().pictures = pictures;
+    }
+
     /// The first request that need not wait for a frame.
     fn next_request(state: &mut State) -> Option<Job> {
         let frame_for =
@@ -98,6 +104,7 @@ impl QueryLane<'_> {
         let (backlog, examined) = (self.memory.backlog(), self.memory.examined().count());
         let takes_second_looks = self.works_ahead && backlog == 0 && !self.pool.is_without(Part::Check);
         self.next_chore = takes_second_looks.then(|| self.memory.chore()).flatten();
+        self.share_pictures();
         let mut state = shared.state.lock();
         state.working = false;
         state.backlog_since_ns = self.memory.keyframes().iter().find(|one| !one.is_examined).map(|one| one.stamp_ns);
@@ -126,6 +133,9 @@ impl QueryLane<'_> {
             let waits = (look_first && unseen > 0) || is_blind;
             if let Some(job) = (!waits).then(|| Self::next_request(&mut state)).flatten() {
                 return Some(job);
+            }
+            if let Some(listing) = state.listings.pop_front_if(|_| !(self.answered_last && unseen > 0)) {
+                return Some(Job::List(listing));
             }
             if let Some(keyframe) = memory.newest_waiting() {
                 return Some(Job::Examine(keyframe));
@@ -171,6 +181,8 @@ impl QueryLane<'_> {
         state.commander.request_keyframe();
         drop(state);
         self.standing.correct_watches(&self.memory);
+        self.share_pictures();
+        self.shared.sink.forgotten();
         Ok(Forgotten { keyframes: done.keyframes + unread, ..done })
     }
 
@@ -183,6 +195,8 @@ impl QueryLane<'_> {
             self.standing.look_at_newest(&mut self.memory, keyframe)?;
             self.standing.correct_watches(&self.memory);
         }
+        // Whoever gets an alert may ask for its picture at once.
+        self.share_pictures();
         self.standing.fire_alerts(&mut self.memory, keyframe)
     }
 
@@ -260,7 +274,8 @@ impl QueryLane<'_> {
     fn work(&mut self, job: Job) -> Result<()> {
         self.shared.update(|state| (state.jobs, state.working) = (state.jobs + 1, true));
         self.kept_last = matches!(job, Job::Keep(_));
-        self.answered_last = matches!(job, Job::Answer(_) | Job::Fresh(..)) || (self.answered_last && self.kept_last);
+        self.answered_last =
+            matches!(job, Job::Answer(_) | Job::Fresh(..) | Job::List(_)) || (self.answered_last && self.kept_last);
         match job {
             Job::Answer(request) => {
                 let answered = self.answer(&request.query);
@@ -279,6 +294,9 @@ impl QueryLane<'_> {
                 // Its objects are not in memory, so nothing can refer to them.
                 answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
                 self.deliver(request, answered)?;
+            }
+            Job::List((name, reply)) => {
+                reply(self.pool.recall(&mut self.memory, |recall| recall.catalogue(name.as_deref())))
             }
             Job::Keep(views) => self.keep(views)?,
             Job::Digest(views) => self.digest(views)?,

@@ -2,6 +2,7 @@
 
 use super::Settings;
 use crate::compute::{Compute, Lane, Priority};
+use crate::message::Object;
 use crate::nets::Family;
 use crate::nets::detector::{Detection, Detector};
 use crate::nets::encoder::Encoder;
@@ -98,6 +99,11 @@ impl Recall {
     pub fn answer(&mut self, query: &Query, circumstances: Circumstances) -> Result<Answered> {
         let (answerer, mut scene) = self.split();
         answerer.answer(&mut scene, query, circumstances)
+    }
+
+    pub fn catalogue(&mut self, name: Option<&str>) -> Result<Vec<Object>> {
+        let (answerer, mut scene) = self.split();
+        answerer.catalogue(&mut scene, name)
     }
 
     /// Answers from `view` alone, which is not kept.

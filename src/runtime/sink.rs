@@ -29,6 +29,10 @@ pub trait Sink: Send + Sync + 'static {
     #[doc(hidden)]
     fn end_frame(&self, motion: &Motion) {}
 
+    /// Whenever a part of memory has been erased.
+    #[doc(hidden)]
+    fn forgotten(&self) {}
+
     /// Puts its own faults into a status, before anyone gets that.
     #[doc(hidden)]
     fn add_faults(&self, status: &mut Status) {}
@@ -51,6 +55,10 @@ impl Sink for () {
 macro_rules! pass_on {
     ($this:ident => $each:expr) => {
         pass_on!($this => $each; motion: Motion, event: Event, answer: Answer, watch: Watch, tracks: Tracks, alert: Alert, status: Status, end_frame: Motion);
+
+        fn forgotten(&$this) {
+            $each.into_iter().for_each(|sink| sink.forgotten());
+        }
 
         fn add_faults(&$this, status: &mut Status) {
             $each.into_iter().for_each(|sink| sink.add_faults(status));

@@ -86,13 +86,13 @@ impl Memory {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use crate::frame::{Format, Layout};
     use crate::message::Forget;
 
     /// Blocks of random grey, in a format that no decoded JPEG has.
-    fn view(seed: u64, t: f64) -> View {
+    pub fn view(seed: u64, t: f64) -> View {
         let layout = Layout::packed(Format::Nv12, 192, 144);
         let grey = |at: u64| fastrand::Rng::with_seed(seed << 32 | (at / 192 / 7) << 16 | (at % 192 / 7)).u8(..);
         let mut data = Vec::from_iter((0..192 * 144).map(grey));

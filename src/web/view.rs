@@ -1,35 +1,62 @@
-//! What the page shows of one runtime: its messages, its newest picture and its counts.
+//! What the page shows of one runtime: its messages, its newest frame, its conversation and its counts.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc::{SyncSender, sync_channel};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use axum::body::Bytes;
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
 
+use super::catalogue::Catalogue;
+use super::conversation::{Content, Conversation};
 use super::metrics::Metrics;
-use crate::capture::jpeg::Encoder;
-use crate::message::{Message, Status, Watch};
-use crate::{Answer, Error, Frame, Handle, Motion, Result, Sink};
+use super::video::Video;
+use crate::message::{Alert, Message, Status, Tracks, Watch};
+use crate::{Answer, Frame, Handle, Motion, Result, Sink};
 
-const QUALITY: u8 = 70;
-/// Fifteen pictures a second are enough to watch, at half the cost of thirty.
-const LEAST_INTERVAL: Duration = Duration::from_millis(60);
-/// Messages that a browser may fall behind by, before it loses some.
+/// Messages that a client may fall behind by, before it loses some.
 const BACKLOG: usize = 256;
+/// Frames whose latencies are plotted.
+const PLOTTED: usize = 300;
+
+/// How fast the motion lane has been of late.
+#[derive(Default)]
+pub(super) struct Pace {
+    /// In milliseconds, oldest first.
+    pub latencies: VecDeque<f32>,
+    /// Between the last two statuses.
+    pub fps: f64,
+    /// When the last came, and its count of frames.
+    counted: Option<(Instant, u64)>,
+}
 
 pub(super) struct Inner {
     pub name: String,
     pub runtime: OnceLock<Handle>,
     pub messages: broadcast::Sender<Arc<str>>,
-    pub picture: watch::Sender<Bytes>,
-    /// A browser waits for a picture. With none, no frame is copied.
-    pub wanted: AtomicBool,
     pub metrics: Mutex<Metrics>,
-    frames: SyncSender<Frame>,
-    taken: Mutex<Option<Instant>>,
+    pub pace: Mutex<Pace>,
+    pub video: Video,
+    pub conversation: Mutex<Conversation>,
+    pub catalogue: Catalogue,
+    /// What each watch follows, by its number.
+    pub watch_labels: Mutex<BTreeMap<u64, String>>,
+    /// Is told of each new frame, and of each change in the conversation.
+    changes: watch::Sender<()>,
+}
+
+impl Inner {
+    pub fn change_conversation<T>(&self, change: impl FnOnce(&mut Conversation) -> T) -> T {
+        let changed = change(&mut self.conversation.lock());
+        self.changes.send_replace(());
+        changed
+    }
+
+    /// Waits up to `patience` for a frame, or a change in the conversation, after which `is_news` holds.
+    pub async fn wait_for(&self, patience: Duration, mut is_news: impl FnMut() -> bool) {
+        let mut changes = self.changes.subscribe();
+        let _ = tokio::time::timeout(patience, changes.wait_for(|()| is_news())).await;
+    }
 }
 
 /// Give a clone to the runtime as a sink, then call [`View::serve`].
@@ -38,27 +65,18 @@ pub struct View(pub(super) Arc<Inner>);
 
 impl View {
     pub fn new(name: &str) -> Result<Self> {
-        let (mut encoder, (frames, waiting), picture) =
-            (Encoder::new(QUALITY)?, sync_channel(1), watch::Sender::default());
-        let theirs = picture.clone();
-        let encode = move || {
-            for frame in waiting {
-                match encoder.encode(frame) {
-                    Ok(jpeg) => drop(theirs.send_replace(Bytes::from(jpeg))),
-                    Err(error) => tracing::warn!("{error}"),
-                }
-            }
-        };
-        std::thread::Builder::new().name("picture".into()).spawn(encode).map_err(Error::at("a new thread"))?;
+        let changes = watch::Sender::default();
         Ok(Self(Arc::new(Inner {
             name: name.into(),
             runtime: OnceLock::new(),
             messages: broadcast::Sender::new(BACKLOG),
-            picture,
-            wanted: true.into(),
             metrics: Mutex::default(),
-            frames,
-            taken: Mutex::default(),
+            pace: Pace { latencies: VecDeque::with_capacity(PLOTTED), ..Pace::default() }.into(),
+            video: Video::new(changes.clone())?,
+            conversation: Mutex::default(),
+            catalogue: Catalogue::default(),
+            watch_labels: Mutex::default(),
+            changes,
         })))
     }
 
@@ -79,17 +97,32 @@ impl Sink for View {
         false
     }
 
-    fn frame(&self, frame: &Frame) {
-        let mut taken = self.0.taken.lock();
-        if taken.is_none_or(|taken| taken.elapsed() >= LEAST_INTERVAL) && self.0.wanted.swap(false, Ordering::Relaxed) {
-            *taken = Some(Instant::now());
-            let _ = self.0.frames.try_send(frame.retained());
-        }
-    }
-
     fn motion(&self, motion: &Motion) {
         self.0.metrics.lock().motion.add(motion.latency_ms);
+        let mut pace = self.0.pace.lock();
+        if pace.latencies.len() == PLOTTED {
+            pace.latencies.pop_front();
+        }
+        pace.latencies.push_back(motion.latency_ms);
+        drop(pace);
         self.send(motion);
+    }
+
+    fn frame(&self, frame: &Frame) {
+        self.0.video.begin_frame(frame);
+    }
+
+    fn watch(&self, watch: &Watch) {
+        self.0.video.annotate(|overlay| overlay.watches.push(*watch));
+        self.send(watch);
+    }
+
+    fn tracks(&self, tracks: &Tracks) {
+        self.0.video.annotate(|overlay| overlay.tracks.clone_from(&tracks.tracks));
+    }
+
+    fn end_frame(&self, motion: &Motion) {
+        self.0.video.end_frame(motion);
     }
 
     fn answer(&self, answer: &Answer) {
@@ -97,15 +130,33 @@ impl Sink for View {
         metrics.queries.add(answer.latency_ms);
         *metrics.answers.entry(serde_json::json!(answer.status).to_string()).or_default() += 1;
         drop(metrics);
+        if let Some(watch) = answer.watch {
+            let running = self.0.runtime.get().map(Handle::watches).unwrap_or_default();
+            let mut labels = self.0.watch_labels.lock();
+            labels.retain(|number, _| running.contains(number));
+            labels.insert(watch, answer.watched_label().into());
+        }
+        self.0.change_conversation(|conversation| conversation.overhear(answer));
         self.send(answer);
     }
 
-    fn watch(&self, watch: &Watch) {
-        self.send(watch);
+    fn alert(&self, alert: &Alert) {
+        self.0.change_conversation(|conversation| conversation.push(None, Content::Alert(alert.clone())));
+    }
+
+    fn forgotten(&self) {
+        self.0.video.clear();
+        self.0.catalogue.clear();
+        self.0.change_conversation(Conversation::erase);
     }
 
     fn status(&self, status: &Status) {
         self.0.metrics.lock().status = status.clone();
+        let mut pace = self.0.pace.lock();
+        if let Some((at, frames)) = pace.counted.replace((Instant::now(), status.frames)) {
+            pace.fps = status.frames.saturating_sub(frames) as f64 / at.elapsed().as_secs_f64();
+        }
+        drop(pace);
         self.send(status);
     }
 }

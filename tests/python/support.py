@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from http.server import ThreadingHTTPServer
@@ -22,6 +23,7 @@ import numpy as np
 import pytest
 import zenoh
 from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = ROOT / "target"
@@ -49,8 +51,8 @@ def records(done, kind=None):
     return [line for line in lines if kind in (None, line["type"])]
 
 
-def egosense(*args, kind=None, **options):
-    return records(run(BINARY, *args, "--json", **options), kind)
+def egosense(*args, kind=None, under=(), **options):
+    return records(run(*under, BINARY, *args, "--json", **options), kind)
 
 
 def probe(*args, **options):
@@ -156,10 +158,10 @@ class Process:
 class Running(Process):
     """`egosense run --json` on a loopback port of its own, or behind `router`."""
 
-    def __init__(self, *args, name="robot", router=None, endpoint=None, **options):
+    def __init__(self, *args, name="robot", router=None, endpoint=None, under=(), **options):
         self.endpoint = router or endpoint or f"tcp/127.0.0.1:{free_port()}"
         place = ("--connect" if router else "--listen", self.endpoint)
-        super().__init__(BINARY, "run", *args, "--name", name, *place, "--backend", "cpu", "--json", **options)
+        super().__init__(*under, BINARY, "run", *args, "--name", name, *place, "--backend", "cpu", "--json", **options)
 
     def ask(self, *args):
         return egosense("ask", *args, "--connect", self.endpoint)[0]
@@ -228,6 +230,13 @@ def disk_of(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     return limit
+
+
+def metrics(port):
+    """Each sample's value, by its name and its labels' values."""
+    with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics", timeout=PATIENCE) as response:
+        families = text_string_to_metric_families(response.read().decode())
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
 
 
 def jpeg(picture, kind="JPEG"):

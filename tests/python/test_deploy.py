@@ -111,6 +111,7 @@ def test_deploy_twice_upgrade_and_roll_back(robot, coffee, tmp_path):
     assert first[0] == plan["release"] and "useradd --system" in calls and "systemctl enable egosense" in calls
     assert (robot.root / "etc/egosense/egosense.toml").stat().st_mode & 0o777 == 0o640
     assert not list((robot.folder / "home").glob("**/given.toml"))
+    assert "--wait-for-source" in (robot.root / "etc/systemd/system/egosense.service").read_text()
 
     again = deploy()
     assert (again["sent"], again["replaces"], serving()) == ({}, first[0], first)
@@ -191,6 +192,15 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(tmp_path):
         )
         < 3
     )
+
+
+def test_a_service_that_waits_for_its_camera_is_ready_and_says_why():
+    with tempfile.TemporaryDirectory() as folder, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as told:
+        told.bind(f"{folder}/notify")
+        told.settimeout(PATIENCE)
+        with Running("/dev/video99", "--wait-for-source", env={"NOTIFY_SOCKET": f"{folder}/notify"}):
+            *_, last = iter(lambda: told.recv(4096).decode().strip(), "READY=1")
+    assert "reconnecting" in last and "/dev/video99 does not exist" in last
 
 
 def test_the_watchdog_is_fed_and_ready_waits_for_a_keyframe(coffee):

@@ -8,7 +8,7 @@ import signal
 import sqlite3
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -28,7 +28,9 @@ from support import (
     free_port,
     jpeg,
     kill_after,
+    metrics,
     records,
+    refusal,
     run,
     serve_rtsp,
     wait_for,
@@ -118,6 +120,63 @@ def test_a_stalled_camera_is_reported_and_memory_answers_meanwhile(pan, tmp_path
         assert "hunter2" not in json.dumps(down) + runtime.process.stderr.read()
     finally:
         server.kill()
+
+
+def test_cameras_that_are_down_or_cut_short_take_no_other_with_them(pan, tmp_path):
+    port, clip, cut = free_port(), tmp_path / "long.mp4", tmp_path / "cut.mkv"
+    ffmpeg("-stream_loop", "29", "-i", pan, "-g", "15", "-bf", "0", "-preset", "ultrafast", clip)
+    ffmpeg("-i", pan, "-g", "5", cut)
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    sources = {"a": pan, "b": f"rtsp://127.0.0.1:{port}/live", "c": "/dev/video99", "d": cut}
+    with Running(*(f"--camera={label}={source}" for label, source in sources.items()), *SMALL) as runtime:
+        for label, state, cause in [
+            ("b", "reconnecting", "rtsp"),
+            ("c", "reconnecting", "exist"),
+            ("d", "ended", "cut"),
+        ]:
+            down = runtime.next("status", lambda one, name=f"robot-{label}": one["name"] == name and one["fault"])
+            assert down["state"] == state and cause in down["fault"]
+        assert runtime.ask("Wash the cup", "--name", "robot-a")["status"] == "found"
+        server = serve_rtsp(port, clip)
+        try:
+            runtime.next("motion", lambda one: one["name"] == "robot-b" and one["camera"]["direction"] == "right")
+        finally:
+            server.kill()
+
+
+@contextmanager
+def sending(port, pattern):
+    """A camera that serves one of ffmpeg's patterns over TCP, to one client."""
+    address = f"tcp://127.0.0.1:{port}?listen=1"
+    with Process("ffmpeg", "-v", "error", "-nostdin", "-re", "-f", "lavfi", "-i", pattern, "-f", "mpjpeg", address):
+        yield
+
+
+def test_a_pipelines_sender_may_start_late_come_back_freeze_and_go_black():
+    port, web = free_port(), free_port()
+    source = f"gst:tcpclientsrc host=127.0.0.1 port={port} ! multipartdemux"
+    assert "failed" in refusal("run", source, "--listen", f"tcp/127.0.0.1:{free_port()}", code=2)
+    assert "nonesuch" in refusal("run", "gst:nonesuch", "--wait-for-source", "--listen", "tcp/127.0.0.1:0", code=2)
+    with Running(source, "--wait-for-source", "--web", str(web), *SMALL) as runtime:
+        for pattern, words in [("testsrc", None), ("smptebars", "is frozen"), ("color", "only black")]:
+            runtime.next("status", lambda status: status["state"] == "reconnecting")
+            with sending(port, pattern):
+                status = runtime.next("status", lambda status: status["state"] == "running")
+                if words:
+                    status = runtime.next("status", lambda status: status["fault"])
+                    assert metrics(web)["egosense_source_fault", "robot"] == 1
+                assert status["state"] == "running" and (words in status["fault"] if words else not status["fault"])
+
+
+@pytest.mark.parametrize("command", ["run", "stream"])
+def test_output_that_cannot_be_written_is_an_error_unless_its_reader_has_left(command):
+    words = [BINARY, command, "--listen", f"tcp/127.0.0.1:{free_port()}", "--json", *SMALL]
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(words, stdout=full, stderr=subprocess.PIPE, text=True, timeout=PATIENCE)
+    assert done.returncode == 1 and "standard output: No space left" in done.stderr
+    with subprocess.Popen(words, stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.wait(PATIENCE) == 0
 
 
 def test_a_corrupt_stretch_and_a_change_of_resolution(pan, chance, tmp_path):

@@ -1,15 +1,18 @@
 """Memory: on disk only when asked, within its budget, and forgotten on request."""
 
 import os
+import resource
 import shutil
 import sqlite3
-from contextlib import closing
+import subprocess
+from contextlib import closing, suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
 from skimage import data as samples
 
-from support import Running, call, egosense, film, jpeg, refusal
+from support import Running, call, disk_of, egosense, film, jpeg, refusal, run
 
 
 def sql(folder, statement):
@@ -65,6 +68,124 @@ def test_a_folder_that_cannot_be_read_is_left_as_it_is(folder, tmp_path):
     assert "version 3" in refusal("ask", "Feed the cat", "--memory", folder, code=1)
     assert (folder / "memory.sqlite").read_bytes() == before
     assert "holds no memory" in refusal("forget", "--all", "--memory", tmp_path / "mistyped", code=2)
+
+
+class Disk:
+    """A real file system of 2 MB. Commands `under` it have it at `path`, and the test has it at `files`."""
+
+    def __init__(self, path, holder):
+        self.path, self.files = path, Path(f"/proc/{holder}/root{path}")
+        self.under = ("nsenter", "--target", str(holder), "--user", "--mount", "--preserve-credentials")
+
+    def fill(self):
+        with suppress(OSError), open(self.files / "filler", "ab", buffering=0) as filler:
+            while filler.write(bytes(4096)):
+                pass
+
+    def make_read_only(self):
+        run(*self.under, "mount", "-o", "remount,bind,ro", self.path)
+
+    def stored(self, copy):
+        """The times of the keyframes in its memory, which must be sound."""
+        shutil.copytree(self.files / "memory", copy, dirs_exist_ok=True)
+        assert sql(copy, "PRAGMA integrity_check") == [("ok",)]
+        return [t for (t,) in sql(copy, "SELECT t FROM keyframes")]
+
+
+@pytest.fixture
+def disk(tmp_path):
+    (tmp_path / "disk").mkdir()
+    script = 'mount -t tmpfs -o size=2m disk "$0" && echo mounted && read -r _'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, tmp_path / "disk"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        if not holder.stdout.readline():
+            pytest.skip("this user may not make a mount namespace")
+        yield Disk(tmp_path / "disk", holder.pid)
+
+
+def test_a_damaged_file_is_set_aside_and_forgotten_and_the_rest_is_kept(folder):
+    file = folder / "memory.sqlite"
+    damaged = file.read_bytes()[:-30_000]
+    file.write_bytes(damaged)
+    with Running("zenoh:nobody", "--memory", folder) as runtime:
+        assert "set aside as" in runtime.next("status")["memory_fault"]
+        assert runtime.ready().ask("Feed the cat")["status"] == "found"
+        assert (folder / "memory.damaged-1.sqlite").read_bytes() == damaged
+        assert egosense("forget", "--all", "--connect", runtime.endpoint)[0]["keyframes"] == 1
+        runtime.skip().next("status", lambda status: status["memory_fault"] is None)
+    assert os.listdir(folder) == ["memory.sqlite"]
+    file.write_bytes(bytes(4096) + damaged[4096:])
+    assert egosense("forget", "--all", "--memory", folder)[0]["keyframes"] == 1
+    assert os.listdir(folder) == ["memory.sqlite"] and sql(folder, "SELECT count(*) FROM sights") == [(0,)]
+
+
+def test_a_read_only_memory_answers_and_an_erasure_that_fails_erases_nothing(folder, disk):
+    shutil.copytree(folder, disk.files / "memory")
+    disk.make_read_only()
+    memory = ("--memory", disk.path / "memory")
+    assert egosense("ask", "Feed the cat", *memory, under=disk.under)[0]["status"] == "found"
+    with Running("demo:", *memory, "--record", disk.path, under=disk.under) as runtime:
+        status = runtime.next("status")
+        assert "readonly" in status["memory_fault"] and "Read-only" in status["recording_fault"]
+        runtime.next("motion")
+        assert "cannot be erased" in refusal("forget", "--all", "--connect", runtime.endpoint, code=1)
+        assert runtime.ask("Feed the cat")["status"] == "found"
+
+
+def test_a_new_memory_on_a_full_disk_is_written_once_there_is_room(disk, coffee, tmp_path):
+    disk.fill()
+    with Running(coffee, "--memory", disk.path / "memory", "--record", disk.path, under=disk.under) as runtime:
+        status = runtime.next("status", lambda status: status["keyframes"] and status["recording_fault"])
+        assert "full" in status["memory_fault"] and "No space" in status["recording_fault"] and status["frames"]
+        (disk.files / "filler").unlink()
+        runtime.next("status", lambda status: status["memory_fault"] is None)
+    assert disk.stored(tmp_path / "copy") == [0]
+
+
+def test_forgetting_needs_no_room(folder, disk, tmp_path):
+    ((cat,),) = sql(folder, "SELECT substr(jpeg, -600, 40) FROM sights WHERE id = 0")
+    shutil.copytree(folder, disk.files / "memory")
+    for what, left in [(["--to", "2.5"], 1), (["--all"], 0)]:
+        disk.fill()
+        (done,) = egosense("forget", *what, "--memory", disk.path / "memory", under=disk.under)
+        assert (done["keyframes"], done["kept"], len(disk.stored(tmp_path / "copy"))) == (1, left, left)
+        assert cat not in (disk.files / "memory/memory.sqlite").read_bytes()
+        assert shutil.disk_usage(disk.files).free > 50_000
+
+
+def test_a_span_that_cannot_be_erased_is_not_erased_later(folder):
+    # Under this limit nothing can even be overwritten, as on a full disk that copies on write.
+    with Running("zenoh:nobody", "--memory", folder, preexec_fn=disk_of(10_000)) as runtime:
+        assert "cannot be erased" in refusal("forget", "--to", "2.5", "--connect", runtime.ready().endpoint, code=1)
+        resource.prlimit(runtime.process.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+        assert runtime.stop() == 0
+    assert sql(folder, "SELECT count(*) FROM keyframes") == [(2,)]
+
+
+def test_a_file_is_stored_once_under_any_name(pan, cat, tmp_path):
+    def add(source):
+        (answer,) = egosense(
+            "ask", "Wash the cup", "--source", source, "--memory", tmp_path, "--model", "smolvlm2-256m"
+        )
+        return (
+            answer["objects"][0]["best"],
+            sql(tmp_path, "SELECT t FROM keyframes"),
+            sql(tmp_path, "SELECT json FROM events"),
+        )
+
+    first = _, keyframes, events = add(pan)
+    assert add(shutil.copy(pan, tmp_path / "copy.mp4")) == first and events
+    *_, (cat_seen,) = add(cat)[1]
+    # After something else it is the newest again.
+    best, moved, moved_events = add(pan)
+    assert (len(moved), len(moved_events)) == (len(keyframes) + 1, len(events)) and best["t"] > cat_seen
+
+
+def test_the_released_format_is_read_where_it_cannot_be_migrated(data, disk):
+    shutil.copytree(data / "released-2378a2c/memory", disk.files / "memory")
+    disk.make_read_only()
+    (answer,) = egosense("ask", "Find the backpack", "--memory", disk.path / "memory", under=disk.under)
+    assert 1.6 <= answer["objects"][0]["best"]["t"] <= 3.2 and answer["warnings"] == []
 
 
 def test_the_released_format_is_migrated_whole(data, tmp_path):

@@ -12,7 +12,7 @@ from mcap.stream_reader import StreamReader
 from mcap_ros2.decoder import DecoderFactory
 from PIL import Image
 
-from support import BINARY, Running, disk_of, egosense, free_port, records, refusal, run
+from support import BINARY, Running, disk_of, egosense, free_port, metrics, records, refusal, run
 
 
 @pytest.fixture(scope="module")
@@ -115,8 +115,11 @@ def test_a_kill_loses_no_flushed_chunk_and_a_folder_takes_a_new_file_each_time(p
 
 
 def test_a_full_disk_ends_the_recording_and_nothing_else(pan, tmp_path):
-    with Running(pan, "--loop", "--record", tmp_path / "full.mcap", preexec_fn=disk_of(2_000_000)) as runtime:
-        runtime.next("status", lambda status: (tmp_path / "full.mcap").stat().st_size == 2_000_000)
+    port, path = free_port(), tmp_path / "full.mcap"
+    with Running(pan, "--loop", "--record", path, "--web", str(port), preexec_fn=disk_of(2_000_000)) as runtime:
+        fault = runtime.next("status", lambda status: status["recording_fault"])["recording_fault"]
+        assert "full.mcap: File too large" in fault and path.stat().st_size == 2_000_000
         assert runtime.seen().ask("Wash the cup")["status"] == "found"
+        assert metrics(port)["egosense_recording_fault", "robot"] == 1
         assert runtime.stop() == 1
-    assert egosense("motion", tmp_path / "full.mcap", kind="summary")[0]["frames"] > 20
+    assert egosense("motion", path, kind="summary")[0]["frames"] > 20

@@ -314,3 +314,6 @@ impl Store {
         erased.map_err(|why| self.error("erased", why))
     }
 }
+
+#[cfg(test)]
+mod tests;
