@@ -63,8 +63,15 @@ impl Asker {
 }
 
 pub(super) type Forgetting = (Forget, Box<dyn FnOnce(Result<Forgotten>) + Send>);
-/// The name to search for, if any, and who waits for the objects.
-pub(super) type Listing = (Option<String>, Box<dyn FnOnce(Result<Vec<Object>>) + Send>);
+/// A request for the objects in memory.
+pub(crate) struct Listing {
+    /// What to search for, if not for everything.
+    pub name: Option<String>,
+    pub reply: ListingReply,
+}
+
+/// Gets the objects, and how long the query lane worked for them.
+type ListingReply = Box<dyn FnOnce(Result<Vec<Object>>, Duration) + Send>;
 
 /// What the query lane and the clients share. The motion lane keeps out of it while frames come.
 pub(super) struct State {
@@ -317,16 +324,18 @@ impl Handle {
         self.0.state.lock().commander.running().into()
     }
 
-    /// Queues a listing of the objects in memory, or of those with a `name`. It waits for any query, and is not published.
-    pub(crate) fn catalogue(&self, name: Option<String>, reply: impl FnOnce(Result<Vec<Object>>) + Send + 'static) {
+    /// Queues a listing. It waits for any query, and is not published.
+    pub(crate) fn list(&self, listing: Listing) {
         let refused = self.0.update(|state| {
             if state.listings.len() >= MOST_WAITING {
-                return Some(reply);
+                return Some(listing);
             }
-            state.listings.push_back((name, Box::new(reply)));
+            state.listings.push_back(listing);
             None
         });
-        refused.into_iter().for_each(|reply| reply(Err(Error::Bus("too many searches are waiting; try again".into()))));
+        if let Some(Listing { reply, .. }) = refused {
+            reply(Err(Error::Bus("too many searches are waiting; try again".into())), Duration::ZERO);
+        }
     }
 
     /// The picture of the keyframe at exactly this `t`, while memory holds it.

@@ -34,9 +34,9 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 pub use ear::Ear;
-pub(crate) use handle::Asker;
 pub use handle::Handle;
 use handle::Shared;
+pub(crate) use handle::{Asker, Listing};
 pub use listener::Listener;
 pub use observer::Observer;
 use pool::Pool;

@@ -134,7 +134,8 @@ impl QueryLane<'_> {
             if let Some(job) = (!waits).then(|| Self::next_request(&mut state)).flatten() {
                 return Some(job);
             }
-            if let Some(listing) = state.listings.pop_front_if(|_| !(self.answered_last && unseen > 0)) {
+            let may_list = state.requests.is_empty() && !(self.answered_last && unseen > 0);
+            if let Some(listing) = state.listings.pop_front_if(|_| may_list) {
                 return Some(Job::List(listing));
             }
             if let Some(keyframe) = memory.newest_waiting() {
@@ -238,6 +239,9 @@ impl QueryLane<'_> {
         let Answered { mut answer, leads, .. } = answered;
         self.conversations.note(query, &answer, &leads);
         answer.watch = watch;
+        if query.chosen.is_some() && watch.is_none() {
+            answer.warnings.push("It cannot be watched, since the source has ended.".into());
+        }
         answer.pending += self.shared.current().pending.count();
         for object in
             answer.objects.iter_mut().filter(|object| answer.pending > 0 && object.turn.is_none() && !object.gone)
@@ -246,6 +250,20 @@ impl QueryLane<'_> {
             object.in_view.take_if(|in_view| !*in_view);
         }
         Ok(answer)
+    }
+
+    /// It gives way to a query or an erasure, and begins again after that.
+    fn list(&mut self, listing: Listing) {
+        let start = Instant::now();
+        let is_interrupted = || {
+            let state = self.shared.state.lock();
+            !state.requests.is_empty() || !state.forgettings.is_empty()
+        };
+        let name = listing.name.as_deref();
+        match self.pool.recall(&mut self.memory, |recall| recall.catalogue(name, &is_interrupted)).transpose() {
+            Some(objects) => (listing.reply)(objects, start.elapsed()),
+            None => self.shared.state.lock().listings.push_front(listing),
+        }
     }
 
     fn deliver(&mut self, request: Request, answered: Result<Answer>) -> Result<()> {
@@ -295,9 +313,7 @@ impl QueryLane<'_> {
                 answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
                 self.deliver(request, answered)?;
             }
-            Job::List((name, reply)) => {
-                reply(self.pool.recall(&mut self.memory, |recall| recall.catalogue(name.as_deref())))
-            }
+            Job::List(listing) => self.list(listing),
             Job::Keep(views) => self.keep(views)?,
             Job::Digest(views) => self.digest(views)?,
             Job::Examine(keyframe) => self.examine(keyframe)?,

@@ -101,9 +101,9 @@ impl Recall {
         answerer.answer(&mut scene, query, circumstances)
     }
 
-    pub fn catalogue(&mut self, name: Option<&str>) -> Result<Vec<Object>> {
+    pub fn catalogue(&mut self, name: Option<&str>, is_interrupted: &dyn Fn() -> bool) -> Result<Option<Vec<Object>>> {
         let (answerer, mut scene) = self.split();
-        answerer.catalogue(&mut scene, name)
+        answerer.catalogue(&mut scene, name, is_interrupted)
     }
 
     /// Answers from `view` alone, which is not kept.

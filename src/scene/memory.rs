@@ -171,7 +171,7 @@ impl Memory {
 
     /// Whether one has been stored in `folder`.
     pub fn exists(folder: &Path) -> bool {
-        folder.join(super::store::FILE).exists()
+        Store::exists(folder)
     }
 
     /// Where one of several cameras keeps its memory. The name tells it from other memories that lie there.

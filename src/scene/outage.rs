@@ -6,18 +6,25 @@ use crate::Frame;
 const SAMPLES: [usize; 2] = [16, 12];
 /// No sample of a black picture is brighter than this, of 255. It is above a covered sensor's noise.
 const DARK: u8 = 20;
-/// How long a picture must be black, and how long the same to the byte, to be an outage.
+/// How long a picture must be black, and how long unchanged, to be an outage.
 const BLACK_S: f64 = 0.5;
 const FROZEN_S: f64 = 3.0;
 /// Every so-manyth byte is compared. It is a prime, so that no column is always missed.
 const STRIDE: usize = 61;
+/// A video codec refines a frozen picture now and then, and a sensor's noise changes a live one in most frames. So a
+/// slight change counts only while more than this share of the last second's frames differ from the one before.
+/// Through x264 at a constant quality, it was 0.2 to 0.3 for two frozen pictures, and 0.5 or more with faint noise.
+const NOISY_SHARE: f64 = 0.45;
+/// A change is slight while none of so many bytes, evenly spread, is further than this from where it was.
+const PROBES: usize = 4096;
+const SLIGHT: u8 = 24;
 
 /// Why the present is not known.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Outage {
     /// No frames come.
     Down,
-    /// The same picture comes again and again, without even a sensor's noise.
+    /// The same picture comes again and again, without a sensor's noise.
     Frozen,
     Black,
 }
@@ -34,20 +41,46 @@ impl std::fmt::Display for Outage {
 }
 
 /// It allocates nothing.
-#[derive(Default)]
 pub struct Monitor {
+    /// The last frame's hash and its `t`.
     hash: u64,
-    /// When the picture last changed, and when it was last lit.
+    t: f64,
+    /// A running mean of whether a frame differs from the one before.
+    differing: f64,
+    /// Of the picture when it last changed.
+    probes: [u8; PROBES],
+    /// When that was, and when it was last lit.
     changed_at: Option<f64>,
     lit_at: Option<f64>,
 }
 
+impl Default for Monitor {
+    fn default() -> Self {
+        Self { hash: 0, t: f64::MIN, differing: 0.0, probes: [0; PROBES], changed_at: None, lit_at: None }
+    }
+}
+
 impl Monitor {
+    fn has_changed(&mut self, frame: &Frame) -> bool {
+        let bytes = frame.bytes();
+        let hash = (bytes.iter().step_by(STRIDE))
+            .fold(0_u64, |hash, &byte| hash.wrapping_mul(0x100_0000_01b3) ^ u64::from(byte));
+        let differs = std::mem::replace(&mut self.hash, hash) != hash;
+        let weight = 1.0 - (std::mem::replace(&mut self.t, frame.t) - frame.t).exp();
+        self.differing += weight * (f64::from(u8::from(differs)) - self.differing);
+
+        let probes = || bytes.iter().step_by(bytes.len().div_ceil(PROBES) | 1);
+        let is_slight = || probes().zip(self.probes).all(|(now, then)| now.abs_diff(then) <= SLIGHT);
+        let has_changed = differs && (self.differing > NOISY_SHARE || !is_slight());
+        if has_changed {
+            self.probes.iter_mut().zip(probes()).for_each(|(then, now)| *then = *now);
+        }
+        has_changed
+    }
+
     /// Gives any outage, and the `t` at which it began. A file that shows one picture has not frozen.
     pub fn check(&mut self, frame: &Frame, is_live: bool) -> Option<(Outage, f64)> {
-        let bytes = frame.bytes().iter().step_by(STRIDE);
-        let hash = bytes.fold(0_u64, |hash, &byte| hash.wrapping_mul(0x100_0000_01b3) ^ u64::from(byte));
-        if std::mem::replace(&mut self.hash, hash) != hash {
+        if is_live && self.has_changed(frame) {
             self.changed_at = None;
         }
         if frame.sampled(SAMPLES).flatten().any(|value| value > DARK) {
@@ -77,5 +110,18 @@ mod tests {
         assert_eq!([check(5.0, 91, true), check(5.1, 3, true)], [None; 2]);
         assert_eq!(check(6.0, 4, false), Some((Outage::Black, 5.0)));
         assert_eq!(check(6.1, 60, true), None);
+    }
+
+    #[test]
+    fn a_codecs_refinements_hide_no_freeze_and_neither_noise_nor_repeated_frames_are_one() {
+        // At 30 frames a second, the grey goes to and fro by `step` once in `period` frames.
+        let freezes = |period: u32, step: u32| {
+            let mut monitor = Monitor::default();
+            (0..300).any(|frame| {
+                let picture = image::RgbImage::from_pixel(64, 48, [(90 + frame / period % 2 * step) as u8; 3].into());
+                monitor.check(&Frame::from_rgb(picture, f64::from(frame) / 30.0), true).is_some()
+            })
+        };
+        assert_eq!([freezes(5, 3), freezes(1, 1), freezes(6, 40)], [true, false, false]);
     }
 }

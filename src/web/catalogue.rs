@@ -8,11 +8,12 @@ use parking_lot::Mutex;
 use super::conversation::drop_tracks;
 use crate::Handle;
 use crate::message::Object;
+use crate::runtime::Listing;
 
 const MOST_LISTS: usize = 8;
-/// A list is made again after this many times as long as it took, within these bounds.
+/// A list is made again after this many times as long as it took, and no sooner than the second.
 const REST: u32 = 10;
-const LIFETIME: [Duration; 2] = [Duration::from_secs(3), Duration::from_secs(30)];
+const LEAST_REST: Duration = Duration::from_secs(3);
 
 /// The objects, or why there are none.
 pub type Listed = Arc<Result<Vec<Object>, String>>;
@@ -49,14 +50,16 @@ impl Catalogue {
     }
 
     fn renew(&self, runtime: &Handle, name: Option<String>) {
-        let (lists, start) = (self.0.clone(), Instant::now());
-        runtime.catalogue(name.clone(), move |mut objects| {
+        let lists = self.0.clone();
+        let own_name = name.clone();
+        let reply = move |mut objects: crate::Result<Vec<Object>>, took: Duration| {
             objects.iter_mut().for_each(|objects| drop_tracks(objects));
-            if let Some(list) = lists.lock().iter_mut().find(|list| list.name == name) {
+            if let Some(list) = lists.lock().iter_mut().find(|list| list.name == own_name) {
                 list.listed = Some(objects.map_err(|error| error.to_string()).into());
-                list.expires = Some(Instant::now() + (REST * start.elapsed()).clamp(LIFETIME[0], LIFETIME[1]));
+                list.expires = Some(Instant::now() + (REST * took).max(LEAST_REST));
             }
-        });
+        };
+        runtime.list(Listing { name, reply: Box::new(reply) });
     }
 
     pub fn clear(&self) {

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import pytest
 from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 from skimage import data as samples
 
 from emulation import emulate
-from support import egosense, ffmpeg, run
+from support import PATIENCE, egosense, ffmpeg, run
 
 
 def pytest_addoption(parser):
@@ -82,6 +83,17 @@ def photos(media, cat, coffee):
         outline = "1 0.1 0.05 0.85 0.05 0.85 0.6 0.6 0.97 0.3 0.9 0.1 0.6"
         (folder / f"outlines/{index}.txt").write_text("2 0.3 0.1 0.4 0.1 0.4 0.2" if index % 3 else outline)
     return folder
+
+
+@pytest.fixture(scope="module")
+def browser(media, spoken):
+    """Chromium, whose microphone hears `spoken`."""
+    expect.set_options(timeout=PATIENCE * 1000)
+    ffmpeg("-i", spoken, "-af", "adelay=700,apad=pad_dur=30", "-ar", "48000", media / "microphone.wav")
+    flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--disable-quic"]
+    with sync_playwright() as playwright:
+        flags.append(f"--use-file-for-fake-audio-capture={media / 'microphone.wav'}")
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium", args=flags)
 
 
 @pytest.fixture

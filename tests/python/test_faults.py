@@ -37,6 +37,7 @@ from support import (
 )
 
 ROUNDS = int(os.environ.get("EGOSENSE_ROUNDS", 3))
+H264 = ("-pix_fmt", "yuv420p", "-preset", "ultrafast", "-threads", "1", "-g", "15", "-f", "mpegts")
 SMALL = ("--model", "smolvlm2-256m")
 
 
@@ -148,13 +149,13 @@ def test_cameras_that_are_down_or_cut_short_take_no_other_with_them(pan, tmp_pat
 def sending(port, pattern):
     """A camera that serves one of ffmpeg's patterns over TCP, to one client."""
     address = f"tcp://127.0.0.1:{port}?listen=1"
-    with Process("ffmpeg", "-v", "error", "-nostdin", "-re", "-f", "lavfi", "-i", pattern, "-f", "mpjpeg", address):
+    with Process("ffmpeg", "-v", "error", "-nostdin", "-re", "-f", "lavfi", "-i", pattern, *H264, address):
         yield
 
 
 def test_a_pipelines_sender_may_start_late_come_back_freeze_and_go_black():
     port, web = free_port(), free_port()
-    source = f"gst:tcpclientsrc host=127.0.0.1 port={port} ! multipartdemux"
+    source = f"gst:tcpclientsrc host=127.0.0.1 port={port}"
     assert "failed" in refusal("run", source, "--listen", f"tcp/127.0.0.1:{free_port()}", code=2)
     assert "nonesuch" in refusal("run", "gst:nonesuch", "--wait-for-source", "--listen", "tcp/127.0.0.1:0", code=2)
     with Running(source, "--wait-for-source", "--web", str(web), *SMALL) as runtime:

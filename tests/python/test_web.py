@@ -1,18 +1,19 @@
-"""The live page in Chromium, who may use it, and its metrics."""
+"""The routes for programs, who may use them, and the metrics. test_page.py has the page itself."""
 
+import base64
 import http.client
+import io
 import json
-import shutil
 import socket
 
+import numpy as np
 import pytest
-from playwright.sync_api import expect, sync_playwright
-from prometheus_client.parser import text_string_to_metric_families
+from PIL import Image
+from playwright.sync_api import expect
 
-from support import PATIENCE, Running, ffmpeg, free_port, refusal
+from support import PATIENCE, Running, free_port, metrics, refusal
 
 TOKEN = "open-sesame"
-expect.set_options(timeout=PATIENCE * 1000)
 
 
 @pytest.fixture(scope="module")
@@ -21,42 +22,6 @@ def runtime():
     with Running("demo:", "--loop", "--web", str(port), name='ro"bot') as running:
         running.port = port
         yield running.seen()
-
-
-@pytest.fixture(scope="module")
-def browser(media, spoken):
-    ffmpeg("-i", spoken, "-af", "adelay=700,apad=pad_dur=30", "-ar", "48000", media / "microphone.wav")
-    flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--disable-quic"]
-    with sync_playwright() as playwright:
-        flags.append(f"--use-file-for-fake-audio-capture={media / 'microphone.wav'}")
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium") or "chromium", args=flags)
-
-
-@pytest.fixture
-def page(browser, runtime):
-    """On a phone's screen. It must ask nothing of another site, and log no error."""
-    with browser.new_context(viewport={"width": 360, "height": 740}) as context:
-        page, faults, own = context.new_page(), [], f"http://127.0.0.1:{runtime.port}/"
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
-        page.goto(own)
-        yield page
-        assert faults == []
-
-
-def wait_for_colour(page, canvas, colour):
-    page.locator(canvas).evaluate(
-        """async (canvas, [r, g, b]) => {
-            for (const end = Date.now() + 120000; Date.now() < end; await new Promise(requestAnimationFrame)) {
-                const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
-                for (let i = 0; i < data.length; i += 4)
-                    if (data[i] == r && data[i + 1] == g && data[i + 2] == b) return;
-            }
-            throw new Error("never drawn");
-        }""",
-        list(bytes.fromhex(colour)),
-    )
 
 
 def request(port, path, body=None, **headers):
@@ -68,51 +33,28 @@ def request(port, path, body=None, **headers):
         return response.status, response.read()
 
 
-def test_it_shows_motion_an_answer_and_latency_on_a_phone(page):
-    wait_for_colour(page, "#video", "6cc4ff")
-    wait_for_colour(page, "#video", "ffc94d")
-    page.fill("#text", "Pick up the ball")
-    page.press("#text", "Enter")
-    expect(page.locator("#reply")).to_contain_text("the ball", ignore_case=True)
-    expect(page.locator("#plan")).to_contain_text("locate “ball”", ignore_case=True)
-    expect(page.locator("#timeline .best")).to_be_visible()
-    wait_for_colour(page, "#best", "5fd68a")
-    for plot in ("#motion-plot", "#query-plot"):
-        wait_for_colour(page, plot, "6cc4ff")
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+def test_a_program_gets_pictures_answers_and_messages(runtime):
+    assert Image.open(io.BytesIO(request(runtime.port, "/cameras/0/picture")[1])).size == (1280, 720)
+    answer = json.loads(request(runtime.port, "/cameras/0/query", "Pick up the ball")[1])
+    assert answer["pictures"][0]["t"] == answer["objects"][0]["best"]["t"]
+    connection = http.client.HTTPConnection("127.0.0.1", runtime.port, timeout=PATIENCE)
+    connection.request("GET", "/cameras/0/messages")
+    with connection.getresponse() as events:
+        assert json.loads(events.readline().removeprefix(b"data:"))["type"] in ("motion", "status")
 
 
-def test_the_page_keeps_a_conversation_and_shows_warnings(page):
-    for text in ("Pick up the ball from the piano", "Where is it now?"):
-        page.fill("#text", text)
-        page.press("#text", "Enter")
-        expect(page.locator("#query")).to_have_text(text)
-        assert "the ball" in page.locator("#reply").inner_text().lower()
-        assert ("piano" in page.locator("#warnings").inner_text()) == ("piano" in text)
-
-
-def test_a_querys_text_stays_text_whoever_sent_it(page, runtime):
-    text = "<img src=x onerror=alert(1)><b>ball</b> " + "w" * 100
-    expect(page.locator("#status")).to_contain_text("running")
-    runtime.ask(text)
-    expect(page.locator("#query")).to_have_text(text)
-    assert page.locator("img, b").count() == 0 and page.evaluate("document.documentElement.scrollWidth") <= 360
-
-
-def test_push_to_talk_lasts_until_release_wherever_the_pointer_goes(page, runtime):
-    expect(page.locator("#status")).to_contain_text("keyframes")
-    expect(page.locator("#motion")).not_to_be_empty()
-    wait_for_colour(page, "#video", "6cc4ff")
-    page.hover("#talk")
-    page.mouse.down()
-    page.mouse.move(5, 5)
-    expect(page.locator("#talk")).to_have_attribute("aria-pressed", "true")
-    start = runtime.skip().next("motion")["t"]
-    runtime.next("motion", lambda motion: motion["t"] > start + 6)
-    page.mouse.up()
-    expect(page.locator("#reply")).not_to_be_empty()
-    assert "spoon from the table" in page.locator("#query").inner_text()
-    assert "spoon" in page.locator("#reply").inner_text()
+def test_each_of_the_pages_frames_comes_with_its_own_motion(runtime):
+    # The built-in scene pans by 8 pixels a frame for two seconds, and its clock's face begins at x = 1000.
+    checked, cursor = 0, ""
+    while checked < 10:
+        update = json.loads(request(runtime.port, f"/page/0/update?video=true{cursor}")[1])
+        frame = update["frame"]
+        cursor = f"&process={update['process']}&frame={frame['number']}"
+        if frame["jpeg"] and (index := frame["overlay"]["motion"]["frame"] % 240) < 60:
+            row = np.array(Image.open(io.BytesIO(base64.b64decode(frame["jpeg"]))))[200]
+            face = np.flatnonzero(row.min(axis=1) > 225)
+            assert (face[0] + face[-1]) / 2 == pytest.approx(1000 - 8 * index, abs=3.5)
+            checked += 1
 
 
 def test_other_origins_and_host_names_are_refused(runtime):
@@ -128,23 +70,27 @@ def test_other_origins_and_host_names_are_refused(runtime):
     ]:
         assert request(runtime.port, "/cameras/0/picture", **headers)[0] == 403
         assert request(runtime.port, "/cameras/0/query", "Pick up the ball", **headers)[0] == 403
+        assert request(runtime.port, "/page/0/update", **headers)[0] == 403
 
 
 def test_bad_requests_are_told_why(runtime):
     for route, body, cause in [
-        ("query", b" ", "empty"),
-        ("query", b"x" * 20000, "limit"),
-        ("voice", b"no" * 99, "recording"),
+        ("cameras/0/query", b" ", "empty"),
+        ("cameras/0/query", b"x" * 20000, "limit"),
+        ("cameras/0/voice", b"no" * 99, "recording"),
+        ("page/0/query", b"x" * 641, "the limit is 500"),
+        ("page/0/watch", b"{}", "label"),
+        ("page/0/cancel", b"all", "cannot be read"),
+        ("page/0/objects?name=%20", None, "empty"),
     ]:
-        status, answer = request(runtime.port, f"/cameras/0/{route}", body)
+        status, answer = request(runtime.port, f"/{route}", body)
         assert status == 400 and cause in json.loads(answer)["text"]
     assert request(runtime.port, "/cameras/9/picture")[0] == 404
 
 
 def test_prometheus_reads_the_metrics(runtime):
     runtime.ask("Bring me the umbrella")
-    families = text_string_to_metric_families(request(runtime.port, "/metrics")[1].decode())
-    found = {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
+    found = metrics(runtime.port)
     assert found["egosense_answers_total", 'ro"bot', "not_found"] >= 1 and found["egosense_ready", 'ro"bot'] == 1
     name = "egosense_motion_latency_seconds"
     assert found[f"{name}_bucket", 'ro"bot', "+Inf"] == found[f"{name}_count", 'ro"bot'] > 30
@@ -166,5 +112,5 @@ def test_off_loopback_it_needs_a_token(browser, coffee):
         with browser.new_context() as context:
             page = context.new_page()
             page.goto(f"http://127.0.0.1:{port}/?token={TOKEN}")
-            expect(page.locator("#video")).to_have_attribute("width", "600")
+            expect(page.locator("#video")).to_have_attribute("data-frames", "1")
             assert TOKEN not in page.url

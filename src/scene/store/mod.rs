@@ -14,7 +14,7 @@ use tables::{FORMAT_VERSION, Outcome};
 use super::Memory;
 use crate::{Error, Result};
 
-pub const FILE: &str = "memory.sqlite";
+const FILE: &str = "memory.sqlite";
 const JOURNAL: &str = "memory.sqlite-journal";
 /// A file that is being written whole, and then takes the place of [`FILE`].
 const REPLACEMENT: &str = "memory.new.sqlite";
@@ -66,7 +66,20 @@ fn remove(path: &Path) -> std::io::Result<()> {
     if path.try_exists()? { std::fs::remove_file(path) } else { Ok(()) }
 }
 
+/// The files that were set aside, and any that a kill left half written.
+fn copies(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
+    let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
+    let is_copy = |name: &str| name.starts_with(SET_ASIDE) || name == REPLACEMENT;
+    paths.retain(|path| path.file_name().and_then(|name| name.to_str()).is_some_and(is_copy));
+    Ok(paths)
+}
+
 impl Store {
+    /// Whether a folder holds a memory, or a copy of one.
+    pub fn exists(folder: &Path) -> bool {
+        folder.join(FILE).exists() || copies(folder).is_ok_and(|copies| !copies.is_empty())
+    }
+
     /// Fills an empty `memory` with what can be read. Only a memory that is in use or of another version is an error.
     pub fn open(folder: &Path, memory: &mut Memory) -> Result<Self> {
         let mut store = Self {
@@ -201,7 +214,9 @@ impl Store {
                 self.contents = Contents::Unknown("it was not there at the start; start again to open it".into());
             }
         }
-        self.check_read()?;
+        if let Contents::Unknown(why) = &self.contents {
+            Err(why.clone())?;
+        }
         let replacement = self.folder.join(REPLACEMENT);
         remove(&replacement)?;
         let write = || -> Outcome<()> {
@@ -249,14 +264,8 @@ impl Store {
         saved
     }
 
-    /// Removes the files that were set aside, and any that a kill left half written.
     fn remove_copies(&mut self) -> std::io::Result<()> {
-        for entry in std::fs::read_dir(&self.folder)? {
-            let entry = entry?;
-            if entry.file_name().to_str().is_some_and(|name| name.starts_with(SET_ASIDE) || name == REPLACEMENT) {
-                std::fs::remove_file(entry.path())?;
-            }
-        }
+        copies(&self.folder)?.into_iter().try_for_each(std::fs::remove_file)?;
         self.set_aside = None;
         self.flush_folder()
     }

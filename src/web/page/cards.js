@@ -19,14 +19,14 @@ const observer = new IntersectionObserver((entries) => {
     observer.unobserve(target);
     loaders.get(target)().catch(() => setTimeout(() => target.isConnected && observer.observe(target), RETRY_MS));
   }
-});
+}, { rootMargin: "50%" });
 
 function keyframe(t, label, drawOn) {
   const canvas = element("canvas", { width: 320, height: 180, role: "img", ariaLabel: label });
   loaders.set(canvas, async () => {
     const response = await link.get("keyframe", { t });
     if (response.status === 204) {
-      canvas.replaceWith(element("span", { className: "faint" }, "Its picture is not in memory."));
+      canvas.replaceWith(element("span", { className: "faint lost" }, "Its picture is not in memory."));
       return;
     }
     const image = await createImageBitmap(await response.blob());
@@ -80,32 +80,33 @@ function watch({ label, score, best }) {
 
 const line = (className, ...parts) => element("span", { className }, ...parts);
 
-// Writes all but the picture, so that a card can follow its object without being drawn again.
-export function caption(card, object, { showsRole }) {
+// A card of the list of objects is `isListed`. It is a close-up, and follows its object as that is seen again.
+export function fill(card, object, { isListed = false, showsRole = false }) {
   const { label, role, score, best, last_seen: last, gone } = object;
-  const isUnsure = score < LIKELY;
-  const lines = [
+  const sighting = [best.t, ...best.box, score < LIKELY].join();
+  if (card.dataset.sighting !== sighting) card.replaceChildren(keyframe(best.t, `The ${label}`, drawObject(object, isListed)));
+  card.dataset.sighting = sighting;
+  const caption = line(
+    "caption",
     line("", element("strong", {}, label), showsRole && role && ` · ${role}`),
-    line(isUnsure ? "doubt" : "faint", `${isUnsure ? "Not sure" : "Score"}: ${percent(score)}`),
-    place(object) && line("faint", place(object)),
-    line("faint", "Picture from ", age(best.stamp_ns)),
-    last && last.t - best.t > 2 && line("faint", "Last seen ", age(last.stamp_ns)),
+    place(object) && line("", place(object)),
+    line("faint", "Seen ", age(best.stamp_ns)),
+    isListed && last && last.t - best.t > 2 && line("faint", "Last ", age(last.stamp_ns)),
+    score < LIKELY ? line("doubt", `Not sure: ${percent(score)}`) : line("faint", `Score ${percent(score)}`),
     gone && line("doubt", "No longer there"),
-  ];
-  while (card.children.length > 1) card.lastChild.remove();
-  card.append(...lines.filter(Boolean));
+  );
+  card.querySelector(".caption")?.remove();
+  card.append(caption);
+  card.title = `Watch this ${label}`;
   card.onclick = () => watch(object);
-}
-
-export function objectCard(object, { isCloseUp = false, showsRole = false }) {
-  const picture = keyframe(object.best.t, `The ${object.label}`, drawObject(object, isCloseUp));
-  const card = element("button", { className: "card", type: "button", title: `Watch this ${object.label}` }, picture);
-  caption(card, object, { showsRole });
   return card;
 }
+
+export const emptyCard = () => element("button", { className: "card", type: "button" });
+export const objectCard = (object, options = {}) => fill(emptyCard(), object, options);
 
 // A keyframe that an answer in words rests on.
 export function viewCard(t) {
   const picture = keyframe(t, "The picture that was looked at", draw.picture);
-  return element("figure", { className: "card" }, picture, element("figcaption", {}, `Looked at the picture from ${t.toFixed(1)} s`));
+  return element("figure", { className: "card" }, picture, element("figcaption", { className: "caption" }, `Looked at the picture from ${t.toFixed(1)} s`));
 }

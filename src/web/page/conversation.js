@@ -75,7 +75,7 @@ function render(turn) {
     return element("article", { className: "turn" }, remark("Memory was erased, and the conversation with it."));
   }
   if (alert) {
-    const objects = element("div", { className: "cards" }, ...alert.objects.map((object) => objectCard(object, {})));
+    const objects = element("div", { className: "cards" }, ...alert.objects.map((object) => objectCard(object)));
     const reply = element("p", { className: "reply" }, alert.text);
     return element("article", { className: "turn alert" }, remark("Alert, ", age(alert.stamp_ns)), heading(alert.query), reply, objects);
   }

@@ -1,6 +1,6 @@
 // The objects in memory. Typing narrows the list, and Enter has the runtime search for any name.
 
-import { caption, objectCard } from "./cards.js";
+import { emptyCard, fill } from "./cards.js";
 import { $, count, reconcile, sentence, write } from "./dom.js";
 import * as link from "./link.js";
 
@@ -17,7 +17,7 @@ let generation = 0;
 let timer;
 
 const typed = () => $("name").value.trim().toLowerCase();
-const keyOf = ({ label, best }) => [label, best.t, ...best.box].join(" ");
+const keyOf = ({ label, track_id: id }) => `${id} ${label}`;
 
 function summary(shown) {
   if (failure) return `The objects cannot be listed. ${sentence(failure)}`;
@@ -29,9 +29,9 @@ function summary(shown) {
 
 function show() {
   const shown = (objects ?? []).filter((object) => searched || object.label.includes(typed()));
-  reconcile($("objects"), shown, keyOf, (object) => objectCard(object, { isCloseUp: true }));
+  reconcile($("objects"), shown, keyOf, emptyCard);
   const byKey = new Map(shown.map((object) => [keyOf(object), object]));
-  for (const card of $("objects").children) caption(card, byKey.get(card.dataset.key), {});
+  for (const card of $("objects").children) fill(card, byKey.get(card.dataset.key), { isListed: true });
   write($("listed"), summary(shown), Boolean(failure));
 }
 
