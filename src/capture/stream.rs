@@ -138,7 +138,7 @@ impl Stream {
             Read::End if self.offset.is_none() => {
                 return Err(Error::Source("holds no picture that can be decoded".into()));
             }
-            Read::Waiting if self.live && since.elapsed() > patience => {
+            Read::Waiting if (self.live || self.may_come_back()) && since.elapsed() > patience => {
                 let silence = Error::Source(format!("sent no frame for {} s", patience.as_secs()));
                 self.destination.suspect_nvmm(&silence);
                 return Err(silence);

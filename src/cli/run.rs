@@ -149,14 +149,11 @@ impl Outlets {
     }
 }
 
-/// Whether each camera serves or is known to be down. One must serve, unless the user would wait for them all.
-fn is_ready(all: &[Status], cameras: &[Camera], settings: &Settings) -> bool {
+/// Whether a camera serves, or is known to be down.
+fn is_ready((status, camera): (&Status, &Camera)) -> bool {
     // A keyframe has been through every network that a task needs. A sender may start much later than we do.
-    let serves =
-        |(status, camera): (&Status, &Camera)| camera.source.is_sent() || (status.frames > 0 && status.keyframes > 0);
-    let mut each = all.iter().zip(cameras);
-    each.clone().all(|(status, camera)| status.ready && (serves((status, camera)) || status.fault.is_some()))
-        && (settings.wait_for_source || each.any(serves))
+    let serves = camera.source.is_sent() || (status.frames > 0 && status.keyframes > 0);
+    status.ready && (serves || status.fault.is_some())
 }
 
 pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
@@ -216,7 +213,7 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
 
     let ended = service.wait(|| {
         let all: Vec<_> = running.iter().map(|(runtime, _)| runtime.handle().status()).collect();
-        (is_ready(&all, &cameras, settings), all.iter().map(super::output::health).collect::<Vec<_>>().join("; "))
+        (all.iter().zip(&cameras).all(is_ready), all.iter().map(super::output::health).collect::<Vec<_>>().join("; "))
     });
     running.iter().for_each(|(runtime, _)| runtime.handle().stop());
     let recorders = running.iter().filter_map(|(_, outlets)| outlets.recorder.as_ref());

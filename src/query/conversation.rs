@@ -12,7 +12,8 @@ use crate::{Error, Result};
 
 /// Past this, the conversation that has been quiet the longest is dropped.
 const MOST_CONVERSATIONS: usize = 256;
-/// The IoU of a box with itself, after it has been through JSON.
+/// JSON may change the last digit of a time, or of a box's corner.
+const SAME_TIME_S: f64 = 1e-6;
 const SAME_BOX: f32 = 0.99;
 
 /// An object of an answer, so that it can be found again as memory grows.
@@ -31,7 +32,7 @@ impl Lead {
 
     /// `name` is that of its label.
     pub(super) fn to_chosen(chosen: &Chosen, name: Arc<Name>, memory: &Memory) -> Result<Self> {
-        let keyframe = memory.keyframes().iter().position(|keyframe| keyframe.t == chosen.best.t);
+        let keyframe = memory.keyframes().iter().position(|keyframe| (keyframe.t - chosen.best.t).abs() < SAME_TIME_S);
         let mut places = keyframe.into_iter().flat_map(|keyframe| memory.places_in(keyframe));
         let place = places.find(|&place| memory.detection(place).rect.iou(chosen.best.rect) > SAME_BOX);
         let place = place.ok_or_else(|| Error::Query(format!("that {} is no longer in memory", chosen.label)))?;

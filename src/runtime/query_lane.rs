@@ -252,17 +252,20 @@ impl QueryLane<'_> {
         Ok(answer)
     }
 
-    /// It gives way to a query or an erasure, and begins again after that.
+    /// A list of everything gives way to a query or an erasure, and begins again after that. A search is as short as a query.
     fn list(&mut self, listing: Listing) {
         let start = Instant::now();
         let is_interrupted = || {
             let state = self.shared.state.lock();
-            !state.requests.is_empty() || !state.forgettings.is_empty()
+            listing.name.is_none() && !(state.requests.is_empty() && state.forgettings.is_empty())
         };
         let name = listing.name.as_deref();
         match self.pool.recall(&mut self.memory, |recall| recall.catalogue(name, &is_interrupted)).transpose() {
             Some(objects) => (listing.reply)(objects, start.elapsed()),
-            None => self.shared.state.lock().listings.push_front(listing),
+            None => {
+                self.answered_last = false;
+                self.shared.state.lock().listings.push_front(listing);
+            }
         }
     }
 

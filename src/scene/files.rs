@@ -5,6 +5,9 @@ use std::ops::RangeInclusive;
 use super::Memory;
 use crate::message::Forget;
 
+/// Two readings that end at the same frame differ in length only by rounding.
+const SAME_S: f64 = 1e-5;
+
 /// One reading of a file.
 pub(super) struct StoredFile {
     /// Of its bytes, and of the settings that bear on its frames.
@@ -13,6 +16,12 @@ pub(super) struct StoredFile {
     pub span: RangeInclusive<f64>,
     /// How many keyframes it had at its end. There is no count for one that was not read to the end.
     pub keyframes: Option<u32>,
+}
+
+impl StoredFile {
+    fn seconds(&self) -> f64 {
+        self.span.end() - self.span.start()
+    }
 }
 
 impl Memory {
@@ -38,15 +47,18 @@ impl Memory {
         self.files.push(StoredFile { digest: digest.into(), span, keyframes: None });
     }
 
-    /// Ends the file that began at `start`, if one was noted. What is left of its earlier readings goes.
+    /// Ends the file that began at `start`, if one was noted. What is left of its earlier readings goes, unless one got further.
     pub fn finish_file(&mut self, start: f64, is_whole: bool) {
         let Some(mut file) = self.files.pop_if(|file| *file.span.start() == start) else { return };
-        let earlier: Vec<StoredFile> = self.files.extract_if(.., |other| other.digest == file.digest).collect();
+        let is_outdone =
+            |other: &mut StoredFile| other.digest == file.digest && other.seconds() < file.seconds() + SAME_S;
+        let earlier: Vec<StoredFile> = self.files.extract_if(.., is_outdone).collect();
         for StoredFile { span, .. } in earlier {
             self.unsaved.extend(self.keyframes.iter().map(|keyframe| keyframe.number));
             let gone = self.keyframes.extract_if(.., |keyframe| span.contains(&keyframe.t));
             gone.for_each(|keyframe| self.originals.remove(keyframe.number));
             self.movements.forget(&Forget { from: Some(*span.start()), to: Some(*span.end()), ..Forget::default() });
+            self.movements.unsaved = self.movements.ended.len();
         }
         file.keyframes = is_whole.then(|| self.keyframes_in(&file.span));
         self.files.push(file);

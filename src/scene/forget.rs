@@ -30,12 +30,15 @@ impl Memory {
         let old_keyframes = replace(&mut self.keyframes, kept);
         let old_movements = self.movements.clone();
         self.movements.forget(forget);
-        if let Err(error) = self.with_store(|store, memory| store.erase(memory, forget.all)) {
-            self.keyframes = old_keyframes;
-            self.movements = old_movements;
-            return Err(error);
+        match self.with_store(|store, memory| store.erase(memory, forget.all)) {
+            Ok(true) => self.movements.unsaved = 0,
+            Ok(false) => {}
+            Err(error) => {
+                self.keyframes = old_keyframes;
+                self.movements = old_movements;
+                return Err(error);
+            }
         }
-        self.movements.unsaved = 0;
         for keyframe in &old_keyframes {
             if self.numbered(keyframe.number).is_none() {
                 self.originals.remove(keyframe.number);

@@ -194,7 +194,9 @@ impl Memory {
     pub fn resumes_at(&self) -> f64 {
         self.keyframes.last().map_or(0.0, |newest| {
             let since = crate::frame::unix_ns().saturating_sub(newest.stamp_ns) as f64 / 1e9;
-            (newest.t + since).max(newest.until.max(self.movements.t) + LEAST_GAP_S).ceil()
+            // A file's span stays its own, even once its end has been forgotten.
+            let end = self.files.iter().map(|file| *file.span.end()).fold(newest.until.max(self.movements.t), f64::max);
+            (newest.t + since).max(end + LEAST_GAP_S).ceil()
         })
     }
 
@@ -209,8 +211,8 @@ impl Memory {
     }
 
     /// Does nothing if it has no folder.
-    pub(super) fn with_store(&mut self, work: impl FnOnce(&mut Store, &Self) -> Result<()>) -> Result<()> {
-        let Some(mut store) = self.store.take() else { return Ok(()) };
+    pub(super) fn with_store<T: Default>(&mut self, work: impl FnOnce(&mut Store, &Self) -> Result<T>) -> Result<T> {
+        let Some(mut store) = self.store.take() else { return Ok(T::default()) };
         let done = work(&mut store, self);
         self.store = Some(store);
         done

@@ -85,6 +85,11 @@ impl Movements {
         self.unsaved = (self.unsaved + 1).min(self.ended.len());
     }
 
+    /// How many of the oldest that have ended are stored.
+    pub(super) fn saved(&self) -> usize {
+        self.ended.len() - self.unsaved
+    }
+
     /// Takes what is under way to have ended, as at the end of a source.
     pub fn finish(&mut self) {
         std::mem::take(&mut self.ongoing).into_iter().for_each(|event| self.push(event));
@@ -118,10 +123,11 @@ impl Movements {
         Self { ended, unsaved: 0, ongoing, path: Path::default(), ..*self }
     }
 
+    /// The stored events must then be erased to match, or all be written again.
     pub(super) fn forget(&mut self, forget: &Forget) {
+        self.unsaved = self.ended.iter().rev().take(self.unsaved).filter(|event| !forget.touches(event)).count();
         self.ended.retain(|event| !forget.touches(event));
         self.ongoing.retain(|event| !forget.touches(event));
-        self.unsaved = self.ended.len();
         self.forgotten = Some(Forget { to: Some(forget.to.map_or(self.t, |to| to.min(self.t))), ..*forget });
         self.path.forget(forget);
     }

@@ -153,6 +153,14 @@ def test_forgetting_needs_no_room(folder, disk, tmp_path):
         assert shutil.disk_usage(disk.files).free > 50_000
 
 
+def test_an_erasure_keeps_the_movements_outside_its_span(data, tmp_path):
+    folder = shutil.copytree(data / "released-2378a2c/memory", tmp_path / "memory", copy_function=shutil.copyfile)
+    folder.chmod(0o700)
+    before = sql(folder, "SELECT json FROM events")
+    assert egosense("forget", "--from", "1e6", "--memory", folder)[0]["keyframes"] == 0
+    assert sql(folder, "SELECT json FROM events") == before != []
+
+
 def test_a_span_that_cannot_be_erased_is_not_erased_later(folder):
     # Under this limit nothing can even be overwritten, as on a full disk that copies on write.
     with Running("zenoh:nobody", "--memory", folder, preexec_fn=disk_of(10_000)) as runtime:
@@ -181,8 +189,13 @@ def test_a_file_is_stored_once_under_any_name(pan, cat, tmp_path):
     assert (len(moved), len(moved_events)) == (len(keyframes) + 1, len(events)) and best["t"] > cat_seen
 
 
-def test_the_released_format_is_read_where_it_cannot_be_migrated(data, disk):
-    shutil.copytree(data / "released-2378a2c/memory", disk.files / "memory")
+def test_the_released_format_is_erased_and_read_where_it_cannot_be_migrated(data, disk, tmp_path):
+    shutil.copytree(data / "released-2378a2c/memory", disk.files / "memory", copy_function=shutil.copyfile)
+    disk.fill()
+    (done,) = egosense("forget", "--to", "0", "--memory", disk.path / "memory", under=disk.under)
+    assert done["keyframes"] == 1 and len(disk.stored(tmp_path / "copy")) == done["kept"]
+    (disk.files / "filler").unlink()
+    shutil.copyfile(data / "released-2378a2c/memory/memory.sqlite", disk.files / "memory/memory.sqlite")
     disk.make_read_only()
     (answer,) = egosense("ask", "Find the backpack", "--memory", disk.path / "memory", under=disk.under)
     assert 1.6 <= answer["objects"][0]["best"]["t"] <= 3.2 and answer["warnings"] == []

@@ -57,6 +57,15 @@ def test_each_of_the_pages_frames_comes_with_its_own_motion(runtime):
             checked += 1
 
 
+def test_an_object_can_be_watched_whatever_json_makes_of_its_time(runtime):
+    (ball,) = runtime.ask("Pick up the ball")["objects"]
+    ball["best"]["t"] = np.nextafter(ball["best"]["t"], np.inf)
+    chosen = json.dumps({key: ball[key] for key in ("label", "score", "best")})
+    assert request(runtime.port, "/page/0/watch", chosen)[0] == 202
+    answer = runtime.next("answer", lambda answer: answer["query"] == "Watch this ball")
+    assert answer["watch"] and answer["objects"][0]["best"]["box"] == ball["best"]["box"]
+
+
 def test_other_origins_and_host_names_are_refused(runtime):
     own = f"localhost:{runtime.port}"
     assert request(runtime.port, "/cameras", Host=own, Origin=f"http://{own}") == (200, b'["ro\\"bot"]')

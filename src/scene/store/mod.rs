@@ -66,6 +66,12 @@ fn remove(path: &Path) -> std::io::Result<()> {
     if path.try_exists()? { std::fs::remove_file(path) } else { Ok(()) }
 }
 
+/// On the disk that holds `file`, if that tells.
+fn free_bytes(file: &File) -> Option<u64> {
+    let disk = rustix::fs::fstatvfs(file).ok().filter(|disk| disk.f_blocks > 0)?;
+    Some(disk.f_bfree.saturating_mul(disk.f_frsize))
+}
+
 /// The files that were set aside, and any that a kill left half written.
 fn copies(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
@@ -149,7 +155,7 @@ impl Store {
             return Err(self.other_version(version));
         }
         let why = match self.read(pages, memory) {
-            Ok(None) => return Ok(()),
+            Ok(None) => "it is empty".into(),
             Ok(Some(1..=FORMAT_VERSION)) => {
                 self.contents = Contents::Saved;
                 return Ok(());
@@ -157,14 +163,15 @@ impl Store {
             Ok(Some(version)) => return Err(self.other_version(version)),
             Err(why) => why,
         };
-        self.contents = match sqlite_code(&*why) {
-            Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => return Err(self.in_use()),
-            // SQLite must write to migrate a file or to roll its journal back. The file itself may be sound.
-            Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
-                Contents::Saved
-            }
-            _ => Contents::Damaged(why.to_string()),
-        };
+        self.contents =
+            match sqlite_code(&*why) {
+                Some(ErrorCode::DatabaseBusy | ErrorCode::DatabaseLocked) => return Err(self.in_use()),
+                // It passed its check, and only could not be migrated.
+                Some(
+                    ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::DiskFull | ErrorCode::SystemIoFailure,
+                ) if pages.user_version() == Some(1) && !self.folder.join(JOURNAL).exists() => Contents::Saved,
+                _ => Contents::Damaged(why.to_string()),
+            };
         *memory = Memory::new(None);
         if let Err(why) = tables::salvage(pages, memory) {
             self.contents = Contents::Unknown(why.to_string());
@@ -195,7 +202,7 @@ impl Store {
     /// Changes the file in place.
     fn change(&mut self, change: impl FnOnce(&Connection) -> Outcome<()>) -> Outcome<()> {
         let connection = self.connection.take().map_or_else(|| connect(&self.path(), OpenFlags::empty()), Ok)?;
-        let changed = tables::migrate(&connection).and_then(|()| change(&connection));
+        let changed = change(&connection);
         match &changed {
             Ok(()) => self.connection = Some(connection),
             Err(why) if matches!(sqlite_code(&**why), Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase)) => {
@@ -206,16 +213,27 @@ impl Store {
         changed
     }
 
-    /// Writes all of `memory` to a new file, which then takes the place of any old one.
-    fn replace(&mut self, memory: &Memory) -> Outcome<()> {
+    /// Takes the lock of a folder that was not there at the start.
+    fn lock_late(&mut self) -> Result<(), TryLockError> {
         if self.lock.is_none() {
-            self.lock()?;
-            if self.path().exists() {
+            let locked = self.lock();
+            if self.contents == Contents::Nothing && self.path().exists() {
                 self.contents = Contents::Unknown("it was not there at the start; start again to open it".into());
             }
+            return locked;
         }
+        Ok(())
+    }
+
+    /// Writes all of `memory` to a new file, which then takes the place of any old one.
+    fn replace(&mut self, memory: &Memory) -> Outcome<()> {
+        self.lock_late()?;
         if let Contents::Unknown(why) = &self.contents {
             Err(why.clone())?;
+        }
+        // Each try would otherwise fill the disk for a moment, and may end a recording there.
+        if self.lock.as_ref().and_then(free_bytes).is_some_and(|free| free < memory.bytes() as u64) {
+            Err("the disk is too full")?;
         }
         let replacement = self.folder.join(REPLACEMENT);
         remove(&replacement)?;
@@ -237,6 +255,8 @@ impl Store {
             let mut names = (1..).map(|number: u32| self.folder.join(format!("{SET_ASIDE}{number}.sqlite")));
             let aside = names.find(|name| !name.exists()).unwrap_or_default();
             std::fs::rename(self.path(), &aside)?;
+            // With its journal, SQLite may yet mend it. There is seldom one.
+            let _ = std::fs::rename(self.folder.join(JOURNAL), aside.with_extension("sqlite-journal"));
             self.set_aside = Some((aside, why.clone()));
             self.contents = Contents::Nothing;
         }
@@ -264,10 +284,10 @@ impl Store {
         saved
     }
 
-    fn remove_copies(&mut self) -> std::io::Result<()> {
+    fn remove_copies(&mut self) -> Outcome<()> {
         copies(&self.folder)?.into_iter().try_for_each(std::fs::remove_file)?;
         self.set_aside = None;
-        self.flush_folder()
+        Ok(self.flush_folder()?)
     }
 
     /// For a disk that has no room for a journal.
@@ -297,30 +317,37 @@ impl Store {
     }
 
     /// Each way needs less room on the disk than the one before, or is the only one for a damaged file.
-    fn erase_from_file(&mut self, kept: &Memory, is_all: bool) -> Outcome<()> {
+    fn erase_from_file(&mut self, kept: &Memory, is_all: bool) -> Outcome<bool> {
         let is_done = match &self.contents {
             Contents::Nothing => true,
             Contents::Saved => self.change(|connection| tables::erase(connection, kept)).is_ok(),
             Contents::Damaged(_) | Contents::Unknown(_) => false,
         };
         if is_done {
-            return Ok(());
+            return Ok(false);
         }
-        self.replace(kept).or_else(|why| match self.contents {
-            _ if is_all => self.remove_file(),
-            Contents::Saved => self.erase_in_place(kept),
-            _ => Err(why),
-        })
+        let Err(why) = self.replace(kept) else { return Ok(true) };
+        match self.contents {
+            _ if is_all => self.remove_file()?,
+            Contents::Saved => self.erase_in_place(kept)?,
+            _ => return Err(why),
+        }
+        Ok(false)
     }
 
     /// Takes all that `kept` lacks off the disk, or else none of it. With `is_all`, the file itself may go.
-    pub fn erase(&mut self, kept: &Memory, is_all: bool) -> Result<()> {
-        if self.lock.is_none() {
-            return self.check_read();
+    /// It says whether that saved all of `kept` too.
+    pub fn erase(&mut self, kept: &Memory, is_all: bool) -> Result<bool> {
+        if self.lock_late().is_err() {
+            return self.check_read().map(|()| false);
         }
-        // No one can tell which times a damaged file holds, so it goes with any span.
-        let erased = self.erase_from_file(kept, is_all).and_then(|()| Ok(self.remove_copies()?));
-        erased.map_err(|why| self.error("erased", why))
+        // No one can tell which times a damaged file holds, so it goes with any span. Erasing may set another aside.
+        let mut erase = || {
+            self.remove_copies()?;
+            let is_saved = self.erase_from_file(kept, is_all)?;
+            self.remove_copies().map(|()| is_saved)
+        };
+        erase().map_err(|why| self.error("erased", why))
     }
 }
 

@@ -15,7 +15,7 @@ use crate::scene::memory::{Keyframe, Memory, Networks};
 use crate::scene::sight::{MOST_BOXES, Sight};
 use crate::scene::{Step, budget};
 use crate::space::Located;
-use crate::{Rect, Result};
+use crate::{Event, Rect, Result};
 
 pub const FORMAT_VERSION: u32 = 2;
 /// Format 1. A new file is made in it too, and then migrated.
@@ -240,7 +240,7 @@ fn restore(connection: &Connection, Record { rowid, mut values }: Record) -> Out
     Ok(())
 }
 
-/// Fills an empty memory with every row that is whole, without opening the file as a database. All of it is unsaved.
+/// Fills an empty memory with every row that is whole, without opening the file as a database.
 pub fn salvage(pages: &Pages, memory: &mut Memory) -> Outcome<()> {
     let connection = Connection::open_in_memory()?;
     create(&connection)?;
@@ -250,8 +250,6 @@ pub fn salvage(pages: &Pages, memory: &mut Memory) -> Outcome<()> {
     if number(&connection, "SELECT count(*) FROM about")? == 0 {
         memory.budget = memory.budget.max(budget::to_hold(memory.bytes()));
     }
-    memory.unsaved.extend(memory.keyframes.iter().map(|keyframe| keyframe.number));
-    memory.movements.unsaved = memory.movements.ended.len();
     Ok(())
 }
 
@@ -329,15 +327,17 @@ fn delete_gone(connection: &Connection, memory: &Memory) -> Outcome<()> {
     Ok(())
 }
 
-/// Writes the small tables. The newest `unsaved` events are not in theirs yet.
-fn write_rest(connection: &Connection, memory: &Memory, unsaved: usize) -> Outcome<()> {
-    let movements = &memory.movements;
-    let saved = movements.ended.len() - unsaved;
+/// Keeps the newest `kept` rows of events, and adds `new` ones.
+fn write_events<'a>(connection: &Connection, kept: usize, new: impl Iterator<Item = &'a Event>) -> Outcome<()> {
     let older = "DELETE FROM events WHERE rowid NOT IN (SELECT rowid FROM events ORDER BY rowid DESC LIMIT ?)";
-    connection.execute(older, [saved as i64])?;
-    for event in movements.ended.range(saved..) {
+    connection.execute(older, [kept as i64])?;
+    for event in new {
         connection.execute("INSERT INTO events VALUES (?)", [serde_json::to_string(event)?])?;
     }
+    Ok(())
+}
+
+fn write_files(connection: &Connection, memory: &Memory) -> Outcome<()> {
     if !memory.files.is_empty() {
         connection.execute_batch(&format!("{FILES} DELETE FROM files;"))?;
     }
@@ -345,6 +345,11 @@ fn write_rest(connection: &Connection, memory: &Memory, unsaved: usize) -> Outco
         let row = params![digest, span.start(), span.end(), keyframes];
         connection.execute("INSERT INTO files VALUES (?, ?, ?, ?)", row)?;
     }
+    Ok(())
+}
+
+fn write_about(connection: &Connection, memory: &Memory) -> Outcome<()> {
+    let movements = &memory.movements;
     let Networks { detector, verifier } = &memory.networks;
     connection.execute("DELETE FROM about", [])?;
     connection.execute(
@@ -365,21 +370,27 @@ fn write_rest(connection: &Connection, memory: &Memory, unsaved: usize) -> Outco
 pub fn write_all(connection: &Connection, memory: &Memory) -> Outcome<()> {
     let change = connection.unchecked_transaction()?;
     (0..memory.keyframes.len()).try_for_each(|keyframe| write_keyframe(&change, memory, keyframe))?;
-    write_rest(&change, memory, memory.movements.ended.len())?;
+    write_events(&change, 0, memory.movements.ended.iter())?;
+    write_files(&change, memory)?;
+    write_about(&change, memory)?;
     Ok(change.commit()?)
 }
 
 pub fn write_changes(connection: &Connection, memory: &Memory) -> Outcome<()> {
+    migrate(connection)?;
     let change = connection.unchecked_transaction()?;
     for keyframe in memory.unsaved.iter().filter_map(|&number| memory.numbered(number)) {
         write_keyframe(&change, memory, keyframe)?;
     }
     delete_gone(&change, memory)?;
-    write_rest(&change, memory, memory.movements.unsaved)?;
+    let saved = memory.movements.saved();
+    write_events(&change, saved, memory.movements.ended.range(saved..))?;
+    write_files(&change, memory)?;
+    write_about(&change, memory)?;
     Ok(change.commit()?)
 }
 
-/// Takes out all that `kept` lacks. It adds no keyframe, since the disk may be full.
+/// Takes out all that `kept` lacks. It neither adds rows nor migrates, since the disk may be full.
 pub fn erase(connection: &Connection, kept: &Memory) -> Outcome<()> {
     let change = connection.unchecked_transaction()?;
     delete_gone(&change, kept)?;
@@ -389,6 +400,7 @@ pub fn erase(connection: &Connection, kept: &Memory) -> Outcome<()> {
             params![keyframe.until, path_to(kept, index), keyframe.number as i64],
         )?;
     }
-    write_rest(&change, kept, kept.movements.ended.len())?;
+    write_events(&change, 0, kept.movements.ended.range(..kept.movements.saved()))?;
+    write_files(&change, kept)?;
     Ok(change.commit()?)
 }

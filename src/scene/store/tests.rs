@@ -62,7 +62,7 @@ fn a_lost_page_costs_only_the_pictures_that_were_on_it() {
 fn a_file_that_is_cut_short_keeps_its_older_pictures() {
     let (bytes, all) = sound();
     for (length, least) in
-        [(50, 0), (bytes.len() / 2, 3), (bytes.len() - PAGE, KEYFRAMES - 2), (bytes.len() - 1, KEYFRAMES - 2)]
+        [(0, 0), (50, 0), (bytes.len() / 2, 3), (bytes.len() - PAGE, KEYFRAMES - 2), (bytes.len() - 1, KEYFRAMES - 2)]
     {
         let kept = salvaged(&bytes[..length]);
         assert!(kept.len() >= least && all.starts_with(&kept), "{} are kept of {length} bytes", kept.len());
@@ -110,4 +110,30 @@ fn a_memory_that_appears_after_the_start_is_not_written_over() {
     std::fs::write(folder.join(FILE), &bytes).unwrap();
     assert!(memory.save().is_err() && memory.save().is_err());
     assert!(std::fs::read(folder.join(FILE)).unwrap() == bytes);
+}
+
+/// Adds a file of three keyframes, which says that it lasts `seconds`.
+fn add_file(folder: &Path, digest: &str, seed: u64, seconds: f64) {
+    let mut memory = open(folder);
+    let start = memory.resumes_at();
+    for number in 0..3 {
+        let mut view = view(seed + number, start + number as f64);
+        view.frame.stamp_ns = crate::frame::unix_ns();
+        memory.add(&view).unwrap();
+    }
+    memory.note_file(digest, start..=start + seconds);
+    memory.finish_file(start, true);
+    memory.save().unwrap();
+}
+
+#[test]
+fn a_file_that_is_added_again_displaces_only_its_own_shorter_readings() {
+    let folder = tempfile::tempdir().unwrap();
+    let times = || Vec::from_iter(open(folder.path()).keyframes().iter().map(|keyframe| keyframe.t));
+    add_file(folder.path(), "a", 0, 600.0);
+    add_file(folder.path(), "b", 10, 99.0);
+    add_file(folder.path(), "a", 0, 600.0);
+    assert_eq!(times(), [601.0, 602.0, 603.0, 701.0, 702.0, 703.0]);
+    add_file(folder.path(), "a", 0, 5.0);
+    assert_eq!(times().len(), 9);
 }
