@@ -63,6 +63,7 @@ impl Asker {
 }
 
 pub(super) type Forgetting = (Forget, Box<dyn FnOnce(Result<Forgotten>) + Send>);
+
 /// A request for the objects in memory.
 pub(crate) struct Listing {
     /// What to search for, if not for everything.

@@ -13,7 +13,7 @@ const FROZEN_S: f64 = 3.0;
 const STRIDE: usize = 61;
 /// A video codec refines a frozen picture now and then, and a sensor's noise changes a live one in most frames. So a
 /// slight change counts only while more than this share of the last second's frames differ from the one before.
-/// Through x264 at a constant quality, it was 0.2 to 0.3 for two frozen pictures, and 0.5 or more with faint noise.
+/// Through x264 at a constant quality, it was under 0.35 for 8 of 10 frozen streams, and 0.6 or more with faint noise.
 const NOISY_SHARE: f64 = 0.45;
 /// A change is slight while none of so many bytes, evenly spread, is further than this from where it was.
 const PROBES: usize = 4096;

@@ -37,7 +37,7 @@ from support import (
 )
 
 ROUNDS = int(os.environ.get("EGOSENSE_ROUNDS", 3))
-H264 = ("-pix_fmt", "yuv420p", "-preset", "ultrafast", "-threads", "1", "-g", "15", "-f", "mpegts")
+H264 = ("-c:v", "libx264", "-pix_fmt", "yuv420p", "-preset", "ultrafast", "-threads", "1", "-g", "15", "-f", "mpegts")
 SMALL = ("--model", "smolvlm2-256m")
 
 

@@ -128,9 +128,13 @@ def test_argus_is_started_once_and_closed_and_prints_only_to_stderr(command, sou
     assert "GST_ARGUS: Creating output stream" in jetson.stderr() and "GST_ARGUS: Done Success" in jetson.stderr()
 
 
-def test_a_camera_that_works_is_closed_when_another_is_missing(jetson):
-    message = jetson.fail("run", "--camera", "front=csi://0", "--camera", "back=csi://1")
-    assert "egosense: csi://1 is missing: Argus has no camera of that number" in message
+def test_a_camera_goes_on_when_another_is_missing_and_is_closed_at_the_end(jetson):
+    with jetson.start("run", "--camera", "front=csi://0", "--camera", "back=csi://1") as runtime:
+        down = runtime.next("status", lambda status: status["fault"])
+        assert down["state"] == "reconnecting"
+        assert "csi://1 is missing: Argus has no camera of that number" in down["fault"]
+        take_frames(runtime.skip(), 10)
+        assert runtime.stop() == 0
     assert jetson.sessions() == ["start", "stop"]
 
 

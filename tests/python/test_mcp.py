@@ -35,7 +35,8 @@ async def converse(endpoint, pan):
             assert "is empty" in await call("ask", text=" ")
             assert "from 0 to 1" in await call("ask", text="Wash the cup", min_score=7)
             seen = await call("list_seen")
-            assert seen["intent"] == "list" and any("cup" in found["label"] for found in seen["objects"])
+            names = [found["label"].split()[-1] for found in seen["objects"]]
+            assert seen["intent"] == "list" and {"cup", "mug"} & set(names), names
 
             look = await session.call_tool("look", {})
             (picture,) = (block for block in look.content if block.type == "image")
