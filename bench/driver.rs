@@ -59,7 +59,8 @@ enum Job {
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
-    let (start, result) = (Instant::now(), work());
+    let start = Instant::now();
+    let result = work();
     (start.elapsed().as_secs_f64(), result)
 }
 
@@ -75,8 +76,9 @@ fn kernels() -> Result<Value> {
 
 fn main() -> Result<()> {
     let settings = Cli::parse().settings;
-    let (mut tracker, mut observer, mut decoder) =
-        (Tracker::new(&settings)?, Observer::new(&settings)?, DecoderBench::load(&settings)?);
+    let mut tracker = Tracker::new(&settings)?;
+    let mut observer = Observer::new(&settings)?;
+    let mut decoder = DecoderBench::load(&settings)?;
     let mut lane = Compute::select(settings.backend, settings.exact)?.lane(Priority::Query)?;
     let owl = Manifest::find(&settings.detector, Family::Owlvit)?.open(None)?;
     let names = NameEncoder::load(&*lane, &owl)?.embed_built_in(&*lane)?;

@@ -69,8 +69,10 @@ pub fn box_at(object: &Object, t: f64) -> Option<Rect> {
 }
 
 fn annotate(mut picture: RgbImage, t: f64, answer: &Answer) -> RgbImage {
-    let (scale, sides) = (scale(&picture), [picture.width(), picture.height()]);
-    let (line, thickness) = ((GLYPH + 2) * scale, scale + 1);
+    let scale = scale(&picture);
+    let sides = [picture.width(), picture.height()];
+    let line = (GLYPH + 2) * scale;
+    let thickness = scale + 1;
     for (object, colour) in answer.objects.iter().zip(COLOURS.into_iter().cycle()) {
         let Some(Rect(rect)) = box_at(object, t) else { continue };
         let [x0, y0, x1, y1]: [u32; 4] = std::array::from_fn(|i| (rect[i] * sides[i % 2] as f32) as u32);
@@ -120,7 +122,8 @@ pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, Setup)>)
     let written = match (Kind::of(path)?, source) {
         (Kind::Photo(format), _) => {
             let height = keyframes.iter().map(RgbImage::height).max().unwrap_or(0);
-            let (mut sheet, mut left) = (RgbImage::new(keyframes.iter().map(RgbImage::width).sum(), height), 0);
+            let mut sheet = RgbImage::new(keyframes.iter().map(RgbImage::width).sum(), height);
+            let mut left = 0;
             for keyframe in &keyframes {
                 imageops::replace(&mut sheet, keyframe, left, 0);
                 left += i64::from(keyframe.width());
@@ -131,7 +134,8 @@ pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, Setup)>)
             film::write(partial.path(), (0..).zip(keyframes).map(|(at, one)| Ok((f64::from(at) * SLIDE_S, one))))
         }
         (Kind::Film, Some((source, origin, setup))) => {
-            let (mut stream, mut frame) = (Stream::open(source, setup)?, Frame::default());
+            let mut stream = Stream::open(source, setup)?;
+            let mut frame = Frame::default();
             // A file that is cut short was reported when it was watched.
             let mut next =
                 || stream.next(&mut frame).unwrap_or(false).then(|| (frame.t + origin, frame.to_rgb(LONGEST_SIDE)));

@@ -30,12 +30,13 @@ enum Command {
 fn run(quick: bool) -> Result<(), Box<dyn std::error::Error>> {
     let gpu = Gpu::open()?;
     println!("{} (sm_{})", gpu.name, gpu.arch);
-    let (mut gpu, mut cpu) =
-        (CudaDevice::new(gpu, Priority::Motion, ())?, CpuLane::new(Priority::Motion, Precision::F32));
+    let mut gpu = CudaDevice::new(gpu, Priority::Motion, ())?;
+    let mut cpu = CpuLane::new(Priority::Motion, Precision::F32);
     let timed = if quick { Vec::new() } else { Case::realistic() };
     let mut wrong = 0;
     for (case, repeats) in Case::awkward().iter().map(|case| (case, 0)).chain(timed.iter().map(|case| (case, 1000))) {
-        let ((found, on_gpu), (expected, on_cpu)) = (case.run(&mut gpu, repeats)?, case.run(&mut cpu, repeats / 50)?);
+        let (found, on_gpu) = case.run(&mut gpu, repeats)?;
+        let (expected, on_cpu) = case.run(&mut cpu, repeats / 50)?;
         let apart = difference(&expected, &found);
         wrong += usize::from(apart > TOLERANCE);
         print!("{:<6}{:<32} off by {apart:.1e}", if apart > TOLERANCE { "WRONG" } else { "ok" }, case.name);

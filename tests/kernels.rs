@@ -44,7 +44,8 @@ proptest! {
 
 #[test]
 fn the_deltas_recover_a_known_shift() {
-    let (side, shift) = (16, [-3.4, 1.7]);
+    let side = 16;
+    let shift = [-3.4, 1.7];
     let evidence = Case::token_deltas(2 * side, shift).run(&mut cpu(), 0).unwrap().0;
     for (axis, expected) in shift.into_iter().enumerate() {
         let found = evidence[(axis * side + side / 2) * side + side / 2];

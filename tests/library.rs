@@ -109,7 +109,8 @@ fn a_stalled_lane_skips_to_the_newest_frame_and_excess_queries_are_busy() {
     let (sender, receiver) = mpsc::sync_channel(0);
     let runtime = Runtime::start(&Source::Demo, true, &settings(), Slow(sender)).unwrap();
     // Declared after the runtime, so that it is dropped first and lets the lane go.
-    let (motions, handle) = (receiver, runtime.handle());
+    let motions = receiver;
+    let handle = runtime.handle();
     motions.recv_timeout(PATIENCE).unwrap();
 
     // The models take far longer to load than it takes to send these, and far longer than a frame.

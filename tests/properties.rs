@@ -53,7 +53,9 @@ proptest! {
             mover
         };
         let mut motion = Motion::default();
-        (motion.stamp_ns, motion.sender_ns, motion.movers) = (stamp_ns, sender_ns, boxes.into_iter().map(mover).collect());
+        motion.stamp_ns = stamp_ns;
+motion.sender_ns = sender_ns;
+motion.movers = boxes.into_iter().map(mover).collect();
         let line = motion.to_json();
         prop_assert!(!line.contains('\n'));
         prop_assert_eq!(serde_json::from_str::<Motion>(&line)?, motion);

@@ -38,7 +38,9 @@ fn stage_plot(report: &Report) -> String {
         )
     }));
     for (y, row) in (10..).step_by(20).zip(&report.stages) {
-        let (from, to, name) = (x(row.p50_ms), x(row.p99_ms), escape(&row.stage));
+        let from = x(row.p50_ms);
+        let to = x(row.p99_ms);
+        let name = escape(&row.stage);
         parts += &format!(
             "<text y='{}'>{name}</text><path d='M{from} {y}H{to}' stroke='#9bd' stroke-width='8'/><circle cx='{from}' cy='{y}' r='5' fill='#147'/>",
             y + 4
@@ -49,13 +51,12 @@ fn stage_plot(report: &Report) -> String {
 
 /// Nothing, if the device has no such sensor.
 fn time_plot(report: &Report, title: &str, value: fn(&Moment) -> Option<f64>) -> Option<String> {
-    let (most, end) = (report.timeline.iter().filter_map(value).reduce(f64::max)?.max(1e-9), report.timeline.last()?.t);
+    let most = report.timeline.iter().filter_map(value).reduce(f64::max)?.max(1e-9);
+    let end = report.timeline.last()?.t;
     let x = |t: f64| 60.0 + (WIDTH - 70.0) * t / end;
     let point = |moment: &Moment| Some(format!("{:.1},{:.1} ", x(moment.t), 110.0 - 100.0 * value(moment)? / most));
-    let (points, busy) = (
-        String::from_iter(report.timeline.iter().filter_map(point)),
-        report.timeline.iter().find(|moment| moment.querying),
-    );
+    let points = String::from_iter(report.timeline.iter().filter_map(point));
+    let busy = report.timeline.iter().find(|moment| moment.querying);
     let busy = x(busy.map_or(end, |moment| moment.t));
     Some(format!(
         "<h3>{title}</h3><svg viewBox='0 0 {WIDTH} 130'><path d='M{busy} 10H{0}V110H{busy}' fill='#eee'/>\

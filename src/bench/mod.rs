@@ -96,7 +96,8 @@ impl Sink for Stopwatch {
     }
 
     fn motion(&self, motion: &Motion) {
-        let (Self(timings, marks), age) = (self, age(motion.stamp_ns));
+        let Self(timings, marks) = self;
+        let age = age(motion.stamp_ns);
         marks.first.get_or_init(Instant::now);
         timings.count(if marks.querying.load(Relaxed) { PUBLISHED_WITH_QUERIES } else { PUBLISHED }, age);
         timings.count(INTERVAL, self::age(marks.last.swap(unix_ns(), Relaxed)).min(PATIENCE));
@@ -104,9 +105,11 @@ impl Sink for Stopwatch {
     }
 
     fn status(&self, _: &Status) {
-        let (marks, slowest_ms) = (&self.1, self.1.slowest.swap(0, Relaxed) as f64 / 1e6);
+        let marks = &self.1;
+        let slowest_ms = self.1.slowest.swap(0, Relaxed) as f64 / 1e6;
         if let Some(start) = marks.measuring.get() {
-            let (t, querying) = (start.elapsed().as_secs_f64(), marks.querying.load(Relaxed));
+            let t = start.elapsed().as_secs_f64();
+            let querying = marks.querying.load(Relaxed);
             marks.timeline.lock().push(Moment { t, querying, slowest_ms, ..Sensors(Path::new("/")).read() });
         }
     }
@@ -125,7 +128,8 @@ pub struct Rig {
 
 impl Rig {
     pub fn start(source: &Source, settings: &Settings, timings: &Timings) -> Result<Self> {
-        let (start, marks) = (Instant::now(), Arc::<Marks>::default());
+        let start = Instant::now();
+        let marks = Arc::<Marks>::default();
         let free = std::net::TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
         let endpoint = vec![format!("tcp/{}", free.map_err(Error::at("a loopback port"))?)];
         let bus = Bus::open("bench", &Endpoints { listen: endpoint.clone(), ..Endpoints::default() })?;
@@ -140,7 +144,8 @@ impl Rig {
     }
 
     fn time(&self, name: &'static str, ask: impl FnOnce() -> Result<Answer>) -> Result<()> {
-        let (asked, answer) = (Instant::now(), ask()?);
+        let asked = Instant::now();
+        let answer = ask()?;
         match answer.status {
             AnswerStatus::Error | AnswerStatus::Busy => Err(Error::Backend(answer.text)),
             // The synthetic voice varies, and a recording that is not understood has not been answered.
@@ -172,7 +177,8 @@ impl Rig {
         recording.map_or(Ok(()), |recording| self.say(recording))?;
         tracing::info!("measuring for {} s", duration.as_secs_f64());
         self.timings.clear(&["detect", "encode"]);
-        let (before, start) = (self.runtime.handle().status(), *self.marks.measuring.get_or_init(Instant::now));
+        let before = self.runtime.handle().status();
+        let start = *self.marks.measuring.get_or_init(Instant::now);
         std::thread::sleep(duration / 2);
         self.marks.querying.store(true, Relaxed);
         loop {
@@ -185,10 +191,11 @@ impl Rig {
         }
         let after = self.runtime.handle().status();
         report.seconds = start.elapsed().as_secs_f64();
-        (report.messages_per_second, report.dropped) =
-            ((after.frames - before.frames) as f64 / report.seconds, after.dropped - before.dropped);
+        report.messages_per_second = (after.frames - before.frames) as f64 / report.seconds;
+        report.dropped = after.dropped - before.dropped;
         report.stages = ROWS.into_iter().filter_map(|stage| self.timings.stage(stage)).collect();
-        (report.peak_memory_mb, report.timeline) = (machine::peak_memory_mb(), self.marks.timeline.lock().clone());
+        report.peak_memory_mb = machine::peak_memory_mb();
+        report.timeline = self.marks.timeline.lock().clone();
         Ok(())
     }
 }
@@ -204,8 +211,10 @@ fn recording(settings: &Settings) -> Result<Vec<u8>> {
 
 /// Plays `source` in a loop, and then times the decoder alone. `timings` must be installed as a tracing layer.
 pub fn run(source: &Source, duration: Duration, settings: &Settings, timings: &Timings) -> Result<Report> {
-    let (compute, [cold_motion, cold_answer]) = (settings.compute()?, cold::measure(settings)?);
-    let (recording, rig) = (recording(settings), Rig::start(source, settings, timings)?);
+    let compute = settings.compute()?;
+    let [cold_motion, cold_answer] = cold::measure(settings)?;
+    let recording = recording(settings);
+    let rig = Rig::start(source, settings, timings)?;
     let mut report = Report {
         version: env!("CARGO_PKG_VERSION").into(),
         workload: WORKLOAD,
@@ -237,7 +246,8 @@ pub fn run(source: &Source, duration: Duration, settings: &Settings, timings: &T
     }
     report.stages.extend([FIRST_TOKEN, NEXT_TOKEN].into_iter().filter_map(|stage| timings.stage(stage)));
     let rate = |stage, tokens: usize| timings.stage(stage).map(|row| tokens as f64 * 1e3 / row.p50_ms);
-    (report.prefill_tokens_per_second, report.tokens_per_second) = (rate(FIRST_TOKEN, PROMPT), rate(NEXT_TOKEN, 1));
+    report.prefill_tokens_per_second = rate(FIRST_TOKEN, PROMPT);
+    report.tokens_per_second = rate(NEXT_TOKEN, 1);
     report.jitter_ms = report.stages.iter().find(|row| row.stage == INTERVAL).map(|row| row.deviation_ms);
     let watts: Vec<f64> = report.timeline.iter().filter_map(|moment| moment.watts).collect();
     report.watts = (!watts.is_empty()).then(|| watts.iter().sum::<f64>() / watts.len() as f64);

@@ -39,7 +39,8 @@ pub struct Timings(pub(super) Arc<Mutex<Recorded>>);
 
 impl Default for Timings {
     fn default() -> Self {
-        let (origin, histograms) = (Instant::now(), BTreeMap::new());
+        let origin = Instant::now();
+        let histograms = BTreeMap::new();
         Self(Arc::new(Recorded { origin, histograms, slices: Vec::new(), threads: Vec::new() }.into()))
     }
 }
@@ -60,7 +61,8 @@ impl Timings {
 
     fn record_earlier(&self, name: &'static str, length: Duration, began_ago: Duration) {
         self.count(name, length);
-        let (mut all, current) = (self.0.lock(), std::thread::current());
+        let mut all = self.0.lock();
+        let current = std::thread::current();
         let label = current.name().unwrap_or("other");
         let thread = all.threads.iter().position(|known| known == label).unwrap_or(all.threads.len());
         if thread == all.threads.len() {
@@ -82,7 +84,9 @@ impl Timings {
         let histogram = all.histograms.get(name)?;
         let [p50_ms, p95_ms, p99_ms] =
             [0.5, 0.95, 0.99].map(|quantile| histogram.value_at_quantile(quantile) as f64 / 1e3);
-        let (stage, samples, deviation_ms) = (name.into(), histogram.len(), histogram.stdev() / 1e3);
+        let stage = name.into();
+        let samples = histogram.len();
+        let deviation_ms = histogram.stdev() / 1e3;
         Some(Stage { stage, samples, p50_ms, p95_ms, p99_ms, deviation_ms })
     }
 }

@@ -88,7 +88,8 @@ impl Client {
     pub(super) fn alive(&self, name: Option<&str>) -> Result<Vec<String>> {
         name.map(check_name).transpose()?;
         // It polls, because zenoh leaves tokens out of a list while a subscriber to them is being given its history.
-        let (start, mut alive) = (Instant::now(), self.runtimes()?);
+        let start = Instant::now();
+        let mut alive = self.runtimes()?;
         while !alive.iter().any(|known| name.is_none_or(|name| name == known)) && start.elapsed() < DISCOVERY {
             std::thread::sleep(POLL);
             alive = self.runtimes()?;
@@ -188,7 +189,9 @@ impl Client {
         (payload, encoding): (Vec<u8>, Encoding),
         timeout: Duration,
     ) -> Result<Asked> {
-        let (session, key, token) = (self.session.clone(), format!("{ROOT}/{name}/{topic}"), self.token.0.clone());
+        let session = self.session.clone();
+        let key = format!("{ROOT}/{name}/{topic}");
+        let token = self.token.0.clone();
         let payload = ZBytes::from(payload);
         let send = Box::new(move |timeout| {
             let get = session.get(&key).payload(payload.clone()).encoding(encoding.clone());

@@ -20,7 +20,8 @@ fn merge(query: &Query, mut answers: Vec<(String, Answer)>) -> Answer {
     let mut merged = Answer::new(query, status, lines.join("\n"));
     let read = || answers.iter().map(|(_, answer)| answer).filter(|answer| answer.intent.is_some());
     if let Some(leading) = read().next() {
-        (merged.intent, merged.confidence) = (leading.intent, leading.confidence);
+        merged.intent = leading.intent;
+        merged.confidence = leading.confidence;
         // Each runtime has a `t` of its own, so only the age can be compared.
         merged.age_s = read().filter_map(|answer| answer.age_s).reduce(f64::max);
         merged.reasoner = read().find_map(|answer| answer.reasoner.clone());
@@ -58,7 +59,8 @@ impl Client {
         if query.watch || query.pictures {
             return Err(Error::Query("a watch or a picture is from one runtime; name it".into()));
         }
-        let (names, start) = (self.alive(None)?, Instant::now());
+        let names = self.alive(None)?;
+        let start = Instant::now();
         let asked: Vec<_> = names.iter().map(|name| self.begin(name, "query", json(query)?, timeout)).collect();
         let answers = names
             .into_iter()

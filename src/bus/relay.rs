@@ -75,7 +75,8 @@ pub struct Relay(Arc<Inner>);
 
 pub(super) fn receive(session: &zenoh::Session, inlet: &Inlet) -> Result<()> {
     check_key(inlet.key())?;
-    let (theirs, mut freshness) = (inlet.clone(), Freshness::default());
+    let theirs = inlet.clone();
+    let mut freshness = Freshness::default();
     let frames = session.declare_subscriber(inlet.key().to_owned()).callback_mut(move |sample| {
         let stamps = sample.attachment().and_then(|json| serde_json::from_slice(&json.to_bytes()).ok());
         let Stamps { t, stamp_ns } = stamps.unwrap_or_default();
@@ -93,7 +94,8 @@ pub(super) fn receive(session: &zenoh::Session, inlet: &Inlet) -> Result<()> {
 
 impl Relay {
     pub fn open(bus: &Bus, inlet: &Inlet) -> Result<Self> {
-        let (session, key) = (bus.session().clone(), inlet.key().to_owned());
+        let session = bus.session().clone();
+        let key = inlet.key().to_owned();
         let publisher = |topic, priority| super::publisher(&session, format!("{key}/{topic}"), priority);
         // Speech is sent from a thread of its own, which can wait, and is too large to send without.
         let speech = session.declare_publisher(format!("{key}/speech")).congestion_control(CongestionControl::Block);
@@ -151,7 +153,8 @@ mod tests {
     #[test]
     fn late_frames_are_dropped_whatever_the_senders_clock_and_a_lasting_change_is_accepted() {
         for offset in [0, -3_600_000, 1_700_000_000_000] {
-            let (mut freshness, start) = (Freshness::default(), Instant::now());
+            let mut freshness = Freshness::default();
+            let start = Instant::now();
             let mut admits = |at_ms, delay_ms: i128| {
                 freshness.admits((offset + delay_ms) * 1_000_000, start + Duration::from_millis(at_ms))
             };

@@ -116,7 +116,9 @@ pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result
         ("cancel", cancel),
         ("alerts", alerts),
     ] {
-        let (key, runtime, departed) = (format!("{prefix}/{topic}"), runtime.clone(), departed.clone());
+        let key = format!("{prefix}/{topic}");
+        let runtime = runtime.clone();
+        let departed = departed.clone();
         let queryable = session.declare_queryable(key.clone());
         queryable
             .callback(move |request| take(Call { request, key: key.clone(), departed: departed.clone() }, &runtime))

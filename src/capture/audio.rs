@@ -64,7 +64,8 @@ impl Sound {
     }
 
     fn whole(self) -> Result<Vec<f32>> {
-        let (mut samples, mut heard_at) = (Vec::new(), std::time::Instant::now());
+        let mut samples = Vec::new();
+        let mut heard_at = std::time::Instant::now();
         while let Some(more) = self.next()? {
             if !more.is_empty() {
                 heard_at = std::time::Instant::now();

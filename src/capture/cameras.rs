@@ -58,7 +58,8 @@ fn describe(path: &Path) -> std::io::Result<Option<Attached>> {
 }
 
 pub fn attached() -> Vec<Attached> {
-    let (links, mut ports) = (entries("/dev/v4l/by-id"), 0..);
+    let links = entries("/dev/v4l/by-id");
+    let mut ports = 0..;
     let nodes = entries("/dev").into_iter().filter(|path| path.to_string_lossy().starts_with("/dev/video"));
     let one = |path: PathBuf| {
         let unknown = |error: std::io::Error| Some(Attached { fault: Some(error.to_string()), ..Attached::default() });

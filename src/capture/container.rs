@@ -22,7 +22,8 @@ fn is_of(pad: &gst::Pad, kind: &str) -> bool {
 
 /// Where a buffer ends. Matroska states a length from time 0, and the others from their first frame, so it is the later.
 fn end(pad: &gst::Pad, buffer: &gst::Buffer) -> Option<u64> {
-    let (stamp, event) = (buffer.pts().or(buffer.dts())?, pad.sticky_event::<gst::event::Segment>(0)?);
+    let stamp = buffer.pts().or(buffer.dts())?;
+    let event = pad.sticky_event::<gst::event::Segment>(0)?;
     let start = event.segment().downcast_ref::<gst::ClockTime>()?.to_stream_time(stamp)?.max(stamp);
     Some(start.saturating_add(buffer.duration().unwrap_or_default()).nseconds())
 }
@@ -31,7 +32,8 @@ impl Container {
     /// Follows the pipeline's demuxers, and joins the video that its `decoder` gives to its `tail`.
     pub fn watch(pipeline: &gst::Pipeline) -> Arc<Self> {
         let this = Arc::<Self>::default();
-        let (for_demuxers, for_decoder) = (this.clone(), this.clone());
+        let for_demuxers = this.clone();
+        let for_decoder = this.clone();
         pipeline.connect_deep_element_added(move |_, _, element| {
             // Ogg states no length to fall short of, and its sound has no times until it is decoded.
             let factory = element.factory().filter(|factory| factory.name() != "oggdemux");

@@ -34,7 +34,8 @@ fn shade(colour: [f32; 3], light: f32) -> [u8; 3] {
 }
 
 fn room(x: usize, y: usize) -> [u8; 3] {
-    let (fx, fy) = (x as f32, y as f32);
+    let fx = x as f32;
+    let fy = y as f32;
     let speckle = 1.0 + 0.05 * grain(x / 7, y / 5) + 0.04 * grain(x / 23, y / 19);
     let from_clock = (fx - 1000.0).hypot(fy - 170.0);
     let hand =
@@ -49,7 +50,8 @@ fn room(x: usize, y: usize) -> [u8; 3] {
             shade(colour, speckle + 0.12 * grain(along / 90, y / 36))
         }
         () => {
-            let (plank, along) = ((y - HORIZON) / 48, x + (y - HORIZON) / 48 * 137);
+            let plank = (y - HORIZON) / 48;
+            let along = x + (y - HORIZON) / 48 * 137;
             let seam = (y - HORIZON) % 48 < 3 || along % 310 < 3;
             shade([186.0, 148.0, 102.0], if seam { 0.55 } else { speckle + 0.1 * grain(along / 310, plank) })
         }

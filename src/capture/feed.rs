@@ -105,7 +105,8 @@ impl Shared {
     }
 
     fn capture(&self, mut stream: Stream, repeat: bool) -> Result<()> {
-        let (mut frame, mut origin) = (Frame::default(), None);
+        let mut frame = Frame::default();
+        let mut origin = None;
         let mut is_running = false;
         while !self.slot.lock().stopped {
             let read = tracing::trace_span!("read").in_scope(|| stream.read(&mut frame));
@@ -115,7 +116,8 @@ impl Shared {
                 Ok(Read::Frame) => {
                     self.is_live.store(stream.is_live(), Ordering::Relaxed);
                     if stream.needs_pacing() {
-                        let (now, t) = (Instant::now(), Duration::try_from_secs_f64(frame.t).unwrap_or_default());
+                        let now = Instant::now();
+                        let t = Duration::try_from_secs_f64(frame.t).unwrap_or_default();
                         let due = *origin.get_or_insert(now) + t;
                         if now > due + MOST_LAG {
                             origin = now.checked_sub(t);

@@ -113,7 +113,8 @@ impl Reader for Receiver {
         // Memory is searched and erased by our own clock, so a sender's that is wrong must not get into it.
         frame.stamp_ns =
             frame.sender_ns.filter(|theirs| theirs.abs_diff(arrived_ns) < IN_STEP_NS).unwrap_or(arrived_ns);
-        (frame.captured, self.failing_since) = (arrived, None);
+        frame.captured = arrived;
+        self.failing_since = None;
         Ok(Read::Frame)
     }
 

@@ -45,7 +45,8 @@ fn stretch_to_full_range(layout: &Layout, data: &mut [u8]) {
     let table = |zero: f32, span: f32, to: f32| {
         std::array::from_fn::<u8, 256, _>(|value| ((value as f32 - zero) * 255.0 / span + to + 0.5) as u8)
     };
-    let (luma, chroma) = (table(16.0, 219.0, 0.0), table(128.0, 224.0, 128.0));
+    let luma = table(16.0, 219.0, 0.0);
+    let chroma = table(128.0, 224.0, 128.0);
     for (index, (plane, (used, rows))) in layout.planes.iter().zip(layout.plane_sizes()).enumerate() {
         let tables =
             if index > 0 { [&chroma; 2] } else { [&luma, if layout.format == Format::Yuyv { &chroma } else { &luma }] };
@@ -59,7 +60,8 @@ fn stretch_to_full_range(layout: &Layout, data: &mut [u8]) {
 fn sample(frame: Frame) -> Option<gst::Sample> {
     let layout = frame.layout;
     let mut data = frame.into_bytes();
-    let ((format, caps), [width, height]) = (caps(&layout)?, [layout.width, layout.height].map(|side| side as u32));
+    let (format, caps) = caps(&layout)?;
+    let [width, height] = [layout.width, layout.height].map(|side| side as u32);
     if layout.format != Format::Rgb && !layout.colour.full_range {
         stretch_to_full_range(&layout, &mut data);
     }
@@ -67,7 +69,8 @@ fn sample(frame: Frame) -> Option<gst::Sample> {
     data.resize(data.len().max(VideoInfo::from_caps(&caps).ok()?.size()) + layout.planes[0].stride, 0);
     let planes = &layout.planes[..layout.plane_sizes().iter().filter(|(_, rows)| *rows > 0).count()];
     let (offsets, strides): (Vec<_>, Vec<_>) = planes.iter().map(|plane| (plane.offset, plane.stride as i32)).unzip();
-    let (mut buffer, flags) = (gst::Buffer::from_mut_slice(data), video::VideoFrameFlags::empty());
+    let mut buffer = gst::Buffer::from_mut_slice(data);
+    let flags = video::VideoFrameFlags::empty();
     video::VideoMeta::add_full(buffer.make_mut(), flags, format, width, height, &offsets, &strides).ok()?;
     Some(gst::Sample::builder().buffer(&buffer).caps(&caps).build())
 }
@@ -92,7 +95,8 @@ impl Encoder {
             self.feed.push_sample(&sample(frame)?).ok()?;
             Some(self.sink.try_pull_sample(PATIENCE)?.buffer()?.map_readable().ok()?.to_vec())
         };
-        let (jpeg, cause) = (encode(), pipeline::error(&self.pipeline));
+        let jpeg = encode();
+        let cause = pipeline::error(&self.pipeline);
         jpeg.ok_or_else(|| {
             Error::Backend(format!("a frame cannot be made a JPEG: {}", cause.as_deref().unwrap_or("no picture came")))
         })
@@ -125,7 +129,8 @@ mod tests {
                         .take(33 * layout.planes[0].stride)
                         .step_by(step)
                         .for_each(|luma| *luma = value);
-                    let (expected, jpeg) = (frame.to_rgb(99), encoder.encode(frame).unwrap());
+                    let expected = frame.to_rgb(99);
+                    let jpeg = encoder.encode(frame).unwrap();
                     let found = image::load_from_memory(&jpeg).unwrap().into_rgb8();
                     // GStreamer's 8-bit matrices are off by 3, and a wrong range by 12.
                     let off = found.iter().zip(&*expected).map(|(a, b)| f32::from(a.abs_diff(*b))).sum::<f32>()

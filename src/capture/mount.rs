@@ -26,8 +26,10 @@ pub fn turn(frame: &mut Frame, mount: Mount, spare: &mut Vec<u8>) {
     if mount == Mount::default() {
         return;
     }
-    let (from, (swaps, backwards)) = (frame.layout, mount.axes());
-    let ([width, height], is_rgb) = (mount.sides([from.width, from.height]), from.format == Format::Rgb);
+    let from = frame.layout;
+    let (swaps, backwards) = mount.axes();
+    let [width, height] = mount.sides([from.width, from.height]);
+    let is_rgb = from.format == Format::Rgb;
     let to = Layout {
         colour: from.colour,
         pixel_aspect: if swaps { from.pixel_aspect.recip() } else { from.pixel_aspect },
@@ -43,7 +45,8 @@ pub fn turn(frame: &mut Frame, mount: Mount, spare: &mut Vec<u8>) {
             steps[axis ^ usize::from(swaps)] * if backwards[axis] { sides[axis] - 1 - at } else { at }
         };
         for y in 0..sides[1] {
-            let (row, line) = (&mut spare[start + y * stride..], &bytes[first + along(1, y)..]);
+            let row = &mut spare[start + y * stride..];
+            let line = &bytes[first + along(1, y)..];
             row.iter_mut().step_by(step).take(sides[0]).enumerate().for_each(|(x, sample)| *sample = line[along(0, x)]);
         }
     }
@@ -61,31 +64,35 @@ mod tests {
     use crate::Rect;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn a_turned_frame_is_the_turned_picture_and_its_boxes_lead_back(
-            format in prop::sample::select(&[Format::Nv12, Format::I420, Format::Yuyv, Format::Rgb][..]),
-            (half_width, half_height, quarters, mirror, seed) in (1..9usize, 1..9usize, 0..4u8, any::<bool>(), any::<u64>()),
-        ) {
-            let (layout, mut random) = (Layout::packed(format, 2 * half_width, 2 * half_height), fastrand::Rng::with_seed(seed));
-            let mut data: Vec<u8> = (0..layout.bytes()).map(|_| random.u8(..)).collect();
-            if format == Format::Yuyv {
-                let stride = layout.planes[0].stride;
-                (0..half_height).for_each(|pair| data.copy_within(2 * pair * stride..(2 * pair + 1) * stride, (2 * pair + 1) * stride));
-            }
-            let (mut frame, mount) = (Frame::new(layout, data, 0.0), Mount { quarters, mirror });
-            let stored = frame.to_rgb(99);
-            let mut expected = (0..quarters).fold(stored.clone(), |picture, _| imageops::rotate90(&picture));
-            if mirror {
-                imageops::flip_horizontal_in_place(&mut expected);
-            }
-            turn(&mut frame, mount, &mut Vec::new());
-            prop_assert_eq!(frame.to_rgb(99), expected.clone());
+            #[test]
+            fn a_turned_frame_is_the_turned_picture_and_its_boxes_lead_back(
+                format in prop::sample::select(&[Format::Nv12, Format::I420, Format::Yuyv, Format::Rgb][..]),
+                (half_width, half_height, quarters, mirror, seed) in (1..9usize, 1..9usize, 0..4u8, any::<bool>(), any::<u64>()),
+            ) {
+                let layout = Layout::packed(format, 2 * half_width, 2 * half_height);
+    let mut random = fastrand::Rng::with_seed(seed);
+                let mut data: Vec<u8> = (0..layout.bytes()).map(|_| random.u8(..)).collect();
+                if format == Format::Yuyv {
+                    let stride = layout.planes[0].stride;
+                    (0..half_height).for_each(|pair| data.copy_within(2 * pair * stride..(2 * pair + 1) * stride, (2 * pair + 1) * stride));
+                }
+                let mut frame = Frame::new(layout, data, 0.0);
+    let mount = Mount { quarters, mirror };
+                let stored = frame.to_rgb(99);
+                let mut expected = (0..quarters).fold(stored.clone(), |picture, _| imageops::rotate90(&picture));
+                if mirror {
+                    imageops::flip_horizontal_in_place(&mut expected);
+                }
+                turn(&mut frame, mount, &mut Vec::new());
+                prop_assert_eq!(frame.to_rgb(99), expected.clone());
 
-            let (x, y, [width, height]) = (random.u32(..expected.width()), random.u32(..expected.height()), <[u32; 2]>::from(expected.dimensions()).map(|side| side as f32));
-            let [u, v] = mount.undo(Rect([x as f32 / width, y as f32 / height, (x + 1) as f32 / width, (y + 1) as f32 / height])).centre();
-            prop_assert_eq!(stored[((u * stored.width() as f32) as u32, (v * stored.height() as f32) as u32)], expected[(x, y)]);
+                let x = random.u32(..expected.width());
+    let y = random.u32(..expected.height());
+    let [width, height] = <[u32; 2]>::from(expected.dimensions()).map(|side| side as f32);
+                let [u, v] = mount.undo(Rect([x as f32 / width, y as f32 / height, (x + 1) as f32 / width, (y + 1) as f32 / height])).centre();
+                prop_assert_eq!(stored[((u * stored.width() as f32) as u32, (v * stored.height() as f32) as u32)], expected[(x, y)]);
+            }
         }
-    }
 }

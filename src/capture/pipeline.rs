@@ -408,7 +408,8 @@ impl Reader for Pipeline {
 impl Drop for Pipeline {
     fn drop(&mut self) {
         // A network source can hang as it closes, and that must not keep the next one from opening.
-        let (pipeline, (closed, wait)) = (self.pipeline.clone(), std::sync::mpsc::channel());
+        let pipeline = self.pipeline.clone();
+        let (closed, wait) = std::sync::mpsc::channel();
         let _ = std::thread::Builder::new().spawn(move || closed.send(pipeline.set_state(gst::State::Null)));
         let _ = wait.recv_timeout(if self.argus.is_some() { argus::CLOSING } else { CLOSING });
     }

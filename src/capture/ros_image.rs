@@ -273,30 +273,32 @@ mod tests {
                 _ => 50,
             };
             let data: &Vec<u8> = &(0..15).flat_map(|at| (level(at % 5, at / 5) << (bits - 8)).to_be_bytes()).collect();
-            let (header, encoding) = (Header::default(), format!("bayer_{pattern}16"));
+            let header = Header::default();
+            let encoding = format!("bayer_{pattern}16");
             let image = Image { header, height: 3, width: 5, encoding, is_bigendian: 1, step: 10, data };
             assert_eq!(convert(&ros::encode(&image)).unwrap().data, [200, 100, 50].repeat(15), "{pattern}");
         }
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 4096, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { cases: 4096, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn a_damaged_message_is_refused_or_gives_a_frame_that_fits_its_pixels(
-            encoding in prop::sample::select(&["rgb8", "bgra8", "mono8", "yuv422", "nv12", "mono16", "bayer_bggr8", "bayer_grbg16"][..]),
-            (width, height, step, length) in (0..6u32, 0..6u32, 0..24u32, 0..160usize),
-            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
-        ) {
-            let (header, data) = (Default::default(), &vec![7; length]);
-            let image = Image { header, height, width, encoding: encoding.into(), is_bigendian: 0, step, data };
-            let mut bytes = ros::encode(&image);
-            prop_assert_eq!(ros::decode::<Image>(&bytes), Some(image));
-            damage.into_iter().for_each(|(at, value)| *at.get_mut(&mut bytes) = value);
-            if let Ok(mut frame) = convert(&bytes) {
-                frame.t = 0.0;
-                prop_assert!(frame.check().is_ok() && !frame.to_rgb(8).is_empty());
+            #[test]
+            fn a_damaged_message_is_refused_or_gives_a_frame_that_fits_its_pixels(
+                encoding in prop::sample::select(&["rgb8", "bgra8", "mono8", "yuv422", "nv12", "mono16", "bayer_bggr8", "bayer_grbg16"][..]),
+                (width, height, step, length) in (0..6u32, 0..6u32, 0..24u32, 0..160usize),
+                damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
+            ) {
+                let header = Default::default();
+    let data = &vec![7; length];
+                let image = Image { header, height, width, encoding: encoding.into(), is_bigendian: 0, step, data };
+                let mut bytes = ros::encode(&image);
+                prop_assert_eq!(ros::decode::<Image>(&bytes), Some(image));
+                damage.into_iter().for_each(|(at, value)| *at.get_mut(&mut bytes) = value);
+                if let Ok(mut frame) = convert(&bytes) {
+                    frame.t = 0.0;
+                    prop_assert!(frame.check().is_ok() && !frame.to_rgb(8).is_empty());
+                }
             }
         }
-    }
 }

@@ -112,7 +112,8 @@ impl Stream {
         // A camera can be open only once.
         self.reader = None;
         self.live |= self.reader.insert(self.source.open(&self.setup, &self.destination)?).is_live();
-        (self.offset, self.opened) = (None, Instant::now());
+        self.offset = None;
+        self.opened = Instant::now();
         Ok(())
     }
 
@@ -164,9 +165,12 @@ impl Stream {
                 self.offset = Some(self.t - frame.t);
             }
         }
-        (self.frames, self.skipped) = (self.frames + skipped, self.skipped + skipped);
-        (frame.t, frame.index) = (self.t, self.frames);
-        (self.frames, self.last_arrival) = (self.frames + 1, Instant::now());
+        self.frames = self.frames + skipped;
+        self.skipped = self.skipped + skipped;
+        frame.t = self.t;
+        frame.index = self.frames;
+        self.frames = self.frames + 1;
+        self.last_arrival = Instant::now();
         Ok(Read::Frame)
     }
 

@@ -39,14 +39,16 @@ pub(super) fn guarded<T>(call: impl FnOnce() -> std::io::Result<T>) -> std::io::
 
 /// Asks for a mode. If the camera has that pixel format, gives what it chose and its frame rate.
 fn try_mode(device: &v4l::Device, kind: CameraFormat, setup: &Setup) -> std::io::Result<Option<(v4l::Format, f32)>> {
-    let (size, fps) = (setup.resolution, setup.fps.round().max(1.0) as u32);
+    let size = setup.resolution;
+    let fps = setup.fps.round().max(1.0) as u32;
     let (code, pixel_bytes) = match kind {
         CameraFormat::Nv12 => (b"NV12", 1),
         CameraFormat::Yuyv => (b"YUYV", 2),
         CameraFormat::Uyvy => (b"UYVY", 2),
         CameraFormat::Mjpeg => (b"MJPG", 0),
     };
-    let (fourcc, stride) = (v4l::FourCC::new(code), (size.width * pixel_bytes).next_multiple_of(ROW_ALIGNMENT));
+    let fourcc = v4l::FourCC::new(code);
+    let stride = (size.width * pixel_bytes).next_multiple_of(ROW_ALIGNMENT);
     // Some drivers refuse a format that they lack, where most choose another.
     if !device.enum_formats()?.iter().any(|offered| offered.fourcc == fourcc) {
         return Ok(None);
@@ -60,7 +62,8 @@ fn try_mode(device: &v4l::Device, kind: CameraFormat, setup: &Setup) -> std::io:
 
 /// The first format that is fast enough at the size nearest to the one asked for, or else the fastest.
 fn negotiate(device: &v4l::Device, setup: &Setup) -> std::io::Result<Option<(v4l::Format, f32)>> {
-    let (mut modes, size) = (Vec::new(), setup.resolution);
+    let mut modes = Vec::new();
+    let size = setup.resolution;
     for kind in [CameraFormat::Nv12, CameraFormat::Yuyv, CameraFormat::Uyvy, CameraFormat::Mjpeg] {
         if setup.format.is_none_or(|wanted| wanted == kind) {
             modes.extend(try_mode(device, kind, setup)?.map(|(format, fps)| {
@@ -131,7 +134,8 @@ impl Reader for Camera {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
         let (bytes, about) =
             self.stream.next().map_err(|error| Error::Source(format!("stopped giving frames: {error}")))?;
-        let (bytes, arrived) = (&bytes[..bytes.len().min(about.bytesused as usize)], monotonic());
+        let bytes = &bytes[..bytes.len().min(about.bytesused as usize)];
+        let arrived = monotonic();
         let stamp =
             Duration::from_secs(about.timestamp.sec as u64) + Duration::from_micros(about.timestamp.usec as u64);
         let t = if stamp.is_zero() { arrived } else { stamp }.as_secs_f64();

@@ -128,8 +128,9 @@ impl Args {
     }
 
     fn ask_runtime(&self, query: &Query, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
-        let (client, name, timeout) =
-            (self.remote.connect(settings)?, self.remote.name.as_deref(), self.remote.timeout);
+        let client = self.remote.connect(settings)?;
+        let name = self.remote.name.as_deref();
+        let timeout = self.remote.timeout;
         let show = |answer: &Answer| {
             let mut answer = answer.clone();
             answer.warnings.extend(self.ignored_settings(layers));
@@ -157,7 +158,8 @@ impl Args {
 }
 
 pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
-    let (typed, source) = (args.typed()?, args.source.as_ref().map(Source::parse).transpose()?);
+    let typed = args.typed()?;
+    let source = args.source.as_ref().map(Source::parse).transpose()?;
     source.iter().try_for_each(|source| super::check_source(source, settings))?;
     if let Some(path) = &args.save {
         draw::Kind::of(path)?;
@@ -175,7 +177,9 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
     else {
         return output.print(&Answer::no_speech());
     };
-    (query.fresh, query.watch, query.wait) = (args.fresh, args.watch, args.wait);
+    query.fresh = args.fresh;
+    query.watch = args.watch;
+    query.wait = args.wait;
     query.pictures = args.save.is_some();
     query.conversation = args.conversation.clone();
     if let Some(score) = args.min_score {
@@ -189,7 +193,8 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
     }
 
     let mut observer = Observer::new(settings)?;
-    let (bar, mut origin) = (progress("{spinner} looked through {pos} frames"), None);
+    let bar = progress("{spinner} looked through {pos} frames");
+    let mut origin = None;
     let watched = source.as_ref().map_or(Ok(()), |source| {
         observer.watch(source, |motion| {
             origin.get_or_insert(motion.t);

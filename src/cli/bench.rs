@@ -66,7 +66,8 @@ impl Words for Verdict {
 pub fn run(args: Args, settings: &Settings, timings: &Timings, output: Output) -> Result<()> {
     let budget = args.budget.as_deref().map(Budget::read).transpose()?;
     let report = if let [before, after] = &args.compare[..] {
-        let (before, after) = (Report::read(before)?, Report::read(after)?);
+        let before = Report::read(before)?;
+        let after = Report::read(after)?;
         compare(&before, &after)?.iter().try_for_each(|change| output.print(change))?;
         after
     } else {

@@ -69,7 +69,8 @@ pub struct Alerts {
 }
 
 pub fn alerts(Alerts { cancel, remote }: &Alerts, settings: &Settings, output: Output) -> Result<()> {
-    let (client, name) = (remote.connect(settings)?, remote.name.as_deref());
+    let client = remote.connect(settings)?;
+    let name = remote.name.as_deref();
     match cancel {
         Some(number) if !client.cancel(name, *number, remote.timeout)? => {
             Err(crate::Error::Setting(format!("no alert has the number {number}")))

@@ -92,7 +92,8 @@ impl Reader {
 
     fn values(&self, key: &str, value: &Value) -> Result<Vec<OsString>, String> {
         let arg = &self.known[key];
-        let (parses, flag) = (arg.get_value_parser().type_id(), arg.get_long().map(|long| format!("--{long}")));
+        let parses = arg.get_value_parser().type_id();
+        let flag = arg.get_long().map(|long| format!("--{long}"));
         let is_switch =
             parses != TypeId::of::<bool>() && arg.get_num_args().is_some_and(|count| count.min_values() == 0);
         let word = |value: &Value| {
@@ -177,7 +178,9 @@ impl File {
         struct Cameras {
             camera: BTreeMap<String, Table>,
         }
-        let (mut table, reader, mut cameras) = (text::toml::<Table>(text)?, Reader::new(folder), BTreeMap::new());
+        let mut table = text::toml::<Table>(text)?;
+        let reader = Reader::new(folder);
+        let mut cameras = BTreeMap::new();
         if let Some(version) = table.remove("version").filter(|version| version.as_integer() != Some(FORMAT_VERSION)) {
             return Err(format!("it is version {version}, and this release reads {FORMAT_VERSION}"));
         }
@@ -209,7 +212,8 @@ pub struct Layers {
 
 /// Ends the process for a mistake or a request for help, as clap does.
 fn leave(error: &clap::Error) -> ! {
-    let (plain, flag) = (error.to_string(), error.get(clap::error::ContextKind::InvalidArg).map(ToString::to_string));
+    let plain = error.to_string();
+    let flag = error.get(clap::error::ContextKind::InvalidArg).map(ToString::to_string);
     let name = flag.and_then(|flag| {
         Some(flag.strip_prefix("--")?.split([' ', '[', '=']).next()?.to_uppercase().replace('-', "_"))
     });
@@ -261,7 +265,8 @@ impl Layers {
 
     /// As it is for one of several cameras, or for no particular one.
     pub(super) fn cli(&self, camera: Option<&str>) -> Result<Cli> {
-        let (reader, mut settings) = (Reader::new(Path::new("")), self.profile.settings.clone());
+        let reader = Reader::new(Path::new(""));
+        let mut settings = self.profile.settings.clone();
         let budget = settings.remove("memory_budget").and_then(|budget| budget.try_into().ok());
         let of_profile = settings.iter().map(|(key, value)| Ok((key.clone(), reader.values(key, value)?)));
         let mut defaults = of_profile.collect::<Result<Defaults, String>>().map_err(Error::Setting)?;

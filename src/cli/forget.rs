@@ -49,7 +49,8 @@ pub struct Args {
 }
 
 pub fn run(args: Args, settings: &Settings, output: Output) -> Result<()> {
-    let ((from, from_ns), (to, to_ns)) = (args.from.unwrap_or_default(), args.to.unwrap_or_default());
+    let (from, from_ns) = args.from.unwrap_or_default();
+    let (to, to_ns) = args.to.unwrap_or_default();
     let since = args.last.map(|last| u128::from(crate::frame::unix_ns()).saturating_sub(last.as_nanos()) as u64);
     let forget = Forget { all: args.all, from, to, from_ns: from_ns.or(since), to_ns };
     forget.check()?;

@@ -171,7 +171,8 @@ fn motion(files: &[OsString], events: bool, settings: &Settings, output: Output)
     if files.iter().flat_map(Source::parse).any(|source| source.uses_argus()) {
         service::leave_on_interrupt()?;
     }
-    let (mut tracker, mut failure) = (None, None);
+    let mut tracker = None;
+    let mut failure = None;
     for file in files {
         let mut summary = Summary::default();
         let read = Source::parse(file).and_then(|source| {

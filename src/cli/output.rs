@@ -78,7 +78,8 @@ pub fn progress(template: &str) -> ProgressBar {
 impl Words for Motion {
     fn words(&self) -> String {
         let Self { t, camera, object, latency_ms, .. } = self;
-        let (camera, object) = ((camera.direction, camera.confidence), (object.direction, object.confidence));
+        let camera = (camera.direction, camera.confidence);
+        let object = (object.direction, object.confidence);
         format!(
             "{t:8.2} s  camera {:<13} {:.2}  object {:<7} {:.2}  {latency_ms:5.1} ms",
             camera.0, camera.1, object.0, object.1
@@ -109,7 +110,11 @@ impl Words for Summary {
 impl Words for Answer {
     fn words(&self) -> String {
         let objects = self.objects.iter().map(|object| {
-            let (label, score, start, end, best) = (&object.label, object.score, object.start, object.end, object.best);
+            let label = &object.label;
+            let score = object.score;
+            let start = object.start;
+            let end = object.end;
+            let best = object.best;
             let robot = object.robot.as_ref().map_or(String::new(), |robot| format!(" ({robot})"));
             let at = object.place.as_ref().or(object.position.as_ref());
             let at = at.map_or(String::new(), |at| format!(", at {:.2?} m in {}", at.point, at.frame));
@@ -137,10 +142,8 @@ pub fn explain(answer: &Answer) -> String {
     let number = |item: &serde_json::Value, key: &str| item[key].as_f64().unwrap_or_default();
     let mut lines = vec!["Plan:".to_owned()];
     lines.extend(list("steps").iter().map(|step| {
-        let (indent, words) = (
-            "  ".repeat((number(step, "depth") as usize).min(16) + 1),
-            step["text"].as_str().map(|words| format!(" {words:?}")),
-        );
+        let indent = "  ".repeat((number(step, "depth") as usize).min(16) + 1);
+        let words = step["text"].as_str().map(|words| format!(" {words:?}"));
         format!("{indent}{}{}: {}", text(step, "module"), words.unwrap_or_default(), text(step, "result"))
     }));
     let mut add = |title: &str, items: Vec<String>| {

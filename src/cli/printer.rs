@@ -76,14 +76,17 @@ fn show(record: &(impl Message + Words), in_words: bool, name: Option<&str>, out
 
 /// Prints every record as JSON; in words, only answers, alerts, a change of motion or of the tracks in view, and the source's end.
 fn print(records: &Receiver<Record>, name: Option<&str>, output: Output) -> Result<()> {
-    let (mut directions, mut printed_at, mut state) = (None, f64::MIN, SourceState::Running);
+    let mut directions = None;
+    let mut printed_at = f64::MIN;
+    let mut state = SourceState::Running;
     let mut in_view = Vec::new();
     records.iter().try_for_each(|record| match record {
         Record::Motion(motion) => {
             let now = Some((motion.camera.direction, motion.object.direction));
             let is_news = now != directions && motion.t >= printed_at + 0.5;
             if is_news {
-                (directions, printed_at) = (now, motion.t);
+                directions = now;
+                printed_at = motion.t;
             }
             show(&motion, is_news, name, output)
         }

@@ -157,12 +157,15 @@ fn is_ready((status, camera): (&Status, &Camera)) -> bool {
 }
 
 pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> Result<()> {
-    let (service, cameras, common) = (Service::new()?, args.cameras(settings, layers)?, &args.common);
+    let service = Service::new()?;
+    let cameras = args.cameras(settings, layers)?;
+    let common = &args.common;
     cameras.iter().try_for_each(|camera| super::check_source(&camera.source, &camera.settings))?;
     let dialect = args
         .ros
         .dialect(&cameras.iter().map(|camera| &camera.source).collect::<Vec<_>>(), &settings.capture().topics)?;
-    let (microphone, page) = (common.voice.microphone()?, web::Server::bind(&args.web)?);
+    let microphone = common.voice.microphone()?;
+    let page = web::Server::bind(&args.web)?;
     let mouth =
         common.voice.speak.as_ref().map(|device| Mouth::open(device, settings)).transpose()?.unwrap_or_default();
     let name = args.name.clone().unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into());

@@ -41,8 +41,10 @@ pub struct Service {
 impl Service {
     /// Until [`Self::wait`], Ctrl-C ends the process at once, even in the middle of loading a model.
     pub fn new() -> Result<Self> {
-        let ((end, ends), begun) = (channel(), Arc::<OnceLock<()>>::default());
-        let (theirs, has_begun) = (end.clone(), begun.clone());
+        let (end, ends) = channel();
+        let begun = Arc::<OnceLock<()>>::default();
+        let theirs = end.clone();
+        let has_begun = begun.clone();
         super::on_interrupt(move || {
             if has_begun.get().is_some() && theirs.send(Ok(())).is_ok() {
                 std::thread::sleep(LAST_RESORT);

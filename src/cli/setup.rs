@@ -104,7 +104,8 @@ pub fn doctor(
 ) -> Result<()> {
     let mut missing = Vec::new();
     let mut check = |name: &str, optional: bool, found: Result<String>| {
-        let (name, ok) = (name.to_owned(), found.is_ok());
+        let name = name.to_owned();
+        let ok = found.is_ok();
         if !ok && !optional {
             missing.push(name.clone());
         }

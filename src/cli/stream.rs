@@ -85,7 +85,8 @@ impl Traffic {
     }
 
     fn report(&mut self, feed: &Feed) -> Link {
-        let (mut trips, health) = (std::mem::take(&mut self.trips_ms), feed.health());
+        let mut trips = std::mem::take(&mut self.trips_ms);
+        let health = feed.health();
         trips.sort_by(f32::total_cmp);
         Link {
             state: health.state,
@@ -106,13 +107,17 @@ fn send(
     recorder: Option<&Recorder>,
     traffic: &Mutex<Traffic>,
 ) -> Result<()> {
-    let (mut encoder, mut frame) = (Encoder::new(quality)?, Frame::default());
+    let mut encoder = Encoder::new(quality)?;
+    let mut frame = Frame::default();
     while feed.next(&mut frame)? == Next::Frame {
         recorder.inspect(|recorder| recorder.frame(&frame));
         // Until a runtime takes them, the battery is spared the work.
         if uplink.is_wanted() {
-            let (t, stamp_ns, captured) = (frame.t, frame.stamp_ns, frame.captured);
-            let (jpeg, mut traffic) = (encoder.encode(std::mem::take(&mut frame))?, traffic.lock());
+            let t = frame.t;
+            let stamp_ns = frame.stamp_ns;
+            let captured = frame.captured;
+            let jpeg = encoder.encode(std::mem::take(&mut frame))?;
+            let mut traffic = traffic.lock();
             (traffic.link.sent, traffic.link.bytes) = (traffic.link.sent + 1, traffic.link.bytes + jpeg.len());
             traffic.in_flight.push_back((stamp_ns, captured));
             if traffic.in_flight.len() > MOST_IN_FLIGHT {
@@ -126,16 +131,19 @@ fn send(
 }
 
 pub fn run(Args { common, key, quality }: Args, settings: &Settings, output: Output) -> Result<()> {
-    let (service, source) = (Service::new()?, common.source()?);
+    let service = Service::new()?;
+    let source = common.source()?;
     super::check_source(&source, settings)?;
     Stream::check(&source, settings.capture(), settings.wait_for_source)?;
-    let (microphone, key) =
-        (common.voice.microphone()?, key.unwrap_or(format!("glasses/{}", gethostname::gethostname().display())));
-    let (uplink, traffic) =
-        (Arc::new(Uplink::open(&key, &common.endpoints(settings))?), Arc::<Mutex<Traffic>>::default());
+    let microphone = common.voice.microphone()?;
+    let key = key.unwrap_or(format!("glasses/{}", gethostname::gethostname().display()));
+    let uplink = Arc::new(Uplink::open(&key, &common.endpoints(settings))?);
+    let traffic = Arc::<Mutex<Traffic>>::default();
 
     let printer = Printer::start(None, output, service.ender());
-    let (for_motion, for_answers, theirs) = (printer.clone(), printer.clone(), traffic.clone());
+    let for_motion = printer.clone();
+    let for_answers = printer.clone();
+    let theirs = traffic.clone();
     uplink.on("motion", move |motion: Motion| {
         theirs.lock().returned(&motion);
         for_motion.motion(&motion);
@@ -158,7 +166,8 @@ pub fn run(Args { common, key, quality }: Args, settings: &Settings, output: Out
 
     let stream = Stream::for_feed(&source, settings.capture(), None, settings.wait_for_source)?;
     let feed = Arc::new(Feed::start(stream, common.repeats(&source))?);
-    let (recorder, end) = (common.recorder(None)?, service.ender());
+    let recorder = common.recorder(None)?;
+    let end = service.ender();
     let theirs = (feed.clone(), recorder.clone(), traffic.clone(), uplink.clone());
     // After a file's end, answers may still come back.
     std::thread::spawn(move || {

@@ -47,8 +47,11 @@ pub fn wording(answer: &Answer) -> String {
 
 /// The first words that are meant for us. There are none if the microphone ends, or `patience` does.
 pub fn listen_once(device: &str, settings: &Settings, patience: Duration) -> Result<Option<String>> {
-    let (microphone, mut listener) = (Sound::microphone(device)?, Listener::new(settings)?);
-    let (mut activity, mut wake, start) = (Activity::default(), Wake::new(settings.wake.as_deref()), Instant::now());
+    let microphone = Sound::microphone(device)?;
+    let mut listener = Listener::new(settings)?;
+    let mut activity = Activity::default();
+    let mut wake = Wake::new(settings.wake.as_deref());
+    let start = Instant::now();
     tracing::info!("listening");
     loop {
         let more = microphone.next()?.filter(|_| start.elapsed() < patience);
@@ -119,7 +122,8 @@ impl Mouth {
 
     /// Speaks to glasses. The voice is loaded when they first want it.
     pub fn remote(relay: Relay, settings: &Settings) -> Self {
-        let (settings, mut loaded) = (settings.clone(), None);
+        let settings = settings.clone();
+        let mut loaded = None;
         Self::saying(move |text, interrupted| {
             if !relay.wants_speech() {
                 return Ok(());
@@ -132,7 +136,8 @@ impl Mouth {
 
     /// Plays what a runtime says to these glasses.
     pub fn playing(device: &str, uplink: &Uplink) -> Result<Self> {
-        let (mouth, device) = (Self::default(), device.to_owned());
+        let mouth = Self::default();
+        let device = device.to_owned();
         let sounds = mouth.start(move |(samples, rate): (Vec<f32>, u32), interrupted| {
             audio::play(&device, &samples, rate, interrupted)
         });

@@ -14,7 +14,8 @@ pub fn resize(frame: &Frame, wanted: &Preprocess) -> Vec<f32> {
     let mut out = vec![0.0; 3 * size * size];
     for (y, x) in (0..size).flat_map(|y| (0..size).map(move |x| (y, x))) {
         let sample = params.channels.map(|channel| {
-            let ((top, down), (left, across)) = (channel.y.taps(&table, y), channel.x.taps(&table, x));
+            let (top, down) = channel.y.taps(&table, y);
+            let (left, across) = channel.x.taps(&table, x);
             let mut sum = 0.0;
             for (row, wy) in (top as i32..).zip(down) {
                 for (column, wx) in (left as i32..).zip(across) {
@@ -35,7 +36,8 @@ pub fn resize(frame: &Frame, wanted: &Preprocess) -> Vec<f32> {
 
 /// See [`super::Device::token_deltas`].
 pub fn token_deltas(grid: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
-    let (side, radius) = (grid as i32 / 2, RADIUS as i32);
+    let side = grid as i32 / 2;
+    let radius = RADIUS as i32;
     let at = |tokens: &[f16], x: i32, y: i32, c: usize| {
         let inside = |i: i32| i.clamp(0, grid as i32 - 1) as usize;
         tokens[(inside(y) * grid + inside(x)) * CHANNELS + c].to_f32()
@@ -71,10 +73,13 @@ pub fn token_deltas(grid: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
         let yy = cell_mean(cell, &|x, y, c| gy(x, y, c).powi(2));
         let determinant = (xx + DAMPING) * (yy + DAMPING) - xy * xy;
         let start = (shift(best).0 as f32, shift(best).1 as f32);
-        let ((mut u, mut v), mut residual) = (start, 0.0);
+        let (mut u, mut v) = start;
+        let mut residual = 0.0;
         for _ in 0..STEPS {
-            let (fx, fy) = (u - u.floor(), v - v.floor());
-            let (dx, dy) = (u.floor() as i32, v.floor() as i32);
+            let fx = u - u.floor();
+            let fy = v - v.floor();
+            let dx = u.floor() as i32;
+            let dy = v.floor() as i32;
             let delta = |x: i32, y: i32, c: usize| {
                 let row = |y: i32| at(after, x + dx, y, c) * (1.0 - fx) + at(after, x + dx + 1, y, c) * fx;
                 row(y + dy) * (1.0 - fy) + row(y + dy + 1) * fy - at(before, x, y, c)

@@ -87,7 +87,8 @@ pub struct Preprocess {
 impl Preprocess {
     /// Appends one axis to `table`, as rows of a first sample and a fixed number of weights.
     fn push_axis(&self, table: &mut Vec<f32>, pixels: usize, subsampling: usize, longest: usize) -> Axis {
-        let (samples, extent) = (pixels.div_ceil(subsampling), pixels as f64 / subsampling as f64);
+        let samples = pixels.div_ceil(subsampling);
+        let extent = pixels as f64 / subsampling as f64;
         let taps = match self.via_longest_side {
             None => self.filter.taps(samples, extent, self.size),
             Some(side) => {
@@ -182,7 +183,8 @@ impl ResizeParams {
         let mut table = Vec::new();
         let longest = layout.width.max(layout.height);
         let mut axis = |pixels, subsampling| wanted.push_axis(&mut table, pixels, subsampling, longest);
-        let (luma_x, luma_y) = (axis(layout.width, 1), axis(layout.height, 1));
+        let luma_x = axis(layout.width, 1);
+        let luma_y = axis(layout.height, 1);
         let chroma_x = if chroma[0] == 1 { luma_x } else { axis(layout.width, chroma[0]) };
         let chroma_y = if chroma[1] == 1 { luma_y } else { axis(layout.height, chroma[1]) };
         let channels = std::array::from_fn(|index| {

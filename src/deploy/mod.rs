@@ -66,8 +66,9 @@ pub fn deploy(
         return Err(Error::Setting(format!("--root {root} must start with /")));
     }
     let program = binary.clone().map_or_else(std::env::current_exe, Ok).map_err(Error::at("this program"))?;
-    let (machine, root, ssh) =
-        (release::machine(&program)?, quote(root.trim_end_matches('/')), Ssh::new(destination, ssh_option)?);
+    let machine = release::machine(&program)?;
+    let root = quote(root.trim_end_matches('/'));
+    let ssh = Ssh::new(destination, ssh_option)?;
     // Each line is marked, since a login script may print too.
     let look = format!(
         "echo machine $(uname -m); echo release $(readlink {root}/opt/egosense/current)
@@ -84,7 +85,8 @@ pub fn deploy(
     }
 
     let release = Release::gather(&program, machine, settings, !dry_run)?;
-    let (list, mut lacking) = (release.list(), BTreeMap::new());
+    let list = release.list();
+    let mut lacking = BTreeMap::new();
     for (name, (path, hash)) in release.0.iter().filter(|(_, (_, hash))| !said("has ").any(|known| known == hash)) {
         lacking.insert(name.clone(), (path, hash, path.metadata().map_err(Error::at(path))?.len()));
     }
@@ -122,7 +124,8 @@ pub fn deploy(
     for (name, mut text) in texts.chain(config.map(|config| ("given.toml", config))) {
         stage(name, None, &mut text)?;
     }
-    let (id, given) = (&deployment.release, if config.is_some() { "given.toml" } else { "" });
+    let id = &deployment.release;
+    let given = if config.is_some() { "given.toml" } else { "" };
     ssh.attend(
         "installing",
         &format!("cd {STAGE}; [ $(id -u) = 0 ] || as=sudo; $as bash install {root} {id} {given}"),

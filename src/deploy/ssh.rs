@@ -27,8 +27,8 @@ impl Ssh {
     }
 
     fn command(&self, flags: &[&str]) -> Command {
-        let (mut command, socket) =
-            (Command::new("ssh"), format!("ControlPath=\"{}/s\"", self.socket.path().display()));
+        let mut command = Command::new("ssh");
+        let socket = format!("ControlPath=\"{}/s\"", self.socket.path().display());
         // Of two values for an option, the first holds.
         let ours = ["ControlMaster=auto", "ControlPersist=60", "ConnectTimeout=15", "ServerAliveInterval=15", &socket];
         command.args(self.options.iter().map(String::as_str).chain(ours).flat_map(|option| ["-o", option]));

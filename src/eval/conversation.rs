@@ -73,7 +73,8 @@ pub fn score(
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let rows = rows_by_video(folder, "conversation.jsonl", |row: &Row| (&row.query, &row.video))?;
-    let (mut observer, mut scores) = (Observer::new(settings)?, Scores::default());
+    let mut observer = Observer::new(settings)?;
+    let mut scores = Scores::default();
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
         observer.watch(&Source::Path(folder.join(&group[0].1.video)), |_| {})?;
         for (line, row) in group {

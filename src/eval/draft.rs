@@ -12,7 +12,8 @@ const MARK_INTERVAL_S: f64 = 1.0;
 fn target(object: &Object) -> Target {
     let mut appearances: Vec<_> = object.appearances().collect();
     appearances.sort_by(|a, b| a.0[0].total_cmp(&b.0[0]));
-    let (mut tube, round) = (Vec::<Mark>::new(), |at: f32| (at * 1e3).round() / 1e3);
+    let mut tube = Vec::<Mark>::new();
+    let round = |at: f32| (at * 1e3).round() / 1e3;
     for seen in appearances.iter().flat_map(|(_, track)| *track) {
         if tube.last().is_none_or(|last| seen.t >= last.t + MARK_INTERVAL_S) {
             tube.push(Mark { t: seen.t, rect: Rect(seen.rect.0.map(round)) });
@@ -29,7 +30,8 @@ fn target(object: &Object) -> Target {
 pub fn draft(video: &Path, most: usize, settings: &Settings, mut each: impl FnMut()) -> Result<Vec<Row>> {
     let mut observer = Observer::new(settings)?;
     observer.watch(&Source::Path(video.into()), |_| each())?;
-    let ((answerer, mut scene), mut rows) = (observer.recall.split(), Vec::<Row>::new());
+    let (answerer, mut scene) = observer.recall.split();
+    let mut rows = Vec::<Row>::new();
     for (object, purpose) in answerer.models.draft(&mut scene, most)? {
         let mut add = |kind: &str, query| {
             // Two things with one use would make two rows that contradict each other.

@@ -127,7 +127,8 @@ fn rows_by_video<T: DeserializeOwned>(
     let file = folder.join(name);
     let mut rows: Vec<(usize, T)> = rows(&file)?;
     for (line, row) in &rows {
-        let (query, video) = (parts(row).0, folder.join(parts(row).1));
+        let query = parts(row).0;
+        let video = folder.join(parts(row).1);
         let why = Query::new(query).err().map(|error| error.to_string());
         if let Some(why) = why.or_else(|| (!video.exists()).then(|| format!("{} does not exist", video.display()))) {
             return Err(Error::Source(format!("{} cannot be used at line {line}: {why}", file.display())));

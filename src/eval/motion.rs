@@ -36,10 +36,12 @@ pub fn score(
     mut each: impl FnMut(&Judged<Summary>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let rows: Vec<(usize, Row)> = rows(&folder.join(FILE))?;
-    let (mut tracker, mut scores) = (Tracker::new(settings)?, Scores::default());
+    let mut tracker = Tracker::new(settings)?;
+    let mut scores = Scores::default();
     for (line, row) in &rows {
         let result = tracker.summarise(&Source::Path(folder.join(&row.video)), |_| {})?;
-        let (camera, object) = (result.camera.direction, result.object.direction);
+        let camera = result.camera.direction;
+        let object = result.object.direction;
         let (kind, right) = match (&row.subject, row.label) {
             (Subject::Object, label) => ("object direction", object == label),
             (_, Direction::Still) => ("still", camera == Direction::Still && object == Direction::Still),
@@ -67,7 +69,8 @@ pub fn ask(
 ) -> Result<Scores> {
     let mut rows: Vec<(usize, Row)> = rows(&folder.join(FILE))?;
     rows.retain(|(_, row)| CHOICES.contains(&row.label));
-    let (mut observer, mut scores) = (Observer::new(settings)?, Scores::default());
+    let mut observer = Observer::new(settings)?;
+    let mut scores = Scores::default();
     for (line, row) in &rows {
         let subject = if row.subject == Subject::Camera { "camera" } else { "object" };
         observer.watch(&Source::Path(folder.join(&row.video)), |_| {})?;

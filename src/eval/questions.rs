@@ -91,7 +91,8 @@ pub fn score(
 ) -> Result<Scores> {
     let mut rows: Vec<(usize, Row)> = rows(&folder.join(FILE))?;
     rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
-    let (mut observer, mut predictions) = (Observer::new(settings)?, Vec::new());
+    let mut observer = Observer::new(settings)?;
+    let mut predictions = Vec::new();
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
         let video = &group[0].1.video;
         let path =

@@ -80,10 +80,12 @@ impl Lens {
             tangential.reverse();
         }
         if x_backwards {
-            (self.cx, tangential[0]) = (self.width - 1.0 - self.cx, -tangential[0]);
+            self.cx = self.width - 1.0 - self.cx;
+            tangential[0] = -tangential[0];
         }
         if y_backwards {
-            (self.cy, tangential[1]) = (self.height - 1.0 - self.cy, -tangential[1]);
+            self.cy = self.height - 1.0 - self.cy;
+            tangential[1] = -tangential[1];
         }
         if self.model == Projection::Pinhole {
             [self.distortion[3], self.distortion[2]] = tangential;
@@ -96,7 +98,8 @@ impl Lens {
         if (*width as f32 / *height as f32 * self.height / self.width - 1.0).abs() < 0.02 {
             return Ok(());
         }
-        let (own_width, own_height) = (self.width, self.height);
+        let own_width = self.width;
+        let own_height = self.height;
         Err(Error::Setting(format!(
             "the calibration is for {own_width}x{own_height}, which is not the shape of this {width}x{height} picture"
         )))
@@ -160,7 +163,8 @@ impl Lens {
 
     /// The camera's turn, as a rotation vector, that best explains some weighted flows at their places.
     pub fn turn(&self, flows: impl Iterator<Item = (Vector, Vector, f32)>) -> [f32; 3] {
-        let (mut matrix, mut sum) = ([[0.0_f32; 3]; 3], [0.0; 3]);
+        let mut matrix = [[0.0_f32; 3]; 3];
+        let mut sum = [0.0; 3];
         for (place, flow, weight) in flows {
             let rays = self.unproject(place).zip(self.unproject([place[0] + flow[0], place[1] + flow[1]]));
             let Some((before, after)) = rays else { continue };
@@ -203,11 +207,13 @@ mod tests {
 
     #[test]
     fn a_turned_lens_gives_a_turned_pixel_the_turned_ray() {
-        let (intrinsics, distortion) = ([500.0, 450.0, 290.0, 230.0], [-0.1, 0.02, 0.01, -0.02]);
+        let intrinsics = [500.0, 450.0, 290.0, 230.0];
+        let distortion = [-0.1, 0.02, 0.01, -0.02];
         let lens = Lens::new(Projection::Pinhole, [640.0, 400.0], intrinsics, &distortion).unwrap();
         for mount in (0..8).map(|index| Mount { quarters: index % 4, mirror: index > 3 }) {
             let [x, y, z] = lens.turned(mount).ray([0.3, -0.2]);
-            let ([x, y], expected) = (mount.undo_vector([x, y]), lens.ray(mount.undo_vector([0.3, -0.2])));
+            let [x, y] = mount.undo_vector([x, y]);
+            let expected = lens.ray(mount.undo_vector([0.3, -0.2]));
             assert!(dot([x, y, z], expected) > 1.0 - 1e-6, "{mount:?}");
         }
     }

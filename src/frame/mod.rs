@@ -91,8 +91,10 @@ impl Layout {
 
     /// Each plane's used bytes per row, and rows.
     pub(crate) fn plane_sizes(&self) -> [(usize, usize); 3] {
-        let (width, height) = (self.width, self.height);
-        let (half_width, half_height) = (width.div_ceil(2), height.div_ceil(2));
+        let width = self.width;
+        let height = self.height;
+        let half_width = width.div_ceil(2);
+        let half_height = height.div_ceil(2);
         match self.format {
             Format::Nv12 => [(width, height), (2 * half_width, half_height), (0, 0)],
             Format::I420 => [(width, height), (half_width, half_height), (half_width, half_height)],
@@ -115,11 +117,13 @@ impl Layout {
         if self.format == Format::Rgb {
             return [[1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 1.0, 0.0]];
         }
-        let (kr, kb) = (self.colour.kr, self.colour.kb);
+        let kr = self.colour.kr;
+        let kb = self.colour.kb;
         let kg = 1.0 - kr - kb;
         let (luma, black, chroma) =
             if self.colour.full_range { (1.0, 0.0, 1.0) } else { (255.0 / 219.0, 16.0, 255.0 / 224.0) };
-        let (red, blue) = (2.0 * (1.0 - kr) * chroma, 2.0 * (1.0 - kb) * chroma);
+        let red = 2.0 * (1.0 - kr) * chroma;
+        let blue = 2.0 * (1.0 - kb) * chroma;
         [[0.0, red], [-blue * kb / kg, -red * kr / kg], [blue, 0.0]]
             .map(|[u, v]| [luma, u, v, -luma * black - 128.0 * (u + v)])
     }
@@ -248,7 +252,8 @@ impl Frame {
         let bytes = self.bytes();
         let middle = |cell: usize, cells: usize, pixels: usize| (2 * cell + 1) * pixels / (2 * cells);
         (0..down).flat_map(move |row| (0..across).map(move |column| (column, row))).map(move |(column, row)| {
-            let (x, y) = (middle(column, across, self.layout.width), middle(row, down, self.layout.height));
+            let x = middle(column, across, self.layout.width);
+            let y = middle(row, down, self.layout.height);
             let [a, b, c] = self.channels(bytes, x, y).map(f32::from);
             matrix.map(|m| (m[0] * a + m[1] * b + m[2] * c + m[3] + 0.5) as u8)
         })
@@ -267,7 +272,9 @@ impl Frame {
         let matrix = self.layout.rgb_matrix();
         let bytes = self.bytes();
         RgbImage::from_fn(across, down, |x, y| {
-            let (columns, rows, mut sum) = (covered(x, across, width), covered(y, down, height), [0.0; 3]);
+            let columns = covered(x, across, width);
+            let rows = covered(y, down, height);
+            let mut sum = [0.0; 3];
             let count = (columns.len() * rows.len()) as f32;
             for values in rows.flat_map(|y| columns.clone().map(move |x| self.channels(bytes, x, y))) {
                 sum = [0, 1, 2].map(|channel| sum[channel] + f32::from(values[channel]));

@@ -269,7 +269,8 @@ pub struct Answer {
 impl Answer {
     /// An answer to `query` with no objects.
     pub(crate) fn new(query: &Query, status: AnswerStatus, text: impl Into<String>) -> Self {
-        let (id, transcript) = (query.id.clone(), query.spoken.then(|| query.text().into()));
+        let id = query.id.clone();
+        let transcript = query.spoken.then(|| query.text().into());
         let warnings = query.warnings.clone();
         Self { id, query: query.text().into(), transcript, status, text: text.into(), warnings, ..Self::default() }
     }
@@ -287,7 +288,9 @@ impl Answer {
 
     /// The answer to a recording that holds no words.
     pub(crate) fn no_speech() -> Self {
-        let (status, text, transcript) = (AnswerStatus::NoSpeech, "I heard no words.".into(), Some(String::new()));
+        let status = AnswerStatus::NoSpeech;
+        let text = "I heard no words.".into();
+        let transcript = Some(String::new());
         Self { status, text, transcript, ..Self::default() }
     }
 

@@ -142,7 +142,8 @@ impl Plan {
     }
 
     pub(crate) fn check(&self) -> Result<()> {
-        let (modules, refuse) = (self.modules(), |why: String| Err(Error::Query(format!("the plan {why}"))));
+        let modules = self.modules();
+        let refuse = |why: String| Err(Error::Query(format!("the plan {why}")));
         if modules.len() > MAX_PLAN_STEPS {
             return refuse(format!("has {} modules; the limit is {MAX_PLAN_STEPS}", modules.len()));
         }

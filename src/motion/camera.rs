@@ -46,10 +46,12 @@ impl Background {
         let [du, dv] = [q.flow[0] - p.flow[0], (q.flow[1] - p.flow[1]) * aspect];
         // The floor keeps two cells that lie close together from guessing a wild zoom.
         let length = dx * dx + dy * dy + 0.01;
-        let (zoom, turn) = ((dx * du + dy * dv) / length, (dx * dv - dy * du) / length);
+        let zoom = (dx * du + dy * dv) / length;
+        let turn = (dx * dv - dy * du) / length;
         let mut guess = Self([0.0, zoom, -turn * aspect, 0.0, turn / aspect, zoom, 0.0, 0.0]);
         let there = guess.at(p.place);
-        (guess.0[0], guess.0[3]) = (p.flow[0] - there[0], p.flow[1] - there[1]);
+        guess.0[0] = p.flow[0] - there[0];
+        guess.0[3] = p.flow[1] - there[1];
         guess
     }
 
@@ -71,7 +73,8 @@ impl Background {
                 |part: fn(&Cell) -> f32, none| std::array::from_fn::<_, 8, _>(|at| some.get(at).map_or(none, part));
             let [x, y] = [gather(|cell| cell.place[0], 0.0), gather(|cell| cell.place[1], 0.0)];
             let [u, v] = [gather(|cell| cell.flow[0], 0.0), gather(|cell| cell.flow[1], 0.0)];
-            let (votes, tolerances) = (gather(vote, 0.0), gather(tolerance, 1.0));
+            let votes = gather(vote, 0.0);
+            let tolerances = gather(tolerance, 1.0);
             for (guess, sums) in guesses.iter().zip(&mut sums) {
                 for at in 0..8 {
                     sums[at] += votes[at] * guess.agreement_at([x[at], y[at]], [u[at], v[at]], tolerances[at]);

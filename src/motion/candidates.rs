@@ -66,7 +66,8 @@ impl Candidate {
     /// each other, but each of those does not itself turn.
     fn spun_with(&self, other: &Self, aspect: f32) -> Option<Self> {
         let centre = |Rect([x0, y0, x1, y1]): Rect| [(x0 + x1) / 2.0, (y0 + y1) / 2.0 * aspect];
-        let (apart, relative) = (minus(centre(other.rect), centre(self.rect)), minus(other.velocity, self.velocity));
+        let apart = minus(centre(other.rect), centre(self.rect));
+        let relative = minus(other.velocity, self.velocity);
         let spin = cross(apart, relative) / dot(apart, apart).max(1e-6);
         let own_turn = (self.spin + other.spin) / 2.0 / spin;
         let is_one = other.chance > 0.1
@@ -90,10 +91,15 @@ impl Candidate {
     fn fit(field: &Field, group: &[usize]) -> Self {
         let cells = || group.iter().map(|&index| &field.cells[index]);
         let at = |cell: &Cell| [cell.place[0], cell.place[1] * field.aspect];
-        let (mut centre, mut velocity, mut rates, mut radius, mut misfit) = ([0.0; 2], [0.0; 2], [0.0; 2], 0.0, 1e6);
+        let mut centre = [0.0; 2];
+        let mut velocity = [0.0; 2];
+        let mut rates = [0.0; 2];
+        let mut radius = 0.0;
+        let mut misfit = 1e6;
         for _ in 0..3 {
             let miss = move |cell: &Cell| {
-                let ([x, y], [zoom, turn]) = (minus(at(cell), centre), rates);
+                let [x, y] = minus(at(cell), centre);
+                let [zoom, turn] = rates;
                 length(minus(minus(field.velocity(cell.own()), velocity), [zoom * x - turn * y, zoom * y + turn * x]))
             };
             let weight =
@@ -110,7 +116,8 @@ impl Candidate {
             misfit = (energy - dot(rates, rates) * radius * radius).max(1e-8).sqrt() * 2.0;
         }
 
-        let (mut corners, half) = ([1.0_f32, 1.0, 0.0, 0.0], field.grid.step());
+        let mut corners = [1.0_f32, 1.0, 0.0, 0.0];
+        let half = field.grid.step();
         for cell in cells() {
             for axis in 0..2 {
                 let landed = cell.place[axis] + 0.5 + cell.flow[axis] * field.grid.step();
@@ -118,7 +125,8 @@ impl Candidate {
                 corners[axis + 2] = corners[axis + 2].max(landed + half);
             }
         }
-        let (rect, [approach, spin]) = (Rect(corners).clipped(), rates);
+        let rect = Rect(corners).clipped();
+        let [approach, spin] = rates;
         // Texture is uneven, so what spins on the spot would seem to drift if its velocity were the weighted mean.
         let [x, y] =
             [0, 1].map(|axis| cells().map(|cell| at(cell)[axis]).sum::<f32>() / group.len() as f32 - centre[axis]);
@@ -205,7 +213,9 @@ impl Finder {
         }
         let mut next = 0;
         while let Some(&cell) = self.group.get(next) {
-            let (x, y, flow) = (cell % side, cell / side, field.cells[cell].own());
+            let x = cell % side;
+            let y = cell / side;
+            let flow = field.cells[cell].own();
             for row in y.saturating_sub(1)..side.min(y + 2) {
                 for near in row * side + x.saturating_sub(1)..row * side + side.min(x + 2) {
                     let other = field.cells[near].own();

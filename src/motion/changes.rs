@@ -79,7 +79,9 @@ impl Changes {
     fn threshold(&mut self, thumbnail: &[f32], field: &Field) {
         // Flicker and the camera's exposure scale the whole picture.
         let gain = (thumbnail.iter().sum::<f32>() + 1.0) / (self.earlier.iter().sum::<f32>() + 1.0);
-        let (mut total, mut at_edges, mut edges) = (0.0, 0.0, 1.0);
+        let mut total = 0.0;
+        let mut at_edges = 0.0;
+        let mut edges = 1.0;
         for (cell, difference) in self.excess.iter_mut().enumerate() {
             *difference = (thumbnail[cell] - gain * self.earlier[cell]).abs();
             let edge = gradient(thumbnail, cell);

@@ -77,7 +77,8 @@ impl Open {
 
     /// A short gap since the last step is taken to have gone the same way.
     pub fn add(&mut self, step: &Step, motion: &Motion) {
-        let (event, before) = (&mut self.event, shift(self.course));
+        let event = &mut self.event;
+        let before = shift(self.course);
         let dt = (motion.t - event.end) as f32;
         for ((travel, course), speed) in self.travel.iter_mut().zip(&mut self.course).zip(step.speeds) {
             *travel += speed * dt;
@@ -95,8 +96,10 @@ impl Open {
         event.distance += length(now) * dt;
         event.peak_speed = event.peak_speed.max(length(now));
         (event.turn, event.growth) = (event.turn + step.turn * dt, event.growth + step.growth * dt);
-        (event.end, event.stamp_ns, event.to, event.displacement) =
-            (motion.t, motion.stamp_ns, step.rect, shift(self.travel));
+        event.end = motion.t;
+        event.stamp_ns = motion.stamp_ns;
+        event.to = step.rect;
+        event.displacement = shift(self.travel);
     }
 
     /// How far it went: along its path, or by spinning or growing.

@@ -98,7 +98,8 @@ impl Segmenter {
             camera.direction == Direction::Still && motion.movers.is_empty() && motion.object.confidence < DOUBTED;
         self.doubted_s = if is_doubted { self.doubted_s + dt } else { 0.0 };
         if !matches!(camera.direction, Direction::Still | Direction::Unknown) {
-            let (speeds, confidence) = (components(&camera, aspect), camera.confidence);
+            let speeds = components(&camera, aspect);
+            let confidence = camera.confidence;
             self.take(
                 Step { id: None, speeds, growth: camera.zoom, turn: camera.roll, confidence, rect: None },
                 motion,
@@ -174,7 +175,8 @@ mod tests {
     use crate::motion::naming::strongest;
 
     fn events(fps: u32, velocity: impl Fn(f32) -> Vector) -> Vec<Event> {
-        let (mut segmenter, mut all) = (Segmenter::new(0.02), Vec::new());
+        let mut segmenter = Segmenter::new(0.02);
+        let mut all = Vec::new();
         for frame in 0..=4 * fps {
             let t = f64::from(frame) / f64::from(fps);
             let velocity = velocity(t as f32 - 1e-4);

@@ -88,7 +88,10 @@ impl Field {
         let count = self.cells.len();
         for (index, cell) in self.cells.iter_mut().enumerate() {
             let [u, v, log_error, texture, distinctness] = std::array::from_fn(|field| out[field * count + index]);
-            (cell.flow, cell.speed, cell.error, cell.camera) = ([u, v], length([u, v]), log_error.exp(), [0.0; 2]);
+            cell.flow = [u, v];
+            cell.speed = length([u, v]);
+            cell.error = log_error.exp();
+            cell.camera = [0.0; 2];
             cell.trust = if masked[index] { 0.0 } else { 1.0 - saturate(cell.error, HALF_TRUST + 0.1 * cell.speed) };
             cell.detail = saturate(texture, HALF_TEXTURE) * saturate(distinctness - BLANK, HALF_DISTINCT);
         }

@@ -20,9 +20,11 @@ fn unit(vector: Vector) -> Vector {
 
 /// Each stays the same when the picture is mirrored or turned.
 pub fn features(field: &Field, group: &[usize], candidate: &Candidate, history: Option<&[Vector]>) -> [f32; FEATURES] {
-    let (side, count) = (field.grid.cells(), group.len() as f32);
+    let side = field.grid.cells();
+    let count = group.len() as f32;
     let mean = |of: &dyn Fn(&Cell) -> f32| group.iter().map(|&index| of(&field.cells[index])).sum::<f32>() / count;
-    let (size, camera) = (mean(&|cell| length(cell.own())) + SMALL, mean(&|cell| length(cell.camera)) + SMALL);
+    let size = mean(&|cell| length(cell.own())) + SMALL;
+    let camera = mean(&|cell| length(cell.camera)) + SMALL;
     let heading = unit([0, 1].map(|axis| mean(&|cell| cell.own()[axis])));
     let bounds = [0, 1].map(|axis| {
         let places = || group.iter().map(|&index| [index % side, index / side][axis]);
@@ -31,10 +33,12 @@ pub fn features(field: &Field, group: &[usize], candidate: &Candidate, history: 
     let extent = bounds.map(|[low, high]| (high - low + 1) as f32);
 
     // What the rest of the picture does, close by and further off.
-    let (mut ring, mut rest) = ([1e-3; 2], [1e-3; 4]);
+    let mut ring = [1e-3; 2];
+    let mut rest = [1e-3; 4];
     for (index, cell) in field.cells.iter().enumerate() {
         let gap = |at: usize, [low, high]: [usize; 2]| low.saturating_sub(at).max(at.saturating_sub(high));
-        let (own, weight) = (cell.own(), cell.weight());
+        let own = cell.own();
+        let weight = cell.weight();
         let capped = length(own).min(size) / size;
         match gap(index % side, bounds[0]).max(gap(index / side, bounds[1])) {
             0 => {}
@@ -48,7 +52,8 @@ pub fn features(field: &Field, group: &[usize], candidate: &Candidate, history: 
     }
     let persistence = history.map_or(0.0, |history| {
         let agree = |&index: &usize| {
-            let (now, before) = (field.cells[index].own(), history[index].map(|speed| speed * field.span));
+            let now = field.cells[index].own();
+            let before = history[index].map(|speed| speed * field.span);
             2.0 * dot(now, before) / (dot(now, now) + dot(before, before) + 1e-9)
         };
         group.iter().map(agree).sum::<f32>() / count

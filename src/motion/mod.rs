@@ -84,7 +84,8 @@ impl Estimator {
     /// Anything slower than `still_speed`, in picture widths per second, is `still`.
     pub fn new(lane: Box<dyn Lane>, model: &Model, head: Head, rig: Rig, still_speed: f32) -> Result<Self> {
         let net = MotionNet::load(&*lane, model)?;
-        let (grid, tokens) = (net.grid, net.grid.tokens().pow(2));
+        let grid = net.grid;
+        let tokens = net.grid.tokens().pow(2);
         let seen = || net.tokens(&*lane).map(|tokens| Seen { tokens, t: 0.0 });
         Ok(Self {
             reader: Reader::new(grid, rig, still_speed)?,
@@ -141,7 +142,9 @@ impl Estimator {
 
     /// The motion since the frame last given.
     pub fn step(&mut self, frame: &Frame) -> Result<Motion> {
-        let (aspect, last_aspect, last_t) = (frame.layout.aspect(), self.aspect.take(), self.now.t);
+        let aspect = frame.layout.aspect();
+        let last_aspect = self.aspect.take();
+        let last_t = self.now.t;
         // A new size with the same shape is the same view; a new shape is not.
         let same_shape = last_aspect.is_some_and(|last| (last / aspect - 1.0).abs() < 0.01);
         let follows = same_shape && !frame.discontinuous && frame.t > last_t;

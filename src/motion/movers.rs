@@ -256,7 +256,8 @@ impl Follower {
 }
 
 fn describe(candidate: &Candidate, track: &Track, still: f32) -> ObjectMotion {
-    let (velocity, speed) = (candidate.velocity, length(candidate.velocity));
+    let velocity = candidate.velocity;
+    let speed = length(candidate.velocity);
     let [approach, spin] = [track.approach, track.spin].map(|rate| rate * candidate.radius);
     let name = |rate: f32, other: f32, [negative, positive]: [Direction; 2]| match rate {
         _ if rate.abs() < still.max(NOTICEABLE * length([speed, other])).max(candidate.misfit) => Direction::Still,

@@ -18,7 +18,8 @@ pub fn components(camera: &CameraMotion, aspect: f32) -> Components {
 pub fn strongest(components: Components, still: f32) -> (Direction, f32) {
     let mut order = [0, 1, 2, 3];
     order.sort_unstable_by(|&a, &b| components[b].abs().total_cmp(&components[a].abs()));
-    let (first, second) = (components[order[0]], components[order[1]].abs());
+    let first = components[order[0]];
+    let second = components[order[1]].abs();
     let lead = |winner: f32, rival: f32| 1.0 / (1.0 + (rival / winner).powi(4));
     if first.abs() < still {
         (Still, lead(still, first.abs()))

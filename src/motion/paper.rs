@@ -22,7 +22,8 @@ pub struct Baseline {
 
 impl Baseline {
     pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
-        let (encoder, weights) = (Encoder::for_clips(lane, model, Sampling::PAPER.size)?, model.paper_head()?);
+        let encoder = Encoder::for_clips(lane, model, Sampling::PAPER.size)?;
+        let weights = model.paper_head()?;
         let width = encoder.shape[1];
         Ok(Self {
             weight: weights.get("weight", &[2, width])?.values(),
@@ -35,7 +36,8 @@ impl Baseline {
 
     /// `span` is the time since the frame before, if this one follows it.
     pub fn step(&mut self, lane: &mut dyn Lane, frame: &Frame, span: Option<f64>, motion: &mut Motion) -> Result<()> {
-        let (before, now) = (self.before.take(), self.encoder.encode(lane, frame)?);
+        let before = self.before.take();
+        let now = self.encoder.encode(lane, frame)?;
         if let Some((before, span)) = before.zip(span) {
             lane.mean_delta(now.shape, &before.buffer, &now.buffer, &mut self.delta)?;
             let delta: Vec<f32> = lane.download(&self.delta, now.shape[1])?;
@@ -43,9 +45,14 @@ impl Baseline {
                 self.weight[axis * delta.len()..].iter().zip(&delta).map(|(a, b)| a * b).sum::<f32>() / span as f32
             });
             let name = |x, y| strongest([x, y, 0.0, 0.0], f32::MIN_POSITIVE).0;
-            let (camera, object) = (&mut motion.camera, &mut motion.object);
-            (camera.direction, camera.velocity, camera.confidence) = (name(-x, -y), [-x, -y], self.accuracy);
-            (object.direction, object.velocity, object.confidence) = (name(x, y), [x, y], self.accuracy);
+            let camera = &mut motion.camera;
+            let object = &mut motion.object;
+            camera.direction = name(-x, -y);
+            camera.velocity = [-x, -y];
+            camera.confidence = self.accuracy;
+            object.direction = name(x, y);
+            object.velocity = [x, y];
+            object.confidence = self.accuracy;
         }
         self.before = Some(now);
         Ok(())

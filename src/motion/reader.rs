@@ -148,7 +148,8 @@ impl Reader {
                 chosen.fold((0.0, 1e-6), |(sum, count), index| (sum + cells[index].weight(), count + 1.0));
             sum / count
         };
-        let (rim, all) = (weights(true), weights(false));
+        let rim = weights(true);
+        let all = weights(false);
         self.background = Background::fit(cells, self.field.aspect, self.background);
         let evidence = all * self.background.support(cells);
         let mut quality = (1.0 + LEAST_EVIDENCE) * evidence / (evidence + LEAST_EVIDENCE);
@@ -156,7 +157,8 @@ impl Reader {
 
         let is_island = rim < ISLAND[0] && all < ISLAND[1] && rim < all / 2.0 + 0.005;
         if is_island && camera.direction != Direction::Still {
-            (self.background, quality) = (Background::default(), ISLAND_QUALITY);
+            self.background = Background::default();
+            quality = ISLAND_QUALITY;
         } else if evidence < LEAST_EVIDENCE {
             self.spots.forget();
             return self.finder.forget();
@@ -206,7 +208,8 @@ impl Reader {
 
     /// Gives each cell the camera's share of its flow. With a lens, it gives the camera's turn too.
     fn explain(&mut self) -> Option<[f32; 3]> {
-        let (field, background) = (&mut self.field, self.background);
+        let field = &mut self.field;
+        let background = self.background;
         field.cells.iter_mut().for_each(|cell| cell.camera = background.at(cell.place));
         let lens = self.rig.lens.as_ref()?;
         // A wide lens bends a turn's flow more than a plane's can follow. So the turn is taken out

@@ -24,11 +24,16 @@ const FIELDS: usize = 7;
 /// Pixels `[1, 3, size, size]` and the built-in names' embeddings, to each patch's f16 unit
 /// embedding and its `FIELDS`.
 pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
-    let (config, weights) = (model.config::<Config>()?, model.weights()?);
-    let (tower, patch, size) =
-        (config.vision_config.tower, config.vision_config.patch_size.get(), model.manifest.preprocess.size);
-    let (width, text_width, side) = (tower.width, config.text_config.width, size / patch);
-    let (vision, boxes) = (weights.at(format!("{}.vision_model", config.model_type)), side * side);
+    let config = model.config::<Config>()?;
+    let weights = model.weights()?;
+    let tower = config.vision_config.tower;
+    let patch = config.vision_config.patch_size.get();
+    let size = model.manifest.preprocess.size;
+    let width = tower.width;
+    let text_width = config.text_config.width;
+    let side = size / patch;
+    let vision = weights.at(format!("{}.vision_model", config.model_type));
+    let boxes = side * side;
     let mut g = Graph::new("detector", &weights.hash, precision);
 
     let pixels = g.input(Element::F32, &[1, 3, size, size].map(Fixed), super::probe_picture(size));
@@ -129,8 +134,8 @@ impl Detector {
     /// Loads it on `lane`. `names` holds the embeddings of the built-in names, and then those of the user's.
     pub fn load(lane: &dyn Lane, model: &Model, names: &[f16]) -> Result<Self> {
         let config = model.config::<Config>()?;
-        let (boxes, width) =
-            ((model.manifest.preprocess.size / config.vision_config.patch_size).pow(2), config.text_config.width);
+        let boxes = (model.manifest.preprocess.size / config.vision_config.patch_size).pow(2);
+        let width = config.text_config.width;
         let (names, own_names) = names.split_at(names::built_in().count() * width);
         Ok(Self {
             preprocessor: Preprocessor::new(lane, model.manifest.preprocess)?,

@@ -61,18 +61,23 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
 }
 
 fn graph_at(model: &Model, precision: Precision, size: usize) -> Result<Graph> {
-    let (config, weights) = (model.config::<smolvlm::Config>()?, model.weights()?);
-    let (tower, patch) = (config.vision_config.tower, config.vision_config.patch_size.get());
+    let config = model.config::<smolvlm::Config>()?;
+    let weights = model.weights()?;
+    let tower = config.vision_config.tower;
+    let patch = config.vision_config.patch_size.get();
     let vision = weights.at("model.vision_model");
     let mut g = Graph::new("encoder", &weights.hash, precision);
 
     let pixels = g.input(Element::F32, &[1, 3, size, size].map(Fixed), super::probe_picture(size));
     let x = patches(&mut g, &vision, pixels, tower.width, [size, patch])?;
     // A smaller picture takes every so-manyth position, as `transformers` has it.
-    let (full, side, width) = (model.manifest.preprocess.size / patch, size / patch, tower.width);
+    let full = model.manifest.preprocess.size / patch;
+    let side = size / patch;
+    let width = tower.width;
     let all = vision.get("embeddings.position_embedding.weight", &[full * full, width])?;
     let positions = g.weight(&Weight::new(&[side * side, width], move || {
-        let (all, row) = (all.values(), |index: usize| index / side * full / side * full + index % side * full / side);
+        let all = all.values();
+        let row = |index: usize| index / side * full / side * full + index % side * full / side;
         (0..side * side).flat_map(|index| &all[row(index) * width..][..width]).copied().collect()
     }));
     let x = g.op("Add", &[x, positions]);
@@ -80,7 +85,8 @@ fn graph_at(model: &Model, precision: Precision, size: usize) -> Result<Graph> {
     let x = tower.norm(&mut g, &vision, "post_layernorm", x)?;
 
     // The pixel shuffle: each square of patches becomes one long token.
-    let (factor, [tokens, width]) = (config.scale_factor.get(), token_shape(&config, size));
+    let factor = config.scale_factor.get();
+    let [tokens, width] = token_shape(&config, size);
     let side = tokens.isqrt();
     g.tokens = tokens;
     let x = g.reshape(x, &[side, factor, side, factor * tower.width].map(|dim| dim as i64));

@@ -169,7 +169,8 @@ impl HubFile<'_> {
         let commit = self.revision.map_or_else(|| self.commit_of_main(), |revision| Ok(revision.into()))?;
         let folder = folder(self.repository)?;
         let path = folder.join("snapshots").join(&commit).join(self.name);
-        let (partial, main) = (path.with_added_extension("partial"), folder.join("refs").join(MAIN));
+        let partial = path.with_added_extension("partial");
+        let main = folder.join("refs").join(MAIN);
         let open = || {
             fs::create_dir_all(folder.join("refs"))?;
             fs::create_dir_all(path.parent().unwrap_or(&folder))?;

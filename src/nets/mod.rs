@@ -51,7 +51,9 @@ pub fn graphs(family: Family) -> &'static [GraphFn] {
 /// is so unlike a photo that it magnifies rounding errors.
 fn probe_picture(size: usize) -> impl Fn(usize, f32) -> f32 {
     move |index, noise| {
-        let (x, y, colour) = ((index % size) as f32, (index / size % size) as f32, (index / (size * size)) as f32);
+        let x = (index % size) as f32;
+        let y = (index / size % size) as f32;
+        let colour = (index / (size * size)) as f32;
         let patch = ((x / 47.0).floor() * 1.7 + (y / 61.0).floor() * 2.9 + colour).sin();
         0.5 * patch + 0.3 * (x / 9.0 + colour).sin() * (y / 13.0).cos() + 0.05 * noise
     }

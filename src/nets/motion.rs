@@ -55,17 +55,22 @@ impl Grid {
 
 /// Pixels `[1, 3, size, size]` to f16 tokens `[grid, grid, CHANNELS]`.
 pub fn projector_graph(model: &Model, precision: Precision) -> Result<Graph> {
-    let (weights, (own, _), grid) = (model.weights()?, model.motion()?, Grid::of(model)?);
+    let weights = model.weights()?;
+    let (own, _) = model.motion()?;
+    let grid = Grid::of(model)?;
     let embedding = weights.at("model.vision_model.embeddings.patch_embedding");
     let embed = embedding.get("weight", &[ANY, 3, grid.patch, grid.patch])?;
     let width = embed.dims[0];
-    let (embed_bias, project) = (embedding.get("bias", &[width])?, own.get("projector.weight", &[CHANNELS, width])?);
+    let embed_bias = embedding.get("bias", &[width])?;
+    let project = own.get("projector.weight", &[CHANNELS, width])?;
 
     // Both layers are linear, so they fold into one small convolution.
     let fold = move |right: Weight, add: Option<Weight>| {
-        let (left, columns) = (project.clone(), right.dims[1..].iter().product::<usize>());
+        let left = project.clone();
+        let columns = right.dims[1..].iter().product::<usize>();
         Weight::new(&[&[CHANNELS], &right.dims[1..]].concat(), move || {
-            let (left, right) = (left.values(), right.values());
+            let left = left.values();
+            let right = right.values();
             let mut out = add.as_ref().map_or_else(|| vec![0.0; CHANNELS * columns], Weight::values);
             for (index, out) in out.iter_mut().enumerate() {
                 let terms = left[index / columns * width..][..width]
@@ -76,7 +81,8 @@ pub fn projector_graph(model: &Model, precision: Precision) -> Result<Graph> {
             out
         })
     };
-    let (weight, bias) = (fold(embed, None), fold(embed_bias, Some(own.get("projector.bias", &[CHANNELS])?)));
+    let weight = fold(embed, None);
+    let bias = fold(embed_bias, Some(own.get("projector.bias", &[CHANNELS])?));
 
     let mut g = Graph::new("motion-projector", &format!("{}{}", weights.hash, own.hash), precision);
     let pixels = g.input(Element::F32, &[1, 3, grid.pixels, grid.pixels].map(Fixed), super::probe_picture(grid.pixels));
@@ -110,7 +116,8 @@ fn blend(g: &mut Graph, cells: Value, trust: Value, side: usize) -> Value {
     let trust = g.op_with("Softmax", &[trust], &[Int("axis", 1)]);
 
     // Each neighbour votes with its information matrix, so an edge speaks only across itself.
-    let (xx, yy) = (g.scalar("Add", xx, DAMPING), g.scalar("Add", yy, DAMPING));
+    let xx = g.scalar("Add", xx, DAMPING);
+    let yy = g.scalar("Add", yy, DAMPING);
     let terms = [xx, xy, yy, products(g, [xx, u], "Add", [xy, v]), products(g, [xy, u], "Add", [yy, v])];
     let terms = g.concat(&terms, 0);
     let reach = NEIGHBOURS as i64 / 2;
@@ -125,7 +132,8 @@ fn blend(g: &mut Graph, cells: Value, trust: Value, side: usize) -> Value {
     let votes = g.reduce("ReduceSum", votes, 1);
     let [xx, xy, yy, bx, by] = std::array::from_fn(|index| g.slice(votes, 0, index..index + 1));
     let flow = [products(g, [yy, bx], "Sub", [xy, by]), products(g, [xx, by], "Sub", [xy, bx])];
-    let (flow, determinant) = (g.concat(&flow, 1), products(g, [xx, yy], "Sub", [xy, xy]));
+    let flow = g.concat(&flow, 1);
+    let determinant = products(g, [xx, yy], "Sub", [xy, xy]);
     let determinant = g.scalar("Add", determinant, 1e-12);
     g.op("Div", &[flow, determinant])
 }
@@ -135,7 +143,8 @@ fn blend(g: &mut Graph, cells: Value, trust: Value, side: usize) -> Value {
 ///
 /// The head only chooses which neighbours each cell believes, so it cannot make motion out of none.
 pub fn head_graph(model: &Model, precision: Precision) -> Result<Graph> {
-    let (weights, side) = (model.motion()?.0.at("head"), Grid::of(model)?.cells());
+    let weights = model.motion()?.0.at("head");
+    let side = Grid::of(model)?.cells();
     let mut g = Graph::new("motion-head", &weights.hash, precision);
     let cells =
         g.input(Element::F32, &[1, EVIDENCE, side, side].map(Fixed), move |index, noise| match index / (side * side) {
@@ -146,13 +155,15 @@ pub fn head_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let [u, v, xx, xy, yy] = std::array::from_fn(|index| g.slice(cells, 1, index..index + 1));
 
     let [best, mean] = [7, 8].map(|index| g.slice(cells, 1, index..index + 1));
-    let (texture, distinctness) = (g.op("Add", &[xx, yy]), g.op("Sub", &[mean, best]));
+    let texture = g.op("Add", &[xx, yy]);
+    let distinctness = g.op("Sub", &[mean, best]);
 
     let flow = g.slice(cells, 1, 0..2);
     let usual = g.op_with("AveragePool", &[flow], &[Ints("kernel_shape", &[3, 3]), Ints("pads", &[1; 4])]);
     let odd = g.op("Sub", &[flow, usual]);
     let odd_squared = g.op("Mul", &[odd, odd]);
-    let (speed, determinant) = (products(&mut g, [u, u], "Add", [v, v]), products(&mut g, [xx, yy], "Sub", [xy, xy]));
+    let speed = products(&mut g, [u, u], "Add", [v, v]);
+    let determinant = products(&mut g, [xx, yy], "Sub", [xy, xy]);
     let sizes = [speed, xx, yy, determinant, g.slice(cells, 1, 5..EVIDENCE), g.reduce("ReduceSum", odd_squared, 1)];
     let sizes = g.concat(&sizes, 1);
     let sizes = g.op("Relu", &[sizes]);
@@ -171,7 +182,8 @@ pub fn head_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let choices = NEIGHBOURS * NEIGHBOURS;
     let (weight, bias) = weights.layer("out", &[choices + 1, ANY, 1, 1])?;
     let out = g.conv(hidden, &weight, bias.as_ref(), [1, 0, 1]);
-    let (trust, log_error) = (g.slice(out, 1, 0..choices), g.slice(out, 1, choices..choices + 1));
+    let trust = g.slice(out, 1, 0..choices);
+    let log_error = g.slice(out, 1, choices..choices + 1);
     let flow = blend(&mut g, cells, trust, side);
     let out = g.concat(&[flow, log_error, texture, distinctness], 1);
     g.output(out, Element::F32, &[1, FIELDS, side, side].map(Fixed));

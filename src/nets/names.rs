@@ -76,7 +76,8 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     g.is_bound_by_bandwidth = true;
     g.tokens = 8;
 
-    let (tokens, ends) = (g.variable(32, MAX_TOKENS), g.variable(8, MAX_TOKENS));
+    let tokens = g.variable(32, MAX_TOKENS);
+    let ends = g.variable(8, MAX_TOKENS);
     let x = g.input(Element::F32, &[tokens, Fixed(tower.width)], |_, noise| 0.02 * noise);
     let mask = g.input(Element::F32, &[tokens, tokens], |_, noise| noise);
     let wanted = g.input(Element::I32, &[ends], |index, _| 3.0 * index as f32);
@@ -157,9 +158,11 @@ impl NameEncoder {
     /// The embedding of each text, one after another.
     #[tracing::instrument(name = "embed", level = "debug", skip_all, fields(texts = texts.len()))]
     pub fn embed(&mut self, lane: &dyn Lane, texts: &[String]) -> Result<Vec<f16>> {
-        let (mut out, mut rest) = (Vec::new(), texts.iter().peekable());
+        let mut out = Vec::new();
+        let mut rest = texts.iter().peekable();
         while rest.peek().is_some() {
-            let (mut tree, mut ends) = (Tree::default(), Vec::new());
+            let mut tree = Tree::default();
+            let mut ends = Vec::new();
             while let Some(text) = rest
                 .next_if(|_| ends.is_empty() || tree.nodes.len().max(ends.len()) + self.positions.rows <= MAX_TOKENS)
             {
@@ -167,7 +170,8 @@ impl NameEncoder {
             }
             let mut embedded = Vec::new();
             for node in &tree.nodes {
-                let (token, position) = (self.tokens.row(node.token as usize)?, self.positions.row(node.depth)?);
+                let token = self.tokens.row(node.token as usize)?;
+                let position = self.positions.row(node.depth)?;
                 embedded.extend(token.iter().zip(position).map(|(token, position)| token + position));
             }
             lane.write(&embedded, &mut self.embedded)?;

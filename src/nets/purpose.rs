@@ -35,7 +35,8 @@ impl PurposeHead {
         let names = detector.config::<detector::Config>()?.text_config.width;
         let state = video_llm.config::<smolvlm::Config>()?.text_config.tower.width;
         let mix = head.get("mix", &[2])?.values();
-        let (weight, bias) = (head.get("map.weight", &[names, state])?, head.get("map.bias", &[names])?);
+        let weight = head.get("map.weight", &[names, state])?;
+        let bias = head.get("map.bias", &[names])?;
         Ok(Self { weight: weight.values(), bias: bias.values(), mix: [mix[0], mix[1]] })
     }
 

@@ -169,22 +169,28 @@ impl Weights {
         if !fits || !matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
             return Err(fault(format!("is {:?} {:?}, where floats of {wanted:?} are needed", info.dtype, info.shape)));
         }
-        let (start, rows, width) = (shard.start + info.data_offsets.0, info.shape[0], info.shape[1..].iter().product());
+        let start = shard.start + info.data_offsets.0;
+        let rows = info.shape[0];
+        let width = info.shape[1..].iter().product();
         Ok((info.shape.clone(), Table { bytes: shard.bytes.clone(), start, dtype: info.dtype, rows, width }))
     }
 
     /// A tensor that must have this shape.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Weight> {
         let (dims, table) = self.find(name, shape)?;
-        let (name, (rows, width)) = (format!("{}{name}", self.prefix), (table.rows, table.width));
+        let name = format!("{}{name}", self.prefix);
+        let (rows, width) = (table.rows, table.width);
         let [down, up] = LORA.map(|end| format!("{name}{end}"));
         match &self.adapter {
             Some(adapter) if adapter.has(&name) => adapter.get(&name, &dims),
             Some(adapter) if adapter.has(&down) || adapter.has(&up) => {
                 let down = adapter.get(&down, &[ANY, width])?;
-                let (rank, up) = (down.dims[0], adapter.get(&up, &[rows, down.dims[0]])?);
+                let rank = down.dims[0];
+                let up = adapter.get(&up, &[rows, down.dims[0]])?;
                 Ok(Weight::new(&dims, move || {
-                    let (mut values, down, up) = (table.values(0, rows), down.values(), up.values());
+                    let mut values = table.values(0, rows);
+                    let down = down.values();
+                    let up = up.values();
                     for (row, factors) in values.chunks_mut(width).zip(up.chunks(rank)) {
                         for (factor, down) in factors.iter().zip(down.chunks(width)) {
                             row.iter_mut().zip(down).for_each(|(value, down)| *value += factor * down);
@@ -199,7 +205,8 @@ impl Weights {
 
     /// A layer's `weight` of this shape, and its `bias` if it has one.
     pub fn layer(&self, name: &str, shape: &[usize]) -> Result<(Weight, Option<Weight>)> {
-        let (weight, bias) = (self.get(&format!("{name}.weight"), shape)?, format!("{name}.bias"));
+        let weight = self.get(&format!("{name}.weight"), shape)?;
+        let bias = format!("{name}.bias");
         let bias = self.has(&bias).then(|| self.get(&bias, &weight.dims[..1])).transpose()?;
         Ok((weight, bias))
     }

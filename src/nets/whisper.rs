@@ -28,7 +28,9 @@ pub struct Config {
 
 impl Config {
     fn tower(&self, layers: usize) -> Tower {
-        let (width, heads, activation) = (self.d_model, self.decoder_attention_heads, Some(Activation::Gelu));
+        let width = self.d_model;
+        let heads = self.decoder_attention_heads;
+        let activation = Some(Activation::Gelu);
         Tower { width, heads, key_heads: None, layers, epsilon: 1e-5, activation }
     }
 
@@ -63,9 +65,13 @@ fn convolve(
 /// A log-mel spectrogram of any length up to 30 s, as pairs of frames `[positions, 2 * bins]`, and the positions'
 /// numbers, to the new tokens of [`Config::cross_cache`].
 pub fn encoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
-    let (config, weights) = (model.config::<Config>()?, model.weights()?);
-    let (tower, encoder) = (config.tower(config.encoder_layers), weights.at("model.encoder"));
-    let (width, bins, positions) = (config.d_model, config.num_mel_bins, config.max_source_positions);
+    let config = model.config::<Config>()?;
+    let weights = model.weights()?;
+    let tower = config.tower(config.encoder_layers);
+    let encoder = weights.at("model.encoder");
+    let width = config.d_model;
+    let bins = config.num_mel_bins;
+    let positions = config.max_source_positions;
     let mut g = Graph::new("speech-encoder", &weights.hash, precision);
 
     g.tokens = USUAL_POSITIONS.min(positions);
@@ -108,8 +114,10 @@ pub fn encoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
 /// One embedded token `[1, width]`, [`Config::self_cache`] and [`Config::cross_cache`], to the log-probabilities
 /// `[1, vocabulary]` of what follows it, and its keys and values. Every shape is fixed.
 pub fn decoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
-    let (config, weights) = (model.config::<Config>()?, model.weights()?);
-    let (tower, decoder) = (config.tower(config.decoder_layers), weights.at("model.decoder"));
+    let config = model.config::<Config>()?;
+    let weights = model.weights()?;
+    let tower = config.tower(config.decoder_layers);
+    let decoder = weights.at("model.decoder");
     let mut g = Graph::new("speech-decoder", &weights.hash, precision);
     g.is_bound_by_bandwidth = true;
 

@@ -26,7 +26,8 @@ struct Counts(BTreeMap<u64, (f64, usize)>);
 impl Counts {
     /// Says whether there are more than at any other time in this appearance.
     fn note(&mut self, keyframe: u64, t: f64, count: usize) -> bool {
-        let (mut most, mut seen_at) = (0, t);
+        let mut most = 0;
+        let mut seen_at = t;
         for &(t, count) in self.0.range(..keyframe).rev().map(|(_, entry)| entry) {
             match count {
                 0 if seen_at - t >= ABSENT_S => break,

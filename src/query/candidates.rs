@@ -163,7 +163,8 @@ impl Run<'_> {
             self.wish(&all, scope);
         }
         for one in &all {
-            let (t, rect) = (self.memory.keyframes()[one.place.keyframe].t, self.memory.detection(one.place).rect);
+            let t = self.memory.keyframes()[one.place.keyframe].t;
+            let rect = self.memory.detection(one.place).rect;
             let name = one.name.text.clone();
             let evidence = one.claims[self.models.grounding.judge(&one.claims).0];
             let fit = scope.fit(one.place);

@@ -44,7 +44,8 @@ impl Run<'_> {
     /// The boxes that may show what `found` does, with the probability of each, in order of time.
     pub fn sightings(&self, found: &Found, scope: &Scope) -> Vec<(Place, f32)> {
         let logit = |place: Place| self.memory.detection(place).logit(&found.name.embedding);
-        let (least_logit, least_fit) = (logit(found.place) - AS_GOOD[0], scope.fit(found.place) - AS_GOOD[1]);
+        let least_logit = logit(found.place) - AS_GOOD[0];
+        let least_fit = scope.fit(found.place) - AS_GOOD[1];
         let is_near = |place: &Place| logit(*place) >= least_logit && scope.fit(*place) >= least_fit;
         let near: Vec<Place> = scope.places(self.memory).filter(is_near).collect();
         let older = near.len().saturating_sub(MOST_SIGHTINGS);

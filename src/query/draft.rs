@@ -11,7 +11,8 @@ use crate::message::Object;
 impl Models {
     /// The box that the detector finds most like the raw text, under the name that it would give that box.
     pub fn detect_only(&mut self, scene: &mut Scene, text: &str) -> Result<Option<Object>> {
-        let (embedding, memory) = (self.lexicon.embed(scene.lane, text.into())?, &*scene.memory);
+        let embedding = self.lexicon.embed(scene.lane, text.into())?;
+        let memory = &*scene.memory;
         let logits = memory
             .places()
             .filter(|place| place.index < memory.keyframes()[place.keyframe].whole)

@@ -39,7 +39,8 @@ impl Views {
     }
 
     pub fn shows(&self, memory: &Memory, name: &[f16]) -> Shows {
-        let (keyframe, seen) = (&memory.keyframes()[self.place.keyframe], memory.detection(self.place));
+        let keyframe = &memory.keyframes()[self.place.keyframe];
+        let seen = memory.detection(self.place);
         let logit = seen.logit(name);
         let is_zoomed = self.place.index >= keyframe.whole;
         // A closer look has logits of its own, so it vies only with its like.
@@ -94,7 +95,8 @@ impl Run<'_> {
 
     /// `embedding` is the verifier's, of a crop.
     pub fn opinion_of(&self, embedding: &[f16]) -> Opinion {
-        let (verifier, listed) = (&self.models.verifier, self.models.lexicon.captions.chunks(embedding.len()));
+        let verifier = &self.models.verifier;
+        let listed = self.models.lexicon.captions.chunks(embedding.len());
         let logits: Vec<f32> = listed.map(|name| verifier.scale * dot(embedding, name) + verifier.bias).collect();
         let most = logits.iter().copied().fold(f32::MIN, f32::max);
         let total = most + logits.iter().map(|logit| (logit - most).exp()).sum::<f32>().ln();

@@ -25,7 +25,8 @@ const MAYBE_THE_SAME: f32 = -1.5;
 
 fn describe(found: &[Found], memory: &Memory) -> String {
     let one = |found: &Found| {
-        let (t, rect) = (memory.keyframes()[found.place.keyframe].t, memory.detection(found.place).rect);
+        let t = memory.keyframes()[found.place.keyframe].t;
+        let rect = memory.detection(found.place).rect;
         format!("{} at {t:.1} s in {:.2?}, score {:.2}", found.name.text, rect.0, found.score)
     };
     found.iter().map(one).collect::<Vec<_>>().join("; ")

@@ -68,7 +68,8 @@ fn regress(
     for step in 0..2 * STEPS {
         for (i, bound) in bounds.iter().enumerate().take(count).filter(|_| step >= STEPS) {
             if let Some((sign, least)) = bound.filter(|(sign, least)| sign * (weights[i] as f32) < least - 1e-3) {
-                (start[i], pulls[i]) = (f64::from(sign * least), PIN);
+                start[i] = f64::from(sign * least);
+                pulls[i] = PIN;
             }
         }
         // Each row is the Hessian's, and then the gradient's entry.
@@ -118,7 +119,8 @@ impl Grounding {
         };
         let samples: Vec<_> = boxes(true).filter_map(second).collect();
         let mut weights = regress(&samples, self.second_look.values().chain(self.crop.values()), &bounds);
-        (self.second_look, self.crop) = (Shows::from_values(&mut weights), Crop::from_values(&mut weights));
+        self.second_look = Shows::from_values(&mut weights);
+        self.crop = Crop::from_values(&mut weights);
 
         let [purpose, verified] = [(false, self.purpose), (true, self.verified_purpose)].map(|(verified, start)| {
             let sample = |(one, is_right): &(Weighed, bool)| {
@@ -129,7 +131,8 @@ impl Grounding {
             };
             Serves::from_values(&mut regress(&Vec::from_iter(boxes(false).filter_map(sample)), start.values(), &[]))
         });
-        (self.purpose, self.verified_purpose) = (purpose, verified);
+        self.purpose = purpose;
+        self.verified_purpose = verified;
 
         let [named, purpose] = [(true, self.named_winner), (false, self.purpose_winner)].map(|(named, start)| {
             let winners =
@@ -138,7 +141,8 @@ impl Grounding {
                 winners.map(|(claims, is_right)| (vec![1.0, self.judge(claims).1], is_right)).collect();
             Line::from_values(&mut regress(&samples, start.values(), &[]))
         });
-        (self.named_winner, self.purpose_winner) = (named, purpose);
+        self.named_winner = named;
+        self.purpose_winner = purpose;
 
         let unserved = trials.iter().filter(|trial| !trial.is_served);
         let scores = Vec::from_iter(

@@ -177,7 +177,8 @@ impl Run<'_> {
             if !is_sure || self.options.exhaustive {
                 let glimpse = self.glimpse(thing, shown, &scope)?;
                 self.notes.extend([("yes".into(), json!(glimpse.yes)), ("prompt".into(), json!(glimpse.prompt))]);
-                (yes, outcome.keyframes) = (glimpse.yes, vec![glimpse.keyframe]);
+                yes = glimpse.yes;
+                outcome.keyframes = vec![glimpse.keyframe];
             }
             // It is asked about the thing alone, so its word cannot stand against a landmark or an exclusion.
             let is_plain = yes >= PLAINLY_THERE;

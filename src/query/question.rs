@@ -135,7 +135,9 @@ impl Run<'_> {
         small: Option<Place>,
     ) -> Result<Outcome> {
         wanted.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.lane))?;
-        let (memory, mut pictures, mut keyframes) = (&*self.memory, Vec::<&Tokens>::new(), Vec::new());
+        let memory = &*self.memory;
+        let mut pictures = Vec::<&Tokens>::new();
+        let mut keyframes = Vec::new();
         for (keyframe, tokens) in wanted.iter().filter_map(|&keyframe| Some((keyframe, memory.tokens(keyframe)?))) {
             if !pictures.last().map_or(Ok(false), |last| repeats(self.lane, last, tokens))? {
                 pictures.push(tokens);

@@ -84,11 +84,15 @@ fn grip_fit(a: Rect, b: Rect) -> f32 {
 
 /// Log-odds of 0 or less for how well `thing` lies in `relation` to `anchor`.
 fn relation_fit(relation: Relation, thing: Rect, anchor: Rect, aspect: f32) -> f32 {
-    let (a, b, [x, y], [anchor_x, anchor_y]) = (thing.0, anchor.0, thing.centre(), anchor.centre());
+    let a = thing.0;
+    let b = anchor.0;
+    let [x, y] = thing.centre();
+    let [anchor_x, anchor_y] = anchor.centre();
     let [across, down] = [0, 1].map(|axis| (a[axis] - b[axis + 2]).max(b[axis] - a[axis + 2]).max(0.0));
     // A gap counts against the size of the two things.
     let reach = (thing.area() * anchor.area()).powf(0.25).max(0.1);
-    let (gap, nested) = (across.hypot(down * aspect) / reach, thing.overlap(anchor) > 0.8);
+    let gap = across.hypot(down * aspect) / reach;
+    let nested = thing.overlap(anchor) > 0.8;
     let within = nested && thing.area() < anchor.area();
     let (holds, far) = match relation {
         Relation::NextTo => (!nested, 2.5),
@@ -205,7 +209,8 @@ impl Scope {
             placing == Placing::By(Relation::NextTo) && anchors.iter().any(|&at| !is_cut(memory.detection(at).rect));
         let demand = self.demand(memory, RELATED, |place| {
             let here = anchors[anchors.partition_point(|anchor| anchor.keyframe < place.keyframe)..].iter();
-            let (rect, aspect) = (memory.detection(place).rect, memory.keyframes()[place.keyframe].aspect);
+            let rect = memory.detection(place).rect;
+            let aspect = memory.keyframes()[place.keyframe].aspect;
             let rects =
                 here.take_while(|anchor| anchor.keyframe == place.keyframe).map(|&at| memory.detection(at).rect);
             let doubt = |anchor| if has_better && is_cut(anchor) { CUT_UNFIT } else { 0.0 };

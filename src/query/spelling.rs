@@ -50,7 +50,8 @@ impl Models {
     }
 
     fn mend_word(&mut self, lane: &mut dyn Lane, text: &str, place: Range<usize>) -> Result<Option<String>> {
-        let (word, vocabulary) = (text[place.clone()].to_lowercase(), &self.video_llm.decoder.vocabulary);
+        let word = text[place.clone()].to_lowercase();
+        let vocabulary = &self.video_llm.decoder.vocabulary;
         let mut neighbours: Vec<String> =
             slips(&word).into_iter().filter(|other| other.len() > 1 && self.knows(other)).collect();
         // A tokenizer learns the commonest words first.
@@ -59,7 +60,8 @@ impl Models {
         if neighbours.is_empty() {
             return Ok(None);
         }
-        let (before, after) = (text[..place.start].to_lowercase(), text[place.end..].to_lowercase());
+        let before = text[..place.start].to_lowercase();
+        let after = text[place.end..].to_lowercase();
         let next: String = after
             .split_whitespace()
             .next()

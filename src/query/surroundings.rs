@@ -60,7 +60,8 @@ impl Run<'_> {
 
     /// The boxes under or around the one at `place`, each with its likeliest name.
     fn bearers(&self, place: Place, names: &[Vec<(Arc<Name>, f32)>; 2]) -> Vec<Bearer> {
-        let (rect, scope) = (self.memory.detection(place).rect, self.scope_of_one_view(place.keyframe));
+        let rect = self.memory.detection(place).rect;
+        let scope = self.scope_of_one_view(place.keyframe);
         let mut bearers = Vec::new();
         let kinds = [(Relation::On, 0.4, LARGER[0], 1.0), (Relation::In, 0.85, LARGER[1], LARGEST_CONTAINER)];
         for ((relation, within, larger, largest), names) in kinds.into_iter().zip(names) {

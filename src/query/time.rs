@@ -44,14 +44,16 @@ impl Run<'_> {
         let first = (0..best).rev().take_while(|&window| touch(window) && goes_on(window)).last().unwrap_or(best);
         let last =
             (best + 1..windows.len()).take_while(|&window| touch(window - 1) && goes_on(window)).last().unwrap_or(best);
-        let (all, last) = (self.memory.keyframes(), windows[last][windows[last].len() - 1]);
+        let all = self.memory.keyframes();
+        let last = windows[last][windows[last].len() - 1];
         let end = all.get(last + 1).map_or(all[last].until, |next| (all[last].until + next.t) / 2.0);
         Ok([all[windows[first][0]].t, end])
     }
 
     fn span(&mut self, time: &Time) -> Result<[f64; 2], Halt> {
         let keyframes = self.memory.keyframes();
-        let (first, now) = (keyframes[0].t, self.memory.movements.t.max(keyframes[keyframes.len() - 1].until));
+        let first = keyframes[0].t;
+        let now = self.memory.movements.t.max(keyframes[keyframes.len() - 1].until);
         let span @ [start, end] = match time {
             Time::Span(span) => *span,
             Time::Recent(seconds) => [(now - seconds).max(first), now],
@@ -69,7 +71,8 @@ impl Run<'_> {
             Time::Before(of) => [first, self.time(of)?[0] - INSTANT_S],
             Time::After(of) => [self.time(of)?[1] + INSTANT_S, now],
             Time::Between(from, to) => {
-                let (from, to) = (self.time(from)?, self.time(to)?);
+                let from = self.time(from)?;
+                let to = self.time(to)?;
                 [from[1].min(to[1]) + INSTANT_S, from[0].max(to[0]) - INSTANT_S]
             }
         };
@@ -101,7 +104,8 @@ impl Run<'_> {
                 ..Outcome::with_things(Finding::Time, found)
             });
         }
-        let (span, mut scope) = (self.time(time)?, self.scope());
+        let span = self.time(time)?;
+        let mut scope = self.scope();
         scope.narrow(self.memory, span);
         Ok(Outcome {
             segment: Some(span),

@@ -133,7 +133,8 @@ impl Writer {
     fn take(&mut self, record: Record) -> Outcome<()> {
         match record {
             Record::Frame(frame) => {
-                let (t, header) = (frame.t, Header::new(frame.stamp_ns, "camera"));
+                let t = frame.t;
+                let header = Header::new(frame.stamp_ns, "camera");
                 let data = &self.encoder.encode(*frame)?;
                 let time = self.time(Some(t));
                 self.write("frames", time, &ros::encode(&CompressedImage { header, format: "jpeg".into(), data }))
@@ -246,7 +247,8 @@ impl Recorder {
         };
         // The file's name must outlast a power cut too.
         let _ = std::path::absolute(&path).and_then(|whole| File::open(whole.parent().unwrap_or(&whole))?.sync_all());
-        let ((records, receiver), health) = (sync_channel(MOST_RECORDS), Arc::<Health>::default());
+        let (records, receiver) = sync_channel(MOST_RECORDS);
+        let health = Arc::<Health>::default();
         match &writer {
             Ok(_) => tracing::info!("recording to {}", path.display()),
             Err(error) => health.fail(error),
@@ -270,7 +272,8 @@ impl Recorder {
 
     /// Writes what waits, and the index.
     pub fn close(&self) -> Result<()> {
-        let ((reply, closed), dropped) = (sync_channel(1), self.health.dropped.load(Ordering::Relaxed));
+        let (reply, closed) = sync_channel(1);
+        let dropped = self.health.dropped.load(Ordering::Relaxed);
         if dropped > 0 {
             tracing::warn!(
                 "the recording lacks {dropped} frames or messages, which came faster than they were written"

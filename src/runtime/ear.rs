@@ -99,7 +99,8 @@ impl Handle {
 }
 
 pub(super) fn run(runtime: &Handle, pool: &Pool, phrase: Option<&str>) -> Result<()> {
-    let (shared, mut wake) = (&runtime.0, Wake::new(phrase));
+    let shared = &runtime.0;
+    let mut wake = Wake::new(phrase);
     loop {
         let mut state = shared.state.lock();
         shared.changed.wait_while(&mut state, |state| !state.stopped && state.utterances.is_empty());

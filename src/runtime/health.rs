@@ -27,7 +27,8 @@ impl Pulse {
 }
 
 pub(super) fn run(handle: &Handle) -> Result<()> {
-    let (shared, mut pulses) = (&handle.0, <[Pulse; 2]>::default());
+    let shared = &handle.0;
+    let mut pulses = <[Pulse; 2]>::default();
     loop {
         shared.sink.status(&handle.status());
         let mut state = shared.state.lock();

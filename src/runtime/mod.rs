@@ -97,7 +97,8 @@ impl Runtime {
         // a camera's first frames would have gone stale meanwhile. Opening alone does not start Argus.
         Stream::check(source, settings.capture(), settings.wait_for_source)?;
         let pool = pool.map_or_else(|| Pool::new(settings).map(Arc::new), Ok)?;
-        let (memory, tracker) = (settings.open_memory(&pool.models.files)?, Tracker::on(&pool.compute, settings)?);
+        let memory = settings.open_memory(&pool.models.files)?;
+        let tracker = Tracker::on(&pool.compute, settings)?;
         let memory_fault = memory.fault().inspect(|fault| tracing::warn!("{fault}"));
         let backend = pool.compute.name().into();
         let status = Status { source: source.to_string(), backend, memory_fault, ..Status::default() };
@@ -106,7 +107,8 @@ impl Runtime {
         let shared = Shared::new(status, origin, Feed::start(stream, repeat)?, settings.detected(), sink);
         let shared = Shared { fallbacks: pool.compute.fallbacks(), ..shared };
         let mut runtime = Self { handle: Handle(Arc::new(shared)), threads: Vec::new(), pool: pool.clone() };
-        let (ear_pool, phrase) = (pool.clone(), settings.wake.clone());
+        let ear_pool = pool.clone();
+        let phrase = settings.wake.clone();
         runtime.spawn("motion", move |handle| motion_lane::run(&handle.0, tracker.estimator, origin))?;
         runtime.spawn("query", move |handle| {
             yield_to_motion();

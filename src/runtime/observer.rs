@@ -60,7 +60,8 @@ impl Observer {
     pub fn new(settings: &Settings) -> Result<Self> {
         let compute = settings.compute()?;
         let models = Models::open(settings, &compute)?;
-        let (memory, tracker) = (settings.open_memory(&models.files)?, Tracker::on(&compute, settings)?);
+        let memory = settings.open_memory(&models.files)?;
+        let tracker = Tracker::on(&compute, settings)?;
         memory.check_read()?;
         let recall = Recall::load(&compute, &models, memory, settings)?;
         let for_clips = || -> Result<_> {
@@ -96,7 +97,8 @@ impl Observer {
         self.tracker.finish();
         let estimator = &mut self.tracker.estimator;
         let mut reel = Reel::default();
-        let (mut frame, mut next) = (Frame::default(), Frame::default());
+        let mut frame = Frame::default();
+        let mut next = Frame::default();
         let ended = loop {
             match stream.next(&mut next) {
                 Ok(true) => std::mem::swap(&mut frame, &mut next),

@@ -100,8 +100,10 @@ impl QueryLane<'_> {
 
     /// Waits for the most urgent job. There is none once the runtime has stopped.
     fn next_job(&mut self) -> Option<Job> {
-        let (shared, bytes) = (self.shared, self.memory.bytes() as u64);
-        let (backlog, examined) = (self.memory.backlog(), self.memory.examined().count());
+        let shared = self.shared;
+        let bytes = self.memory.bytes() as u64;
+        let backlog = self.memory.backlog();
+        let examined = self.memory.examined().count();
         let takes_second_looks = self.works_ahead && backlog == 0 && !self.pool.is_without(Part::Check);
         self.next_chore = takes_second_looks.then(|| self.memory.chore()).flatten();
         self.share_pictures();
@@ -111,8 +113,11 @@ impl QueryLane<'_> {
         loop {
             self.catch_up(&mut state);
             state.drop_abandoned();
-            let (memory, now) = (&self.memory, Instant::now());
-            (state.status.keyframes, state.backlog, state.status.memory_bytes) = (examined, backlog, bytes);
+            let memory = &self.memory;
+            let now = Instant::now();
+            state.status.keyframes = examined;
+            state.backlog = backlog;
+            state.status.memory_bytes = bytes;
             if state.stopped {
                 return None;
             }
@@ -333,7 +338,8 @@ pub(super) fn run(shared: &Shared, pool: &Pool, mut memory: Memory) -> Result<()
     pool.recall(&mut memory, |_| Ok(()))?;
     shared.update(|state| state.status.ready = true);
     tracing::info!("ready for queries");
-    let (quiet_at, save_at) = (Instant::now() + QUIET, Instant::now() + SAVE_INTERVAL);
+    let quiet_at = Instant::now() + QUIET;
+    let save_at = Instant::now() + SAVE_INTERVAL;
     let mut lane = QueryLane {
         shared,
         pool,

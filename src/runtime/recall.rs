@@ -77,7 +77,8 @@ impl Recall {
 
     /// Takes a second look ahead of any query.
     pub fn do_chore(&mut self, chore: Chore) -> Result<()> {
-        let (verifier, lane) = (&mut self.answerer.models.verifier, &mut *self.lane);
+        let verifier = &mut self.answerer.models.verifier;
+        let lane = &mut *self.lane;
         match chore {
             Chore::Verify(place) => self.memory.verify(place, |crop| verifier.embed_picture(lane, crop))?,
             Chore::Tile(zoom) => self.memory.zoom(zoom, &[], |frame| self.detector.detect(lane, frame))?,

@@ -93,7 +93,9 @@ impl<'a> Standing<'a> {
     /// Has the alerts look at a keyframe that has been examined, unless they have.
     pub fn fire_alerts(&self, memory: &mut Memory, keyframe: usize) -> Result<()> {
         let seen = &memory.keyframes()[keyframe];
-        let (number, t, stamp_ns) = (seen.number, seen.t, seen.stamp_ns);
+        let number = seen.number;
+        let t = seen.t;
+        let stamp_ns = seen.stamp_ns;
         for (listed, wanted) in self.shared.alerts.due(number) {
             let Spotted { objects, text, .. } = self.spot(memory, &wanted, keyframe)?;
             if self.shared.alerts.note(listed.alert, number, t, objects.len()) {

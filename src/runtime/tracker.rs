@@ -19,7 +19,8 @@ impl Tracker {
     }
 
     pub(crate) fn on(compute: &Compute, settings: &Settings) -> Result<Self> {
-        let (model, lane) = (settings.open_motion()?, compute.lane(Priority::Motion)?);
+        let model = settings.open_motion()?;
+        let lane = compute.lane(Priority::Motion)?;
         let estimator = Estimator::new(lane, &model, settings.head, settings.rig()?, settings.still_speed)?;
         Ok(Self { estimator, settings: settings.clone() })
     }
@@ -59,16 +60,18 @@ impl Tracker {
         summary: &mut Summary,
         mut each: impl FnMut(&Motion, &[Event]) -> Result<()>,
     ) -> Result<()> {
-        let (mut stream, mut frame, mut net) =
-            (Stream::open(source, self.settings.capture())?, Frame::default(), Net::default());
+        let mut stream = Stream::open(source, self.settings.capture())?;
+        let mut frame = Frame::default();
+        let mut net = Net::default();
         summary.source = source.to_string();
         // What an earlier file left under way is not this one's.
         self.finish();
         while stream.next(&mut frame)? {
             let motion = self.step(&frame)?;
             net.add(&motion, frame.layout.aspect());
-            (summary.frames, summary.width, summary.height) =
-                (frame.index + 1, frame.layout.width, frame.layout.height);
+            summary.frames = frame.index + 1;
+            summary.width = frame.layout.width;
+            summary.height = frame.layout.height;
             [summary.camera, summary.object] = net.directions(self.settings.still_speed);
             each(&motion, self.events())?;
         }

@@ -71,7 +71,8 @@ impl Tracking {
             };
             if let Some(old) = older.iter_mut().find(is_same) {
                 old.follower.absorb(&new.follower);
-                (old.score, old.missed) = (new.score, new.missed);
+                old.score = new.score;
+                old.missed = new.missed;
                 self.0.remove(newer);
             }
         }
@@ -81,7 +82,8 @@ impl Tracking {
     pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral, message: &mut Tracks) {
         self.0.iter_mut().for_each(|tracked| tracked.follower.step(step, aspect, frame, integral));
         self.merge_repeats();
-        (message.t, message.stamp_ns) = (step.t, step.stamp_ns);
+        message.t = step.t;
+        message.stamp_ns = step.stamp_ns;
         let mut count = 0;
         for Tracked { track_id, label, score, follower, .. } in &self.0 {
             let Some(rect) = follower.in_view() else { continue };

@@ -26,7 +26,8 @@ fn compared(sight: &Sight) -> Vec<&Detection> {
 }
 
 pub fn align(first: &Sight, second: &Sight) -> Option<Alignment> {
-    let (ours, theirs) = (compared(first), compared(second));
+    let ours = compared(first);
+    let theirs = compared(second);
     let partner = |seen: &&Detection| {
         let alike = theirs.iter().map(|other| (dot(&seen.embedding, &other.embedding), other.rect));
         alike.max_by(|a, b| a.0.total_cmp(&b.0)).filter(|best| best.0 >= ALIKE).map(|best| (seen.rect, best.1))

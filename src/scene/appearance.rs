@@ -77,7 +77,8 @@ impl Reduced {
     fn colours(&self, rect: Rect) -> [f32; BINS] {
         let mut counts = [[0.0_f32; 2]; BINS];
         let [left, top, right, bottom] = self.cells(rect.scaled(SURROUNDINGS));
-        let (centre, size) = (rect.centre(), rect.size());
+        let centre = rect.centre();
+        let size = rect.size();
         for (x, y) in (top..bottom).flat_map(|y| (left..right).map(move |x| (x, y))) {
             let across = ((x as f32 + 0.5) / self.width as f32 - centre[0]).abs() / size[0];
             let down = ((y as f32 + 0.5) / self.height as f32 - centre[1]).abs() / size[1];
@@ -129,7 +130,8 @@ impl Integral {
             let cells = right.saturating_sub(left) * bottom.saturating_sub(top);
             (at(right, bottom) - at(left, bottom) - at(right, top) + at(left, top), cells as f32)
         };
-        let ((inner, inner_cells), (all, all_cells)) = (total(rect), total(rect.scaled(SURROUNDINGS)));
+        let (inner, inner_cells) = total(rect);
+        let (all, all_cells) = total(rect.scaled(SURROUNDINGS));
         inner / inner_cells.max(1.0) - (all - inner) / (all_cells - inner_cells).max(1.0)
     }
 }
@@ -150,7 +152,8 @@ pub struct Appearance {
 
 impl Appearance {
     pub fn of(frame: &Reduced, rect: Rect) -> Self {
-        let (anchor, colours) = (frame.template(rect), frame.colours(rect));
+        let anchor = frame.template(rect);
+        let colours = frame.colours(rect);
         let model =
             Self { anchor, running: anchor, detected_colours: colours, colours, contrast: 0.0, size: rect.size() };
         let mut integral = Integral::default();

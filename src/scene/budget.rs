@@ -62,7 +62,8 @@ impl Memory {
 
     /// A keyframe is worth the gap that it would leave, and less the older it is and the more of it was seen again.
     fn worth(&self, index: usize) -> f64 {
-        let (all, keyframe) = (&self.keyframes, &self.keyframes[index]);
+        let all = &self.keyframes;
+        let keyframe = &self.keyframes[index];
         let gap = all[index + 1].t - all[index.saturating_sub(1)].t;
         let age = all[all.len() - 1].t - keyframe.t;
         gap * (1.01 - f64::from(keyframe.repeated)).powi(2) / (age + 1.0).sqrt()
@@ -73,11 +74,13 @@ impl Memory {
         while self.keyframes.len() > 1 && self.bytes() as f64 > KEYFRAME_SHARE * self.budget as f64 {
             let least = (0..self.keyframes.len() - 1).min_by(|&a, &b| self.worth(a).total_cmp(&self.worth(b)));
             let index = least.unwrap_or(0);
-            let (dropped, next) = (self.keyframes.remove(index), &self.keyframes[index]);
+            let dropped = self.keyframes.remove(index);
+            let next = &self.keyframes[index];
             self.originals.remove(dropped.number);
             self.unsaved.remove(&dropped.number);
             self.unsaved.insert(next.number);
-            let (from, to) = (self.time_before(index), next.t);
+            let from = self.time_before(index);
+            let to = next.t;
             self.movements.path.thin(from, to, BRIDGE_STEPS);
         }
     }

@@ -138,7 +138,8 @@ impl Follower {
         }
         self.fix = if is_new { fix } else { Fix { bearing: fix.bearing, ..self.fix } };
         if is_new && self.confidence == 0.0 {
-            (self.rect, self.is_loose) = (None, false);
+            self.rect = None;
+            self.is_loose = false;
         }
     }
 

@@ -75,7 +75,8 @@ impl Memory {
     /// Between two boxes, in metres, if both were measured in one map.
     pub fn distance(&self, a: Place, b: Place) -> Option<f64> {
         let in_map = |place: Place| self.keyframes[place.keyframe].located.as_ref()?.in_map(self.detection(place).rect);
-        let ((map, a), (other_map, b)) = (in_map(a)?, in_map(b)?);
+        let (map, a) = in_map(a)?;
+        let (other_map, b) = in_map(b)?;
         (map == other_map).then(|| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt())
     }
 
@@ -107,7 +108,8 @@ impl Memory {
 
     /// How well the box `new` continues `old`, if it can. `expected` is where that should be.
     fn continuity(&self, old: Place, new: Place, expected: &[Rect], is_neighbour: bool) -> Option<f32> {
-        let (before, rect) = (self.detection(old).rect, self.detection(new).rect);
+        let before = self.detection(old).rect;
+        let rect = self.detection(new).rect;
         let (cosine, colours) = self.likeness(old, new);
         if cosine < IN_PLACE[0][1] {
             return None;

@@ -269,7 +269,8 @@ impl Memory {
 
     /// A number that no other box has, or will have.
     pub fn id(&self, place: Place) -> u64 {
-        let (page, index) = (place.index / WHOLE_BOXES, place.index % WHOLE_BOXES);
+        let page = place.index / WHOLE_BOXES;
+        let index = place.index % WHOLE_BOXES;
         page as u64 * ZOOMED_IDS + self.keyframes[place.keyframe].number * WHOLE_BOXES as u64 + index as u64
     }
 
@@ -312,7 +313,8 @@ impl Memory {
     /// The same, with its frame converted for storage.
     pub(super) fn add_picture(&mut self, view: &View, picture: &RgbImage) -> Result<u64> {
         self.extend(view.unchanged_until);
-        let (frame, number) = (&view.frame, self.added);
+        let frame = &view.frame;
+        let number = self.added;
         let thumbnail = sight::thumbnail(picture);
         let same_shape = |seen: &Keyframe| (seen.aspect / frame.layout.aspect() - 1.0).abs() < 0.01;
         let sight: Arc<Sight> =
@@ -321,7 +323,9 @@ impl Memory {
                 None => Sight::new(number, (frame.t, frame.stamp_ns), picture, thumbnail)?.into(),
             };
         self.movements.path.thin(self.time_before(self.keyframes.len()), frame.t, MOST_STEPS);
-        let (t, stamp_ns, movers) = (frame.t, frame.stamp_ns, view.movers);
+        let t = frame.t;
+        let stamp_ns = frame.stamp_ns;
+        let movers = view.movers;
         let surround = frame.surround.clone().map(|around| (around, frame.mount));
         let is_examined = sight.is_examined;
         self.keyframes.push(Keyframe {
@@ -338,7 +342,8 @@ impl Memory {
         self.keyframes.iter_mut().rev().skip(MOST_DEPTHS).for_each(|older| older.surround = None);
         self.originals.push(number, frame);
         self.unsaved.insert(number);
-        (self.added, self.sealed) = (number + 1, false);
+        self.added = number + 1;
+        self.sealed = false;
         if is_examined {
             self.locate(self.keyframes.len() - 1);
             self.note_repeats(self.keyframes.len() - 1);

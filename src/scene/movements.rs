@@ -63,9 +63,11 @@ impl Movements {
         let span = motion.t - self.t;
         self.arrived_ns = crate::frame::unix_ns();
         if motion.object.direction != Direction::Unknown {
-            (self.measured_s, self.measured_at) = (self.measured_s + span, motion.t);
+            self.measured_s = self.measured_s + span;
+            self.measured_at = motion.t;
         }
-        (self.t, self.watched_s) = (motion.t, self.watched_s + span);
+        self.t = motion.t;
+        self.watched_s = self.watched_s + span;
         if events.is_in_doubt() {
             self.doubted_at = motion.t;
         }
@@ -104,7 +106,8 @@ impl Movements {
         self.ongoing.retain(is_kept);
         self.path.take_from(&mut newer.path);
         if newer.arrived_ns > 0 {
-            (self.t, self.arrived_ns) = (self.t.max(newer.t), newer.arrived_ns);
+            self.t = self.t.max(newer.t);
+            self.arrived_ns = newer.arrived_ns;
         }
         self.watched_s += std::mem::take(&mut newer.watched_s);
         self.measured_s += std::mem::take(&mut newer.measured_s);
@@ -119,7 +122,8 @@ impl Movements {
 
     /// What is under way now, with no past.
     pub fn present(&self) -> Self {
-        let (ended, ongoing) = (VecDeque::new(), self.ongoing.clone());
+        let ended = VecDeque::new();
+        let ongoing = self.ongoing.clone();
         Self { ended, unsaved: 0, ongoing, path: Path::default(), ..*self }
     }
 

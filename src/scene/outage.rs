@@ -86,7 +86,8 @@ impl Monitor {
         if frame.sampled(SAMPLES).flatten().any(|value| value > DARK) {
             self.lit_at = None;
         }
-        let (changed_at, lit_at) = (*self.changed_at.get_or_insert(frame.t), *self.lit_at.get_or_insert(frame.t));
+        let changed_at = *self.changed_at.get_or_insert(frame.t);
+        let lit_at = *self.lit_at.get_or_insert(frame.t);
         match () {
             () if frame.t - lit_at >= BLACK_S => Some((Outage::Black, lit_at)),
             () if is_live && frame.t - changed_at >= FROZEN_S => Some((Outage::Frozen, changed_at)),

@@ -34,7 +34,8 @@ const MOVING: u32 = 2;
 impl Step {
     /// `span` is the time since the frame before, and `aspect` the picture's height over its width.
     pub(super) fn of(motion: &Motion, span: f32, aspect: f32) -> Self {
-        let (camera, object) = (&motion.camera, &motion.object);
+        let camera = &motion.camera;
+        let object = &motion.object;
         let shift = |[x, y]: [f32; 2], sign: f32| [sign * x * span, sign * y * span / aspect];
         Self {
             t: motion.t,
@@ -77,7 +78,8 @@ impl Step {
             self.slide[0] + self.zoom * x - self.turn * y * aspect,
             self.slide[1] + self.zoom * y + self.turn * x / aspect,
         ];
-        let (centre, growth) = (rect.centre(), if rect.showing() > 0.0 { (sign * self.zoom).exp() } else { 1.0 });
+        let centre = rect.centre();
+        let growth = if rect.showing() > 0.0 { (sign * self.zoom).exp() } else { 1.0 };
         Rect(std::array::from_fn(|i| centre[i % 2] + (rect.0[i] - centre[i % 2]) * growth + sign * shift[i % 2]))
     }
 
@@ -139,7 +141,8 @@ impl Path {
         if range.len() <= most {
             return;
         }
-        let (each, mut kept) = (range.len().div_ceil(most), range.start);
+        let each = range.len().div_ceil(most);
+        let mut kept = range.start;
         for first in range.clone().step_by(each) {
             let rest = &self.0[first + 1..range.end.min(first + each)];
             self.0[kept] = rest.iter().fold(self.0[first], |joined, next| joined.then(*next));

@@ -61,26 +61,27 @@ mod tests {
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+            #![proptest_config(ProptestConfig { rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
 
-        #[test]
-        fn it_stays_bounded_and_in_order_and_never_loses_either_end(steps in prop::collection::vec(prop::option::weighted(0.8, 0.01..9.0), 0..200)) {
-            let (mut pending, mut t) = (Pending::default(), 0.0);
-            for step in steps {
-                let times = |pending: &Pending| pending.0.iter().map(|view| view.frame.t).collect::<Vec<_>>();
-                let oldest = times(&pending).first().copied();
-                let Some(step) = step else {
-                    prop_assert_eq!(pending.pop().map(|view| view.frame.t), oldest);
-                    continue;
-                };
-                t += step;
-                pending.push(View { frame: crate::Frame { t, ..Default::default() }, movers: Default::default(), unchanged_until: 0.0 });
-                let times = times(&pending);
-                prop_assert!(times.len() <= CAPACITY && times.is_sorted());
-                prop_assert_eq!((times[0], times[times.len() - 1]), (oldest.unwrap_or(t), t));
+            #[test]
+            fn it_stays_bounded_and_in_order_and_never_loses_either_end(steps in prop::collection::vec(prop::option::weighted(0.8, 0.01..9.0), 0..200)) {
+                let mut pending = Pending::default();
+    let mut t = 0.0;
+                for step in steps {
+                    let times = |pending: &Pending| pending.0.iter().map(|view| view.frame.t).collect::<Vec<_>>();
+                    let oldest = times(&pending).first().copied();
+                    let Some(step) = step else {
+                        prop_assert_eq!(pending.pop().map(|view| view.frame.t), oldest);
+                        continue;
+                    };
+                    t += step;
+                    pending.push(View { frame: crate::Frame { t, ..Default::default() }, movers: Default::default(), unchanged_until: 0.0 });
+                    let times = times(&pending);
+                    prop_assert!(times.len() <= CAPACITY && times.is_sorted());
+                    prop_assert_eq!((times[0], times[times.len() - 1]), (oldest.unwrap_or(t), t));
+                }
             }
         }
-    }
 
     #[test]
     fn a_flood_keeps_both_ends_and_an_even_spread() {

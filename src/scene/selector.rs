@@ -47,8 +47,8 @@ impl Selector {
     /// Gives the frame that `estimator` last stepped as a view, if it is a keyframe.
     pub fn consider(&mut self, estimator: &mut Estimator, frame: &Frame, motion: &Motion) -> Result<Option<View>> {
         let aspect = frame.layout.aspect();
-        let (speeds, dt) =
-            (components(&motion.camera, aspect), (frame.t - std::mem::replace(&mut self.t, frame.t)) as f32);
+        let speeds = components(&motion.camera, aspect);
+        let dt = (frame.t - std::mem::replace(&mut self.t, frame.t)) as f32;
         self.travel.iter_mut().zip(speeds).for_each(|(travel, speed)| *travel += speed * dt);
         let slowing = size(speeds) <= self.usual_speed;
         self.usual_speed += 0.2 * (size(speeds) - self.usual_speed);
@@ -85,7 +85,8 @@ impl Selector {
 
     /// Makes the next frame a keyframe.
     pub fn insist(&mut self) {
-        (self.last_keyframe, self.unchanged_until) = (None, f64::MIN);
+        self.last_keyframe = None;
+        self.unchanged_until = f64::MIN;
     }
 
     /// The last moment at which the view was still that of the last keyframe.
@@ -102,7 +103,8 @@ impl Selector {
     fn take(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<View> {
         estimator.mark()?;
         self.surrounds[0] = frame.surround.clone();
-        (self.travel, self.last_keyframe) = ([0.0; 4], Some(frame.t));
+        self.travel = [0.0; 4];
+        self.last_keyframe = Some(frame.t);
         let unchanged_until = std::mem::replace(&mut self.unchanged_until, frame.t);
         Ok(View { frame: frame.retained(), movers: self.movers, unchanged_until })
     }

@@ -127,7 +127,8 @@ impl Sight {
     /// The picture alone, with nothing that a network made of it.
     pub(super) fn unexamined(&self) -> Self {
         let Self { id, taken, aspect, sharpness, revision, .. } = *self;
-        let (jpeg, thumbnail) = (self.jpeg.clone(), self.thumbnail.clone());
+        let jpeg = self.jpeg.clone();
+        let thumbnail = self.thumbnail.clone();
         Self { id, taken, aspect, sharpness, revision, jpeg, thumbnail, ..Self::default() }
     }
 

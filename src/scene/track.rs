@@ -17,7 +17,8 @@ pub fn steps_between(memory: &Memory, earlier: usize, later: usize) -> &[Step] {
 
 /// Where the box at `place` would be in another keyframe had it kept still, unless the way there was lost.
 pub fn carried_to(memory: &Memory, place: Place, keyframe: usize) -> Option<Rect> {
-    let (from, to) = (&memory.keyframes()[place.keyframe], &memory.keyframes()[keyframe]);
+    let from = &memory.keyframes()[place.keyframe];
+    let to = &memory.keyframes()[keyframe];
     let steps = steps_between(memory, place.keyframe.min(keyframe), place.keyframe.max(keyframe));
     let watched: f64 = steps.iter().map(Step::span).sum();
     let rect = memory.detection(place).rect;
@@ -36,7 +37,8 @@ pub fn sighting(memory: &Memory, place: Place) -> Sighting {
 /// The box at `place` in each frame up to the next keyframe, or back to the one before; and whether the step
 /// that led there was lost.
 fn carried(memory: &Memory, place: Place, forwards: bool) -> Vec<(Sighting, bool)> {
-    let (keyframe, mut rect) = (&memory.keyframes()[place.keyframe], memory.detection(place).rect);
+    let keyframe = &memory.keyframes()[place.keyframe];
+    let mut rect = memory.detection(place).rect;
     let mut at = |moment: &Step, step: &Step, sign| {
         rect = step.carry(rect, sign, keyframe.aspect);
         (Sighting { t: moment.t, stamp_ns: moment.stamp_ns, rect }, step.is_lost())
@@ -53,7 +55,8 @@ fn carried(memory: &Memory, place: Place, forwards: bool) -> Vec<(Sighting, bool
 
 /// The frames beyond an appearance's last or first keyframe in which it was still in view.
 fn fringe(memory: &Memory, place: Place, forwards: bool) -> Vec<Sighting> {
-    let (all, boxes) = (memory.keyframes(), carried(memory, place, forwards));
+    let all = memory.keyframes();
+    let boxes = carried(memory, place, forwards);
     let ours = &all[place.keyframe];
     let other = place.keyframe.checked_add_signed(if forwards { 1 } else { -1 }).and_then(|other| all.get(other));
     let in_view = |(seen, lost): &(Sighting, bool)| {
@@ -71,12 +74,16 @@ fn fringe(memory: &Memory, place: Place, forwards: bool) -> Vec<Sighting> {
 
 /// The frames between two keyframes, blended from both. An edge that the picture cut off has little say.
 fn bridge(memory: &Memory, from: Place, to: Place) -> Vec<Sighting> {
-    let (first, last, mut back) = (sighting(memory, from), sighting(memory, to), carried(memory, to, false));
+    let first = sighting(memory, from);
+    let last = sighting(memory, to);
+    let mut back = carried(memory, to, false);
     let say = |edge: f32| if (0.01..0.99).contains(&edge) { 1.0 } else { 0.02 };
     let blend = |(ahead, _): (Sighting, bool)| {
-        let (behind, done) = (back.pop()?.0, ((ahead.t - first.t) / (last.t - first.t)) as f32);
+        let behind = back.pop()?.0;
+        let done = ((ahead.t - first.t) / (last.t - first.t)) as f32;
         let edge = |i: usize| {
-            let (a, b) = ((1.0 - done) * say(first.rect.0[i]), done * say(last.rect.0[i]));
+            let a = (1.0 - done) * say(first.rect.0[i]);
+            let b = done * say(last.rect.0[i]);
             (a * ahead.rect.0[i] + b * behind.rect.0[i]) / (a + b)
         };
         Some(Sighting { rect: Rect(std::array::from_fn(edge)), ..ahead })
@@ -86,7 +93,8 @@ fn bridge(memory: &Memory, from: Place, to: Place) -> Vec<Sighting> {
 
 /// `places` are in neighbouring keyframes. With more than `most` frames, only every so-manyth is given.
 pub fn appearance(memory: &Memory, places: &[Place], most: usize) -> Appearance {
-    let (first, last) = (places[0], places[places.len() - 1]);
+    let first = places[0];
+    let last = places[places.len() - 1];
     let mut track: Vec<Sighting> = fringe(memory, first, false).into_iter().rev().collect();
     for pair in places.windows(2) {
         track.push(sighting(memory, pair[0]));
@@ -95,8 +103,10 @@ pub fn appearance(memory: &Memory, places: &[Place], most: usize) -> Appearance 
     track.push(sighting(memory, last));
     track.extend(fringe(memory, last, true));
     track.iter_mut().for_each(|seen| seen.rect = seen.rect.clipped());
-    let (start, end) = (track[0].t, track[track.len() - 1].t.max(memory.keyframes()[last.keyframe].until));
-    let (each, final_index) = (track.len().div_ceil(most), track.len() - 1);
+    let start = track[0].t;
+    let end = track[track.len() - 1].t.max(memory.keyframes()[last.keyframe].until);
+    let each = track.len().div_ceil(most);
+    let final_index = track.len() - 1;
     let kept =
         |(index, seen): &(usize, Sighting)| (index % each == 0 || *index == final_index) && seen.rect.area() > 0.0;
     Appearance { start, end, track: track.into_iter().enumerate().filter(kept).map(|(_, seen)| seen).collect() }

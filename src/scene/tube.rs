@@ -77,7 +77,8 @@ fn is_empty(
     expected: Rect,
     remains: impl Fn(&Detection) -> bool,
 ) -> bool {
-    let (then, now) = (&memory.keyframes()[known.keyframe], &memory.keyframes()[keyframe]);
+    let then = &memory.keyframes()[known.keyframe];
+    let now = &memory.keyframes()[keyframe];
     let covers = |rect: Rect| rect.area() > expected.area() && rect.overlap(expected) > 0.7;
     let is_new = |seen: &Detection| then.boxes.iter().all(|old| dot(&old.embedding, &seen.embedding) < 0.8);
     expected.showing() >= SHOWING[1]
@@ -106,12 +107,18 @@ fn is_unmistakable(memory: &Memory, known: Place, place: Place) -> bool {
 
 /// Follows the box at `best` through `keyframes`, which lead away from it.
 fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<Item = usize>) -> (Vec<Place>, Bearing) {
-    let (all, logit) = (memory.keyframes(), memory.detection(best).logit(name));
-    let (mut places, mut known, mut before) = (Vec::new(), best, best.keyframe);
+    let all = memory.keyframes();
+    let logit = memory.detection(best).logit(name);
+    let mut places = Vec::new();
+    let mut known = best;
+    let mut before = best.keyframe;
     let mut bearing = Bearing { rect: Some(memory.detection(best).rect), hidden: false, gone: false };
     for keyframe in keyframes.filter(|&keyframe| all[keyframe].is_examined) {
-        let (forwards, adjacent, last) = (keyframe > before, known.keyframe == before, memory.detection(known));
-        let (steps, aspect) = (steps_between(memory, keyframe.min(before), keyframe.max(before)), all[keyframe].aspect);
+        let forwards = keyframe > before;
+        let adjacent = known.keyframe == before;
+        let last = memory.detection(known);
+        let steps = steps_between(memory, keyframe.min(before), keyframe.max(before));
+        let aspect = all[keyframe].aspect;
         let carried = bearing.rect.map(|rect| match forwards {
             true => steps.iter().fold(rect, |rect, step| step.carry(rect, 1.0, aspect)),
             false => steps.iter().rfold(rect, |rect, step| step.carry(rect, -1.0, aspect)),
@@ -174,7 +181,8 @@ impl Tube {
 
     /// Where it is in the newest frame that memory knows of.
     pub fn bearing(&self, memory: &Memory) -> Bearing {
-        let (newest, mut bearing) = (memory.examined().next_back().unwrap_or(0), self.bearing);
+        let newest = memory.examined().next_back().unwrap_or(0);
+        let mut bearing = self.bearing;
         let keyframe = &memory.keyframes()[newest];
         // A view that has not changed cannot have been lost, however blank it is.
         let known = |step: &&Step| !step.is_lost() || step.t > keyframe.until;

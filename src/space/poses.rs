@@ -32,7 +32,8 @@ fn apply(pose: Pose, point: [f64; 3]) -> [f64; 3] {
 
 /// `inner`, which is given in the frame that `outer` places, in the frame that `outer` is given in.
 fn compose(outer: Pose, inner: Pose) -> Pose {
-    let ([a @ .., a_w], [b @ .., b_w]) = (outer.orientation, inner.orientation);
+    let [a @ .., a_w] = outer.orientation;
+    let [b @ .., b_w] = inner.orientation;
     let [x, y, z] = [0, 1, 2].map(|i| a_w * b[i] + b_w * a[i] + cross(a, b)[i]);
     let w = a_w * b_w - (0..3).map(|i| a[i] * b[i]).sum::<f64>();
     Pose { position: apply(outer, inner.position), orientation: [x, y, z, w] }

@@ -82,7 +82,8 @@ mod tests {
 
     /// The seconds of each utterance in steady noise, with bursts of a tone where `sounds` says.
     fn lengths(seconds: usize, sounds: impl Fn(f32) -> bool) -> Vec<f32> {
-        let (mut random, mut activity) = (fastrand::Rng::with_seed(0), Activity::default());
+        let mut random = fastrand::Rng::with_seed(0);
+        let mut activity = Activity::default();
         let sample = |at: usize| {
             0.02 * (random.f32() - 0.5) + 0.3 * f32::from(sounds(at as f32 / RATE as f32)) * (at as f32 * 0.3).sin()
         };

@@ -79,7 +79,8 @@ struct Reading {
 impl Transcriber {
     /// Loads it on a lane of its own.
     pub fn load(lane: Box<dyn Lane>, model: &Model) -> Result<Self> {
-        let (config, filters) = (model.config::<Config>()?, model.json::<Filters>("preprocessor_config.json")?);
+        let config = model.config::<Config>()?;
+        let filters = model.json::<Filters>("preprocessor_config.json")?;
         if filters.mel_filters.len() != config.num_mel_bins.max(1) {
             return Err(model.fault("its mel filters and its encoder differ in size"));
         }

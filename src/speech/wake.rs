@@ -44,7 +44,8 @@ mod tests {
 
     #[test]
     fn a_query_follows_the_phrase_at_once_or_soon() {
-        let (mut wake, now) = (Wake::new(Some("hey robot")), Instant::now());
+        let mut wake = Wake::new(Some("hey robot"));
+        let now = Instant::now();
         assert_eq!(wake.admit("Hay, Robot! Find the cup.", now).as_deref(), Some("Find the cup."));
         assert_eq!(wake.admit("They wrote to find the cup.", now), None);
         assert_eq!(wake.admit("Hey robot.", now), None);

@@ -53,7 +53,8 @@ async fn picture(Camera { view, .. }: Camera) -> Result<Response, StatusCode> {
 
 /// A client that leaves drops this future, and so its query.
 async fn ask(submit: impl FnOnce(Asker)) -> Response {
-    let ((sender, answer), waiting) = (tokio::sync::oneshot::channel(), Arc::new(()));
+    let (sender, answer) = tokio::sync::oneshot::channel();
+    let waiting = Arc::new(());
     let alive = Arc::downgrade(&waiting);
     let mut asker = Asker::new(|answer| drop(sender.send(answer))).unless(move || alive.strong_count() == 0);
     asker.pictures = true;

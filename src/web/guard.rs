@@ -41,8 +41,8 @@ fn text<'a>(request: &'a Request, name: &str) -> Option<&'a str> {
 
 impl Guard {
     pub fn new(address: SocketAddr, token: Option<String>, hosts: &[String]) -> Result<Self> {
-        let (loopback, is_plain) =
-            (address.ip().is_loopback(), |c: char| c.is_ascii_alphanumeric() || "-._~".contains(c));
+        let loopback = address.ip().is_loopback();
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._~".contains(c);
         // Another name on loopback is a proxy's, which others can reach.
         if token.is_none() && !(loopback && hosts.is_empty()) {
             return Err(Error::Setting(

@@ -104,7 +104,8 @@ async fn update(Camera { view, runtime }: Camera, Parameters(mut cursor): Parame
 
 /// Adds a turn that waits for its answer.
 fn begin_turn(camera: &Camera, headers: &HeaderMap, text: Option<&str>) -> Asker {
-    let (view, page) = (camera.view.clone(), conversation(headers));
+    let view = camera.view.clone();
+    let page = conversation(headers);
     let waiting = Content::Waiting(text.map(String::from));
     let turn = view.change_conversation(|conversation| conversation.push(page.map(String::from), waiting));
     let complete = move |answer| view.change_conversation(|conversation| conversation.complete(turn, answer));

@@ -88,11 +88,13 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
     let lane = &mut *compute.lane(Priority::Query)?;
     Ok(match command {
         Command::VideoLlm { picture, prompt, continuations } => {
-            let (model, frame) = (open(Family::Smolvlm)?, frame(&picture)?);
+            let model = open(Family::Smolvlm)?;
+            let frame = frame(&picture)?;
             let pixels = pixels(lane, &model, &frame)?;
             let tokens = nets::encoder::Encoder::load(lane, &model)?.encode(lane, &frame)?;
             let mut decoder = Decoder::load(lane, &model)?;
-            let (mut context, prompt) = (decoder.context(lane, 512)?, decoder.vocabulary.chat(&[&tokens], &prompt)?);
+            let mut context = decoder.context(lane, 512)?;
+            let prompt = decoder.vocabulary.chat(&[&tokens], &prompt)?;
             decoder.feed(lane, &mut context, &prompt)?;
             let next = decoder.log_probs(lane, &context, &Vec::from_iter(0..decoder.tokens() as u32))?;
             let continuations = continuations
@@ -115,7 +117,8 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
         Command::Detector { picture, texts } => {
             let model = open(Family::Owlvit)?;
             let mut names = nets::names::NameEncoder::load(lane, &model)?;
-            let (built_in, texts) = (names.embed_built_in(lane)?, names.embed(lane, &texts)?);
+            let built_in = names.embed_built_in(lane)?;
+            let texts = names.embed(lane, &texts)?;
             let found = nets::detector::Detector::load(lane, &model, &built_in)?.detect(lane, &frame(&picture)?)?;
             let logits: Vec<Vec<f32>> =
                 found.iter().map(|one| texts.chunks(names.width()).map(|text| one.logit(text)).collect()).collect();
@@ -129,8 +132,9 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
         }
         Command::Verifier { picture, texts } => {
             let mut verifier = nets::verifier::Verifier::load(lane, &open(Family::Siglip)?)?;
-            let (picture, mut embedded, mut names) =
-                (verifier.embed_picture(lane, &frame(&picture)?)?, Vec::new(), Vec::new());
+            let picture = verifier.embed_picture(lane, &frame(&picture)?)?;
+            let mut embedded = Vec::new();
+            let mut names = Vec::new();
             for text in &texts {
                 embedded.push(floats(verifier.embed_text(lane, &nets::names::caption(text))?.into()));
                 names.push(floats(verifier.embed_name(lane, text)?.into()));
@@ -139,7 +143,8 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
         }
         Command::Motion { before, after } => {
             let mut net = nets::motion::MotionNet::load(lane, &open(Family::Smolvlm)?)?;
-            let (mut first, mut second) = (net.tokens(lane)?, net.tokens(lane)?);
+            let mut first = net.tokens(lane)?;
+            let mut second = net.tokens(lane)?;
             let [before, after] = [frame(&before)?, frame(&after)?];
             net.upload(lane, &before)?;
             net.queue(lane, &before, None, &mut first)?;
@@ -171,7 +176,9 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             costs.into()
         }
         Command::Engines { folder, mixed } => {
-            let (shim, engine, mut sizes) = (Shim::get()?, folder.join("model.engine"), serde_json::Map::new());
+            let shim = Shim::get()?;
+            let engine = folder.join("model.engine");
+            let mut sizes = serde_json::Map::new();
             for graph in graphs(if mixed { Precision::Mixed } else { Precision::F16 })? {
                 shim.build(&graph, &engine, &Limits::for_device(None, None))?;
                 sizes.insert(graph.name().into(), engine.metadata()?.len().into());

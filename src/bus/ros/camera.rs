@@ -48,7 +48,8 @@ impl Camera {
         if let Ok((header, Picture::Packet(packet, codec))) = Picture::parse(&payload.to_bytes()) {
             return self.push(packet, codec, header).unwrap_or_else(|error| self.fail(&error));
         }
-        let (this, payload) = (self.clone(), payload.clone());
+        let this = self.clone();
+        let payload = payload.clone();
         self.inlet.offer(move |frame| {
             let message = payload.to_bytes();
             let (header, picture) = Picture::parse(&message)?;
@@ -114,7 +115,9 @@ pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mu
 
     type Take = fn(&mut Sensors, Vec<u8>) -> Result<(), String>;
     let mut follow = |topic: &str, kinds: &[Kind], origin, take: Take| {
-        let (camera, name, warned) = (camera.clone(), topic.to_owned(), Once::new());
+        let camera = camera.clone();
+        let name = topic.to_owned();
+        let warned = Once::new();
         node.subscribe(topic, kinds, origin, move |payload| {
             if let Err(why) = take(&mut camera.sensors.lock(), payload.to_bytes().into()) {
                 warned.call_once(|| tracing::warn!("a message on {name} is not used: {why}"));

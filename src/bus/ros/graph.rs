@@ -179,7 +179,8 @@ impl Peers {
                 let dialect = if hash.starts_with("RIHS01_") { Dialect::Rmw } else { Dialect::Humble };
                 self.dialects.insert(dialect);
                 let topic = topic.trim_start_matches('%').replace('%', "/");
-                let (type_name, hash) = (type_name.into(), hash.into());
+                let type_name = type_name.into();
+                let hash = hash.into();
                 let publisher = Endpoint { dialect, topic, type_name, hash, is_reliable: true, is_latched: false };
                 self.publishers.extend((entity == "MP").then(|| (token.into(), publisher)));
             }

@@ -104,7 +104,8 @@ impl Ros {
     /// Joins ROS's graph, and takes queries for `runtime`.
     pub fn serve(&self, runtime: Handle) -> Result<()> {
         let Some(mut node) = self.0.node.lock().take() else { return Ok(()) };
-        let (this, asked) = (self.clone(), runtime.clone());
+        let this = self.clone();
+        let asked = runtime.clone();
         node.subscribe(&node.own("task"), &[ros::STRING], Origin::Clients, move |payload| {
             let text = ros::decode::<String>(&payload.to_bytes());
             let text = text.ok_or_else(|| Answer::refusal("the query is not a std_msgs/String in UTF-8").into());
@@ -131,8 +132,8 @@ impl Sink for Ros {
             camera.angular_velocity.unwrap_or([camera.velocity[0], camera.velocity[1], camera.roll]);
         // The frame is that of the camera's body, however it is mounted.
         let mount = self.0.sensor.lock().mount;
-        let ([right, down], clockwise) =
-            (mount.undo_vector([right, down]), if mount.mirror { -clockwise } else { clockwise });
+        let [right, down] = mount.undo_vector([right, down]);
+        let clockwise = if mount.mirror { -clockwise } else { clockwise };
         self.0.twist.put(&TwistStamped {
             header: Header::new(sender_ns.unwrap_or(*stamp_ns), &self.0.body_frame),
             linear: [camera.zoom.into(), 0.0, 0.0],
@@ -168,7 +169,9 @@ impl Sink for Ros {
         self.0.followed.lock().answer(answer);
         // These topics carry no status and no role, so a tool or a destination would pass for the missing target.
         let objects = if answer.status == AnswerStatus::NotFound { &[] } else { &answer.objects[..] };
-        let (sensor, frame_id, best) = (self.0.sensor.lock(), self.0.picture_frame.lock().clone(), objects.first());
+        let sensor = self.0.sensor.lock();
+        let frame_id = self.0.picture_frame.lock().clone();
+        let best = objects.first();
         for (publisher, at) in
             best.into_iter().flat_map(|best| [(&self.0.position, &best.position), (&self.0.place, &best.place)])
         {

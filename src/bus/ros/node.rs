@@ -87,7 +87,8 @@ impl Node {
         let graph = Arc::<Mutex<BTreeSet<String>>>::default();
         let (changed, changes) = sync_channel(1);
         for pattern in TOKENS {
-            let (graph, changed) = (graph.clone(), changed.clone());
+            let graph = graph.clone();
+            let changed = changed.clone();
             let subscriber = session.liveliness().declare_subscriber(pattern).callback(move |token| {
                 match token.kind() {
                     SampleKind::Put => graph.lock().insert(token.key_expr().to_string()),

@@ -53,7 +53,8 @@ impl Subscription {
         take: impl Fn(&ZBytes) + Send + Sync + 'static,
     ) -> Result<Self> {
         let traffic = Arc::<Mutex<Traffic>>::default();
-        let (theirs, accepted) = (traffic.clone(), kinds.to_vec());
+        let theirs = traffic.clone();
+        let accepted = kinds.to_vec();
         let receive = Arc::new(move |sample: &Sample| {
             let type_name = sample.key_expr().split('/').find(|chunk| chunk.contains("::"));
             let wrong_type = type_name.filter(|name| !accepted.iter().any(|kind| kind.is(name)));
@@ -67,7 +68,8 @@ impl Subscription {
             let subscriber = session.declare_subscriber(key.clone()).callback(move |sample| receive(&sample));
             subscriber.background().wait().map_err(failed)?;
         }
-        let (topic, kinds) = (topic.into(), kinds.into());
+        let topic = topic.into();
+        let kinds = kinds.into();
         Ok(Self { topic, kinds, origin, keys, receive, traffic, writer: None, fetched_from: Vec::new() })
     }
 

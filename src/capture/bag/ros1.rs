@@ -79,7 +79,8 @@ impl Bag {
                     });
                 }
                 [CONNECTION] => {
-                    let (name, type_name) = (text(&header, "topic"), text(&data, "type"));
+                    let name = text(&header, "topic");
+                    let type_name = text(&data, "type");
                     let topic = Topic { name, type_name, serialisation: "ros1".into(), is_ours: false };
                     self.topics.insert(field(&header, "conn"), topic.into());
                 }

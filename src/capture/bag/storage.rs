@@ -133,7 +133,8 @@ impl Messages {
 
     pub fn next(&mut self, wants: Filter) -> Result<Option<Message>, String> {
         let Some(mut message) = self.next_stored(wants).map_err(|fault| fault.to_string())? else { return Ok(None) };
-        let (Topic { type_name, serialisation, .. }, stored) = (&*message.topic, message.data);
+        let Topic { type_name, serialisation, .. } = &*message.topic;
+        let stored = message.data;
         // One that is cut short is left empty, for its reader to refuse.
         message.data = match &**serialisation {
             "ros1" => ros1::to_cdr(type_name, &stored).unwrap_or_default(),

@@ -90,7 +90,8 @@ impl Server {
 
     async fn query(&self, query: Result<Query>) -> CallToolResult {
         self.call(|link| {
-            let (query, runtime) = (query?, link.connection()?);
+            let query = query?;
+            let runtime = link.connection()?;
             let answer = runtime.client.ask(Some(&runtime.name), &query, link.timeout)?;
             if matches!(answer.status, AnswerStatus::Error | AnswerStatus::Busy) {
                 return Err(Error::Query(answer.text));
@@ -113,7 +114,8 @@ impl Server {
     #[tool]
     async fn ask(&self, Parameters(Ask { text, fresh, pictures, min_score }): Parameters<Ask>) -> CallToolResult {
         let query = Query::new(&text).and_then(|mut query| {
-            (query.fresh, query.pictures) = (fresh, pictures);
+            query.fresh = fresh;
+            query.pictures = pictures;
             min_score.into_iter().try_fold(query.in_conversation(&self.conversation), Query::with_min_score)
         });
         self.query(query).await

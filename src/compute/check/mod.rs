@@ -43,7 +43,8 @@ fn tokens(side: usize, count: usize, width: usize, shift: [f32; 2]) -> [Vec<f16>
     let waves: Vec<[f32; 3]> = (0..width).map(|_| [(); 3].map(|()| 2.4 * random.f32() - 1.2)).collect();
     [[0.0; 2], shift].map(|[dx, dy]| {
         let value = |index: usize| {
-            let ([across, down, phase], token) = (waves[index % width], index / width);
+            let [across, down, phase] = waves[index % width];
+            let token = index / width;
             let angle = across * ((token % side) as f32 - dx) + down * ((token / side) as f32 - dy) + 3.0 * phase;
             f16::from_f32(0.2 * angle.sin() + 0.02 * random.f32())
         };
@@ -66,7 +67,8 @@ fn picture(format: Format, [width, height]: [usize; 2], padding: usize) -> Frame
 
 fn preprocess(size: usize, filter: Filter) -> Preprocess {
     // A wide `std` keeps a byte that rounds the other way inside the tolerance.
-    let (round, via_longest_side) = (filter != Filter::Triangle, (filter == Filter::Lanczos).then_some(4 * size));
+    let round = filter != Filter::Triangle;
+    let via_longest_side = (filter == Filter::Lanczos).then_some(4 * size);
     let std = if round { [2.5, 3.0, 3.5] } else { [0.5; 3] };
     Preprocess { size, filter, via_longest_side, round, mean: [0.4, 0.5, 0.6], std }
 }

@@ -31,9 +31,11 @@ impl Kernel for TokenChange<'_> {
     fn run<S: Simd>(self, s: S) {
         let Tokens { width, before, after, out } = self.0;
         for ((before, after), out) in before.chunks(width).zip(after.chunks(width)).zip(out) {
-            let (mut change, mut energy) = (s.splat(0.0), s.splat(0.0));
+            let mut change = s.splat(0.0);
+            let mut energy = s.splat(0.0);
             for (a, b) in before.chunks(8).zip(after.chunks(8)) {
-                let (a, b) = (load_some(s, a), load_some(s, b));
+                let a = load_some(s, a);
+                let b = load_some(s, b);
                 change = s.fma(s.sub(b, a), s.sub(b, a), change);
                 energy = s.add(energy, s.fma(a, a, s.mul(b, b)));
             }
@@ -68,7 +70,8 @@ impl Kernel for Dot<'_> {
 
     #[inline(always)]
     fn run<S: Simd>(self, s: S) -> f32 {
-        let ((a, a_rest), (b, b_rest)) = (self.0.as_chunks::<32>(), self.1.as_chunks::<32>());
+        let (a, a_rest) = self.0.as_chunks::<32>();
+        let (b, b_rest) = self.1.as_chunks::<32>();
         let mut sums = [s.splat(0.0); 4];
         for (a, b) in a.iter().zip(b) {
             for (k, sum) in sums.iter_mut().enumerate() {

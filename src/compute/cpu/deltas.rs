@@ -56,7 +56,8 @@ impl Kernel for TokenDeltas<'_> {
 
     #[inline(always)]
     fn run<S: Wide>(self, s: S) {
-        let (side, padded) = (self.grid / 2, (self.grid + 2 * BORDER).pow(2) * TOKEN);
+        let side = self.grid / 2;
+        let padded = (self.grid + 2 * BORDER).pow(2) * TOKEN;
         let needed = 2 * padded + side * side * COSTS;
         let (first, rest) = self.scratch.values::<Lanes>(needed).split_at_mut(padded);
         let (second, costs) = rest.split_at_mut(padded);
@@ -75,7 +76,8 @@ impl Kernel for TokenDeltas<'_> {
         }
         for cell in 0..side * side {
             let pooled = pool(s, costs, side, cell, &penalty);
-            let (mut least, mut total) = (s.splat(f32::INFINITY), s.splat(0.0));
+            let mut least = s.splat(f32::INFINITY);
+            let mut total = s.splat(0.0);
             for (k, lanes) in pooled.iter().enumerate() {
                 least = s.min(least, s.load(lanes));
                 if k + 1 < COSTS {
@@ -146,27 +148,42 @@ fn lerp<S: Wide>(s: S, from: S::V, to: S::V, share: f32) -> S::V {
 /// Gauss-Newton steps from the best match. Gives flow, information and residual.
 #[inline(always)]
 fn refine<S: Wide>(s: S, before: &Padded, after: &Padded, (x, y): (usize, usize), start: [f32; 2]) -> [f32; 6] {
-    let (zero, half) = (s.splat(0.0), s.splat(0.5));
-    let (mut gx, mut gy) = ([[zero; PAIR]; 2], [[zero; PAIR]; 2]);
-    let (mut xx, mut xy, mut yy) = (zero, zero, zero);
+    let zero = s.splat(0.0);
+    let half = s.splat(0.5);
+    let mut gx = [[zero; PAIR]; 2];
+    let mut gy = [[zero; PAIR]; 2];
+    let mut xx = zero;
+    let mut xy = zero;
+    let mut yy = zero;
     for row in 0..2 {
-        let (left, right) = (before.row::<PAIR>(x - 1, y + row), before.row::<PAIR>(x + 1, y + row));
-        let (above, below) = (before.row::<PAIR>(x, y + row - 1), before.row::<PAIR>(x, y + row + 1));
+        let left = before.row::<PAIR>(x - 1, y + row);
+        let right = before.row::<PAIR>(x + 1, y + row);
+        let above = before.row::<PAIR>(x, y + row - 1);
+        let below = before.row::<PAIR>(x, y + row + 1);
         for k in 0..PAIR {
             let across = s.mul(half, s.sub(s.load(&right[k]), s.load(&left[k])));
             let down = s.mul(half, s.sub(s.load(&below[k]), s.load(&above[k])));
-            (xx, xy, yy) = (s.fma(across, across, xx), s.fma(across, down, xy), s.fma(down, down, yy));
-            (gx[row][k], gy[row][k]) = (across, down);
+            xx = s.fma(across, across, xx);
+            xy = s.fma(across, down, xy);
+            yy = s.fma(down, down, yy);
+            gx[row][k] = across;
+            gy[row][k] = down;
         }
     }
-    let (xx, xy, yy) = (s.sum(xx) / 4.0, s.sum(xy) / 4.0, s.sum(yy) / 4.0);
+    let xx = s.sum(xx) / 4.0;
+    let xy = s.sum(xy) / 4.0;
+    let yy = s.sum(yy) / 4.0;
     let determinant = (xx + DAMPING) * (yy + DAMPING) - xy * xy;
 
-    let ([mut u, mut v], mut residual) = (start, zero);
+    let [mut u, mut v] = start;
+    let mut residual = zero;
     for _ in 0..STEPS {
-        let (left, top) = (x.wrapping_add_signed(u.floor() as isize), y.wrapping_add_signed(v.floor() as isize));
-        let (fx, fy) = (u - u.floor(), v - v.floor());
-        let (mut bx, mut by) = (zero, zero);
+        let left = x.wrapping_add_signed(u.floor() as isize);
+        let top = y.wrapping_add_signed(v.floor() as isize);
+        let fx = u - u.floor();
+        let fy = v - v.floor();
+        let mut bx = zero;
+        let mut by = zero;
         residual = zero;
         for row in 0..2 {
             let own = before.row::<PAIR>(x, y + row);
@@ -176,11 +193,13 @@ fn refine<S: Wide>(s: S, before: &Padded, after: &Padded, (x, y): (usize, usize)
                 let upper = lerp(s, s.load(&upper[k]), s.load(&upper[k + TOKEN]), fx);
                 let lower = lerp(s, s.load(&lower[k]), s.load(&lower[k + TOKEN]), fx);
                 let delta = s.sub(lerp(s, upper, lower, fy), s.load(&own[k]));
-                (bx, by) = (s.fma(gx[row][k], delta, bx), s.fma(gy[row][k], delta, by));
+                bx = s.fma(gx[row][k], delta, bx);
+                by = s.fma(gy[row][k], delta, by);
                 residual = s.fma(delta, delta, residual);
             }
         }
-        let (bx, by) = (s.sum(bx) / 4.0, s.sum(by) / 4.0);
+        let bx = s.sum(bx) / 4.0;
+        let by = s.sum(by) / 4.0;
         u = (u - ((yy + DAMPING) * bx - xy * by) / determinant).clamp(start[0] - 1.0, start[0] + 1.0);
         v = (v - ((xx + DAMPING) * by - xy * bx) / determinant).clamp(start[1] - 1.0, start[1] + 1.0);
     }

@@ -177,7 +177,8 @@ impl Session {
         // SAFETY: the caller vouches for the memory, and the lists hold the inputs and then the outputs.
         let done = unsafe {
             inputs.iter().chain(outputs).try_for_each(|binding| self.wrap(binding)).and_then(|()| {
-                let (names, values) = (self.tensors.names.as_ptr(), self.tensors.values.as_mut_ptr());
+                let names = self.tensors.names.as_ptr();
+                let values = self.tensors.values.as_mut_ptr();
                 let status = (ort::api().Run)(
                     self.session.ptr_mut(),
                     std::ptr::null(),

@@ -39,7 +39,8 @@ impl Kernel for Resize<'_> {
                 }
                 for (x, filtered) in filtered[..size].iter_mut().enumerate() {
                     let (left, weights) = channel.x.taps(table, x);
-                    let (mut sum, mut at) = (s.splat(0.0), channel.first as usize + left * channel.step as usize);
+                    let mut sum = s.splat(0.0);
+                    let mut at = channel.first as usize + left * channel.step as usize;
                     for &weight in weights {
                         sum = s.fma(s.splat(weight), s.load(&columns[at]), sum);
                         at += channel.step as usize;
@@ -116,7 +117,8 @@ fn filter_down<S: Wide, const N: usize>(
 /// Writes up to sixteen rows of colour `c`, normalised, to the start of `out`.
 #[inline(always)]
 fn convert<S: Wide>(s: S, params: &ResizeParams, c: usize, filtered: &[Lanes], out: &mut [f32]) {
-    let (size, padded) = (params.size as usize, filtered.len() / 3);
+    let size = params.size as usize;
+    let padded = filtered.len() / 3;
     let m = params.to_rgb[c];
     for left in (0..size).step_by(LANES) {
         let mut block = [[0.0; LANES]; LANES];

@@ -72,7 +72,8 @@ impl Graph {
 
     /// `layer` on `[tokens, inputs]`, and then `activation`.
     pub fn linear(&mut self, x: Value, layer: &Linear, activation: Option<Activation>) -> Value {
-        let (outputs, inputs) = (layer.weight.dims[0], layer.weight.dims[1]);
+        let outputs = layer.weight.dims[0];
+        let inputs = layer.weight.dims[1];
         let is_large = inputs % ROTATION == 0 && outputs >= PANEL;
         self.operations += 2 * inputs * outputs * self.tokens;
         let mut bias = layer.bias.clone();
@@ -118,7 +119,8 @@ impl Graph {
     pub fn packed(&mut self, weight: &Weight, bias: Option<&Weight>) -> Value {
         let inputs = weight.dims[1..].iter().product();
         let len = Quantised::packed_len(weight.dims[0], inputs);
-        let (weight, bias) = (weight.clone(), bias.cloned());
+        let weight = weight.clone();
+        let bias = bias.cloned();
         self.external(Element::U8, &[len], move || {
             Quantised::new(&weight.values(), inputs).packed(&bias.as_ref().map_or(Vec::new(), Weight::values))
         })
@@ -156,7 +158,8 @@ impl Graph {
 
     /// `unit · weightᵀ` for activations from -1 to 1, as the symmetric Q/DQ nodes that TensorRT turns into an 8-bit product.
     fn int8_product(&mut self, unit: Value, weight: &Weight) -> Value {
-        let (outputs, inputs) = (weight.dims[0], weight.dims[1]);
+        let outputs = weight.dims[0];
+        let inputs = weight.dims[1];
         self.int8_operations += 2 * inputs * outputs * self.tokens;
         let step = self.constant_as(Element::F16, &[], &[1.0 / 127.0]);
         let zero = self.inline(Element::I8, &[], &[0_i8]);

@@ -311,7 +311,8 @@ impl Graph {
 
     fn encode(&self) -> Vec<u8> {
         let ports = |ports: &[Port]| ports.iter().map(Port::to_proto).collect();
-        let (inputs, outputs) = (ports(&self.signature.inputs), ports(&self.signature.outputs));
+        let inputs = ports(&self.signature.inputs);
+        let outputs = ports(&self.signature.outputs);
         let mut opsets = vec![proto::Opset { domain: String::new(), version: OPSET }];
         if self.precision == Precision::Int8 {
             opsets.push(proto::Opset { domain: Fused::DOMAIN.to_string_lossy().into(), version: 1 });

@@ -87,7 +87,8 @@ impl Quantised {
         let mut columns: Vec<Columns> = bytemuck::zeroed_vec(self.scales.len().div_ceil(PANEL));
         let mut steps: Vec<Step> = bytemuck::zeroed_vec(columns.len() * inputs / 4);
         for (output, row) in self.codes.chunks(inputs).enumerate() {
-            let (panel, column) = (output / PANEL, output % PANEL);
+            let panel = output / PANEL;
+            let column = output % PANEL;
             for (step, four) in steps[panel * inputs / 4..].iter_mut().zip(row.as_chunks().0) {
                 step.as_flattened_mut()[column] = *four;
             }

@@ -21,7 +21,9 @@ pub fn make(library: &Library, out: &Path, count: usize, random: &mut Rng, each:
     for (condition, domain) in
         CONDITIONS.into_iter().flat_map(|condition| (0..4).map(move |domain| (condition, domain)))
     {
-        let (is_shape, is_plain, camera_moves) = (domain % 2 == 0, domain < 2, condition == CONDITIONS[1]);
+        let is_shape = domain % 2 == 0;
+        let is_plain = domain < 2;
+        let camera_moves = condition == CONDITIONS[1];
         // Against a plain background a camera's motion cannot be seen.
         for index in (0..count).filter(|_| !(is_plain && camera_moves)) {
             let thing = if is_shape { shape(random) } else { pick(random, &library.cutouts).clone() };
@@ -34,9 +36,10 @@ pub fn make(library: &Library, out: &Path, count: usize, random: &mut Rng, each:
                 Fault::None
             };
 
-            let ((label, way), step) = (WAYS[index % 4], between(random, 0.008, 0.05));
-            let (heading, pace) =
-                (between(random, 0.0, std::f32::consts::TAU), between(random, 0.005, 0.03) * f32::from(camera_moves));
+            let (label, way) = WAYS[index % 4];
+            let step = between(random, 0.008, 0.05);
+            let heading = between(random, 0.0, std::f32::consts::TAU);
+            let pace = between(random, 0.005, 0.03) * f32::from(camera_moves);
             let middle = [between(random, -0.15, 0.15), between(random, -0.08, 0.08)];
             let pose = |frame: usize| {
                 let time = frame as f32 - (FRAMES - 1) as f32 / 2.0;

@@ -66,7 +66,8 @@ impl Library {
         let refuse = |path: &Path, why: &dyn std::fmt::Display| {
             Error::Source(format!("{} cannot be used: {why}", path.display()))
         };
-        let (images, classes) = (folder.join("images"), folder.join("classes.json"));
+        let images = folder.join("images");
+        let classes = folder.join("classes.json");
         let text = std::fs::read_to_string(&classes).map_err(|error| refuse(&classes, &error))?;
         let classes: BTreeMap<String, String> =
             serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| refuse(&classes, &error))?;
@@ -107,7 +108,8 @@ impl Library {
 /// A star, a cross or an arrow, of one bright colour. Training has only convex shapes.
 pub fn shape(random: &mut Rng) -> Thing {
     let star = |corner: usize| {
-        let (angle, radius) = (corner as f32 * std::f32::consts::PI / 5.0, [1.0, 0.5][corner % 2]);
+        let angle = corner as f32 * std::f32::consts::PI / 5.0;
+        let radius = [1.0, 0.5][corner % 2];
         [radius * angle.sin(), -radius * angle.cos()]
     };
     let cross = |corner: usize| {
@@ -119,8 +121,8 @@ pub fn shape(random: &mut Rng) -> Thing {
         1 => ("cross", (0..12).map(cross).collect()),
         _ => ("arrow", arrow.into()),
     };
-    let (angle, mut colour) =
-        (random.f32() * std::f32::consts::TAU, [random.u8(200..), random.u8(..), random.u8(..50)]);
+    let angle = random.f32() * std::f32::consts::TAU;
+    let mut colour = [random.u8(200..), random.u8(..), random.u8(..50)];
     random.shuffle(&mut colour);
     let picture = RgbaImage::from_fn(200, 200, |x, y| {
         let [x, y] = [x, y].map(|at| at as f32 / 90.0 - 1.11);

@@ -56,8 +56,11 @@ type Movement = (usize, f32, f32);
 
 /// The movements of the clip for which the first question's answer is yes, and those of the other.
 fn movements(category: usize, random: &mut Rng) -> [Vec<Movement>; 2] {
-    let (sign, ratio) = (if random.bool() { 1.0 } else { -1.0 }, between(random, 1.5, 2.2));
-    let (frames, distance, turn) = (random.usize(7..10), between(random, 0.09, 0.14), between(random, 0.9, 1.8));
+    let sign = if random.bool() { 1.0 } else { -1.0 };
+    let ratio = between(random, 1.5, 2.2);
+    let frames = random.usize(7..10);
+    let distance = between(random, 0.09, 0.14);
+    let turn = between(random, 0.9, 1.8);
     let swapped = |a, b| [vec![a, b], vec![b, a]];
     match category {
         0 => swapped(
@@ -75,7 +78,8 @@ fn poses(movements: &[Movement], height: f32, tremor: f32) -> Vec<Pose> {
     let start = -movements.iter().map(|movement| movement.1).sum::<f32>() / 2.0;
     let mut poses = vec![Pose { thing: [start, height], ..Pose::default() }; REST[0]];
     for (index, &(frames, distance, turn)) in movements.iter().enumerate() {
-        let (from, rest) = (poses[poses.len() - 1], if index + 1 < movements.len() { REST[1] } else { REST[2] });
+        let from = poses[poses.len() - 1];
+        let rest = if index + 1 < movements.len() { REST[1] } else { REST[2] };
         poses.extend((1..=frames + rest).map(|frame| {
             let time = (frame as f32 / frames as f32).min(1.0);
             let done = time * time * (3.0 - 2.0 * time);
@@ -93,14 +97,16 @@ pub fn make(library: &Library, out: &Path, count: usize, random: &mut Rng, each:
         (library.cutouts.iter().filter(|thing| thing.is_clear).collect(), Vec::new());
     for (number, (category, wordings)) in QUESTIONS.into_iter().enumerate() {
         for index in 0..count {
-            let (thing, (wording, phrases)) = (*pick(random, &things), wordings[index % wordings.len()]);
+            let thing = *pick(random, &things);
+            let (wording, phrases) = wordings[index % wordings.len()];
             // The background shows no other such thing, if any photo is like that.
             let tries = [(); 20].map(|()| pick(random, &library.photos));
             let background = &tries.iter().find(|(_, names)| !names.contains(&thing.name)).unwrap_or(&tries[0]).0;
             let stage =
                 Stage { background, thing: &thing.picture, size: between(random, 0.26, 0.38), fault: Fault::None };
-            let (id, height, tremor) =
-                (format!("{category}_{index:02}"), between(random, -0.1, 0.1), between(random, 0.0, 6.0));
+            let id = format!("{category}_{index:02}");
+            let height = between(random, -0.1, 0.1);
+            let tremor = between(random, 0.0, 6.0);
             for (clip, (variant, movements)) in ["a", "b"].into_iter().zip(movements(number, random)).enumerate() {
                 let video = format!("videos/{id}_{variant}");
                 stage.film(&poses(&movements, height, tremor), &out.join(&video), random)?;

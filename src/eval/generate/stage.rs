@@ -51,7 +51,8 @@ fn sample(picture: &RgbaImage, [x, y]: [f32; 2]) -> [f32; 4] {
         picture.get_pixel((x as u32 + right).min(width - 1), (y as u32 + down).min(height - 1)).0.map(f32::from)
     };
     let mix = |a: [f32; 4], b: [f32; 4], share: f32| std::array::from_fn(|i| a[i] + (b[i] - a[i]) * share);
-    let (across, down) = (x - (x as u32) as f32, y - (y as u32) as f32);
+    let across = x - (x as u32) as f32;
+    let down = y - (y as u32) as f32;
     mix(mix(pixel(0, 0), pixel(1, 0), across), mix(pixel(0, 1), pixel(1, 1), across), down)
 }
 
@@ -71,7 +72,8 @@ pub fn write_frame(folder: &Path, index: usize, frame: &RgbImage) -> Result<()> 
 impl Stage<'_> {
     /// Writes a frame for each pose into `folder`.
     pub fn film(&self, poses: &[Pose], folder: &Path, random: &mut Rng) -> Result<()> {
-        let (width, height) = (WIDTH as f32, HEIGHT as f32);
+        let width = WIDTH as f32;
+        let height = HEIGHT as f32;
         let cover = (width / self.background.width() as f32).max(height / self.background.height() as f32);
         let background = scaled(self.background, MARGIN * cover);
         let thing = scaled(self.thing, self.size * width / self.thing.width().max(self.thing.height()) as f32);
@@ -89,7 +91,8 @@ impl Stage<'_> {
                 let [dx, dy] = [x - pose.thing[0] * width, y - pose.thing[1] * width];
                 let on_thing = [dx * cos + dy * sin, dy * cos - dx * sin];
                 let inside = |axis: usize, side: u32| (side as f32 / 2.0 - on_thing[axis].abs() + 0.5).clamp(0.0, 1.0);
-                let (back, edge) = (sample(&background, [x, y]), inside(0, thing.width()) * inside(1, thing.height()));
+                let back = sample(&background, [x, y]);
+                let edge = inside(0, thing.width()) * inside(1, thing.height());
                 let front = if edge > 0.0 { sample(&thing, on_thing) } else { [0.0; 4] };
                 Rgb(std::array::from_fn(|i| (gain * (back[i] + (front[i] - back[i]) * edge * front[3] / 255.0)) as u8))
             });

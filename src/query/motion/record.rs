@@ -102,7 +102,8 @@ impl Record {
     /// Which way it spun or circled, if it did.
     pub fn round(&self) -> Option<Direction> {
         let total = |of: fn(&Event) -> f32| self.events.iter().map(of).sum::<f32>();
-        let (turn, curve) = (total(|event| event.turn), total(|event| event.curve));
+        let turn = total(|event| event.turn);
+        let curve = total(|event| event.curve);
         let spins = turn.abs() > ROUND[0] && self.share(Clockwise).max(self.share(Anticlockwise)) > WENT[1] / 2.0;
         let angle =
             if curve.abs() > ROUND[1].max(turn.abs()) && self.share(Clockwise).max(self.share(Anticlockwise)) < 1.0 {
@@ -142,7 +143,8 @@ impl Record {
 
     /// Whether it has more of `measure` than `other`, unless they are about the same.
     pub fn exceeds(&self, other: &Self, measure: Measure) -> Option<bool> {
-        let (own, others) = (self.measure(measure), other.measure(measure));
+        let own = self.measure(measure);
+        let others = other.measure(measure);
         (own.max(others) > ALIKE * own.min(others)).then_some(own > others)
     }
 

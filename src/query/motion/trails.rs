@@ -82,7 +82,9 @@ pub fn trails(memory: &Memory, since: f64) -> Vec<Trail> {
 impl Trail {
     /// Its box in the keyframes from the last before it set off to the first after it stopped.
     fn views(&self, memory: &Memory) -> Vec<(usize, Rect)> {
-        let (keyframes, first, last) = (memory.keyframes(), self.events[0], self.events[self.events.len() - 1]);
+        let keyframes = memory.keyframes();
+        let first = self.events[0];
+        let last = self.events[self.events.len() - 1];
         let from = keyframes.partition_point(|keyframe| keyframe.t <= first.start).saturating_sub(1);
         let to = keyframes.partition_point(|keyframe| keyframe.t < last.end) + 1;
         let view = |index: usize| {
@@ -144,7 +146,8 @@ impl Trail {
 
     /// Whether the box at `place` is still there in a keyframe by which it would have gone, were it the mover's.
     fn leaves_behind(&self, memory: &Memory, place: Place, name: &[f16], logit: f32) -> bool {
-        let (views, keyframes) = (self.views(memory), memory.keyframes());
+        let views = self.views(memory);
+        let keyframes = memory.keyframes();
         let Some(&view) = views.iter().find(|(keyframe, _)| *keyframe == place.keyframe) else { return false };
         views.iter().any(|&other| {
             let resting = carried(memory, memory.detection(place).rect, keyframes[view.0].t, keyframes[other.0].t);

@@ -207,7 +207,8 @@ impl Case<'_> {
     /// The two bouts of the first record that are compared.
     fn bouts(&self, measure: Measure, more: bool) -> Option<[Record; 2]> {
         use Ordinal::*;
-        let (record, stem) = (&self.records[0], &self.question.stem);
+        let record = &self.records[0];
+        let stem = &self.question.stem;
         let bouts = record.bouts();
         // "Did it speed up?", or options that say so, are about the last beside the first.
         let is_a_change = self.question.yes_or_no || stem.comparison.is_none();
@@ -231,7 +232,8 @@ impl Case<'_> {
 
     /// Faster or farther: of two things, or of two of one thing's movements.
     fn compare(&self, (measure, more): (Measure, bool)) -> Verdict {
-        let (record, stem) = (&self.records[0], &self.question.stem);
+        let record = &self.records[0];
+        let stem = &self.question.stem;
         let pair = if let Some(other) = self.records.get(1) {
             let part = |record: &Record, ordinal: Option<&Ordinal>| {
                 ordinal.map_or(Some(record.clone()), |&ordinal| record.bout(ordinal)).ok_or_else(|| record.clone())

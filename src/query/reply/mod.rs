@@ -144,7 +144,8 @@ fn yes_or_no(truth: Option<bool>) -> String {
 }
 
 fn handled(how: Handled, group: &Group, clock: Clock) -> String {
-    let (thing, object) = (group.phrase(), group.first);
+    let thing = group.phrase();
+    let object = group.first;
     let at = |t: Option<f64>| t.map_or(String::new(), |t| clock.at(t));
     let place = object.location.as_ref().map_or(String::new(), |place| format!(" {place}"));
     let told = match how {

@@ -92,10 +92,14 @@ fn bytes<T: bytemuck::Pod>(values: &[T]) -> &[u8] {
 }
 
 fn read_sight(row: &Row) -> Outcome<Sight> {
-    let (fields, embeddings) = (values::<[f32; 7]>(row, "boxes")?, values::<f16>(row, "embeddings")?);
-    let (palettes, width) = (values(row, "palettes")?, embeddings.len() / fields.len().max(1));
-    let (whole, instances) = (row.get::<_, Option<u8>>("whole")?.map(usize::from), values::<u64>(row, "instances")?);
-    let (cropped, crops) = (values::<u8>(row, "cropped")?, values::<f16>(row, "crops")?);
+    let fields = values::<[f32; 7]>(row, "boxes")?;
+    let embeddings = values::<f16>(row, "embeddings")?;
+    let palettes = values(row, "palettes")?;
+    let width = embeddings.len() / fields.len().max(1);
+    let whole = row.get::<_, Option<u8>>("whole")?.map(usize::from);
+    let instances = values::<u64>(row, "instances")?;
+    let cropped = values::<u8>(row, "cropped")?;
+    let crops = values::<f16>(row, "crops")?;
     let crops = crops.chunks((crops.len() / cropped.len().max(1)).max(1)).map(Box::from);
     let is_linked = instances.len() == fields.len() || (instances.is_empty() && whole == Some(fields.len()));
     let is_indexed = whole.unwrap_or(0) <= fields.len() && cropped.iter().all(|&at| usize::from(at) < fields.len());
@@ -261,7 +265,8 @@ fn write_sight(connection: &Connection, sight: &Sight) -> Outcome<()> {
     let fields = |seen: &Detection| seen.rect.0.into_iter().chain([seen.shift, seen.scale, seen.best_logit]);
     let boxes: Vec<f32> = sight.boxes.iter().flat_map(fields).collect();
     let embeddings: Vec<f16> = sight.boxes.iter().flat_map(|seen| &seen.embedding).copied().collect();
-    let (t, stamp_ns) = (sight.taken.0, sight.taken.1 as i64);
+    let t = sight.taken.0;
+    let stamp_ns = sight.taken.1 as i64;
     let zooms: Vec<[f32; 4]> = sight.zooms.iter().map(|region| region.0).collect();
     let cropped: Vec<u8> = sight.crops.keys().map(|&index| index as u8).collect();
     let crops: Vec<f16> = sight.crops.values().flatten().copied().collect();
