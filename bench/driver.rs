@@ -6,7 +6,7 @@ use std::time::Instant;
 use clap::Parser;
 use egosense::bench::DecoderBench;
 use egosense::compute::check::Case;
-use egosense::compute::cpu::CpuLane;
+use egosense::compute::cpu::CpuStream;
 use egosense::compute::graph::Precision;
 use egosense::compute::{Compute, Priority};
 use egosense::frame::{Format, Layout};
@@ -65,7 +65,7 @@ fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
 }
 
 fn kernels() -> Result<Value> {
-    let mut cpu = CpuLane::new(Priority::Motion, Precision::F32);
+    let mut cpu = CpuStream::new(Priority::Motion, Precision::F32);
     let one = |case: Case| {
         let plain = (0..3).map(|_| timed(|| case.reference()).0).fold(f64::MAX, f64::min);
         let seconds = case.run(&mut cpu, 50)?.1.as_secs_f64();
@@ -79,16 +79,16 @@ fn main() -> Result<()> {
     let mut tracker = Tracker::new(&settings)?;
     let mut observer = Observer::new(&settings)?;
     let mut decoder = DecoderBench::load(&settings)?;
-    let mut lane = Compute::select(settings.backend, settings.exact)?.lane(Priority::Query)?;
+    let mut stream = Compute::select(settings.backend, settings.exact)?.stream(Priority::Query)?;
     let owl = Manifest::find(&settings.detector, Family::Owlvit)?.open(None)?;
-    let names = NameEncoder::load(&*lane, &owl)?.embed_built_in(&*lane)?;
-    let mut detector = Detector::load(&*lane, &owl, &names)?;
-    let mut encoder = Encoder::load(&*lane, &Manifest::find(&settings.model, Family::Smolvlm)?.open(None)?)?;
+    let names = NameEncoder::load(&*stream, &owl)?.embed_built_in(&*stream)?;
+    let mut detector = Detector::load(&*stream, &owl, &names)?;
+    let mut encoder = Encoder::load(&*stream, &Manifest::find(&settings.model, Family::Smolvlm)?.open(None)?)?;
     for line in std::io::stdin().lines() {
         let result = match serde_json::from_str(&line?)? {
             Job::Motion(frames) => frames.time(|frame| tracker.step(frame))?,
-            Job::Detect(frames) => frames.time(|frame| detector.detect(&mut *lane, frame))?,
-            Job::Encode(frames) => frames.time(|frame| encoder.encode(&mut *lane, frame))?,
+            Job::Detect(frames) => frames.time(|frame| detector.detect(&mut *stream, frame))?,
+            Job::Encode(frames) => frames.time(|frame| encoder.encode(&mut *stream, frame))?,
             Job::Watch { video } => {
                 let (seconds, watched) = timed(|| observer.watch(&Source::Path(video), |_| {}));
                 watched.map(|()| json!({"seconds": seconds, "keyframes": observer.keyframes()}))?

@@ -6,7 +6,7 @@ use base64::Engine;
 use font8x8::UnicodeFonts;
 use image::{ImageFormat, Rgb, RgbImage, imageops};
 
-use crate::capture::{Setup, Source, Stream, film};
+use crate::capture::{CaptureConfig, Source, Stream, video_writer};
 use crate::message::{Object, Picture, Sighting};
 use crate::{Answer, Error, Frame, Rect, Result};
 
@@ -110,7 +110,7 @@ fn keyframe(picture: &Picture, answer: &Answer) -> Result<RgbImage> {
 
 /// `source` is the file that was watched, with the `t` of its first frame and how it was read. Without one,
 /// a film holds only the answer's keyframes. `path` is replaced only once the new file is whole.
-pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, Setup)>) -> Result<()> {
+pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, CaptureConfig)>) -> Result<()> {
     let keyframes = answer.pictures.iter().map(|picture| keyframe(picture, answer)).collect::<Result<Vec<_>>>()?;
     if keyframes.is_empty() {
         tracing::warn!("nothing has been seen, so {} was not written", path.display());
@@ -130,16 +130,17 @@ pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, Setup)>)
             }
             sheet.save_with_format(partial.path(), format).map_err(|error| Error::Source(error.to_string()))
         }
-        (Kind::Film, None) => {
-            film::write(partial.path(), (0..).zip(keyframes).map(|(at, one)| Ok((f64::from(at) * SLIDE_S, one))))
-        }
+        (Kind::Film, None) => video_writer::write(
+            partial.path(),
+            (0..).zip(keyframes).map(|(at, one)| Ok((f64::from(at) * SLIDE_S, one))),
+        ),
         (Kind::Film, Some((source, origin, setup))) => {
             let mut stream = Stream::open(source, setup)?;
             let mut frame = Frame::default();
             // A file that is cut short was reported when it was watched.
             let mut next =
                 || stream.next(&mut frame).unwrap_or(false).then(|| (frame.t + origin, frame.to_rgb(LONGEST_SIDE)));
-            film::write(
+            video_writer::write(
                 partial.path(),
                 std::iter::from_fn(&mut next).map(|(t, picture)| Ok((t, annotate(picture, t, answer)))),
             )

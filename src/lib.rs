@@ -5,7 +5,7 @@
 //! | read motion from frames | [`Tracker`] |
 //! | look through a video, then ask about it | [`Observer`] |
 //! | do both on a live source | [`Runtime`], with [`Bus`] to put it on zenoh |
-//! | turn a recording into a query, or say an answer aloud | [`Listener`], [`Speaker`] |
+//! | turn a recording into a query, or say an answer aloud | [`SpeechToText`], [`TextToSpeech`] |
 //! | ask a runtime in another process | [`Client`] |
 //!
 //! Run `egosense models` once first: the library downloads nothing.
@@ -31,6 +31,7 @@ mod bus;
 mod cache;
 mod capture;
 mod deploy;
+mod deprecated;
 mod draw;
 mod error;
 mod eval;
@@ -40,6 +41,7 @@ pub mod message;
 mod motion;
 mod query;
 mod record;
+mod rect;
 mod runtime;
 mod scene;
 mod space;
@@ -60,11 +62,14 @@ pub mod nets;
 pub mod speech;
 
 pub use bus::{Bus, Client, Endpoints};
-pub use capture::{CameraFormat, Inlet, Resolution, Source};
+pub use capture::{CameraFormat, FrameSubscription, Resolution, Source};
 pub use compute::Backend;
+#[allow(deprecated)]
+pub use deprecated::*;
 pub use error::{Error, Result};
-pub use frame::{Frame, Rect};
+pub use frame::Frame;
 pub use message::{Answer, Direction, Event, Motion, Plan, Query, Summary};
 pub use motion::Head;
-pub use query::Part;
-pub use runtime::{Ear, Handle, Listener, Observer, Runtime, Settings, Sink, Speaker, Tracker};
+pub use query::Ablation;
+pub use rect::Rect;
+pub use runtime::{Handle, Observer, Runtime, Settings, Sink, SpeechToText, TextToSpeech, Tracker, VoiceInput};

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use egosense::compute::Priority;
 use egosense::compute::check::{Case, TOLERANCE, difference};
-use egosense::compute::cpu::CpuLane;
+use egosense::compute::cpu::CpuStream;
 use egosense::compute::cuda::{CudaDevice, Gpu, nvrtc};
 use egosense::compute::graph::Precision;
 
@@ -31,7 +31,7 @@ fn run(quick: bool) -> Result<(), Box<dyn std::error::Error>> {
     let gpu = Gpu::open()?;
     println!("{} (sm_{})", gpu.name, gpu.arch);
     let mut gpu = CudaDevice::new(gpu, Priority::Motion, ())?;
-    let mut cpu = CpuLane::new(Priority::Motion, Precision::F32);
+    let mut cpu = CpuStream::new(Priority::Motion, Precision::F32);
     let timed = if quick { Vec::new() } else { Case::realistic() };
     let mut wrong = 0;
     for (case, repeats) in Case::awkward().iter().map(|case| (case, 0)).chain(timed.iter().map(|case| (case, 1000))) {

@@ -2,15 +2,15 @@
 
 use egosense::Frame;
 use egosense::compute::check::{Case, TOLERANCE, difference};
-use egosense::compute::cpu::CpuLane;
+use egosense::compute::cpu::CpuStream;
 use egosense::compute::graph::Precision;
 use egosense::compute::{Filter, Preprocess, Preprocessor, Priority, Transfer};
 use egosense::frame::{Colour, Format, Layout};
 use proptest::prelude::*;
 use proptest::sample::select;
 
-fn cpu() -> CpuLane {
-    CpuLane::new(Priority::Motion, Precision::F32)
+fn cpu() -> CpuStream {
+    CpuStream::new(Priority::Motion, Precision::F32)
 }
 
 fn assert_twin_matches(case: &Case) {

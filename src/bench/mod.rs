@@ -204,7 +204,7 @@ impl Rig {
 fn recording(settings: &Settings) -> Result<Vec<u8>> {
     const FLOATS: u32 = 6;
     settings.open(Family::Whisper)?;
-    let (samples, rate) = crate::Speaker::new(settings, "")?.synthesise(TASKS[0])?;
+    let (samples, rate) = crate::TextToSpeech::new(settings, "")?.synthesise(TASKS[0])?;
     let header = [u32::from_be_bytes(*b".snd"), 24, 4 * samples.len() as u32, FLOATS, rate, 1];
     Ok(header.into_iter().chain(samples.into_iter().map(f32::to_bits)).flat_map(u32::to_be_bytes).collect())
 }

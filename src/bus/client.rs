@@ -68,7 +68,7 @@ pub(super) fn json(request: &impl Serialize) -> Result<(Vec<u8>, Encoding)> {
 impl Client {
     /// Uses `endpoints.connect` and `endpoints.config`.
     pub fn connect(endpoints: &Endpoints) -> Result<Self> {
-        let (session, place) = open(&Endpoints { listen: Vec::new(), ..endpoints.clone() }, Role::Asker)?;
+        let (session, place) = open(&Endpoints { listen: Vec::new(), ..endpoints.clone() }, Role::Requester)?;
         let key = format!("{CLIENTS}/{}", session.zid());
         let token = session.liveliness().declare_token(key.clone()).wait().map_err(failed)?;
         Ok(Self { session, place, token: (key, token) })

@@ -26,7 +26,7 @@ pub struct Endpoints {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     /// Connects once, or fails.
-    Asker,
+    Requester,
     /// Serves at once, and connects when it can.
     Server,
     /// Waits for its router, unless it listens. A router does not pass one peer's messages to another, so glasses and
@@ -95,11 +95,11 @@ impl Endpoints {
         let [mut listen, mut connect] = [("listen", &self.listen), ("connect", &self.connect)].map(|(key, flags)| {
             // Zenoh also takes a list for each mode.
             let named = &file[key]["endpoints"];
-            let mode = file["mode"].as_str().unwrap_or(if role == Role::Asker { "client" } else { "peer" });
+            let mode = file["mode"].as_str().unwrap_or(if role == Role::Requester { "client" } else { "peer" });
             let named = serde_json::from_value(named.get(mode).unwrap_or(named).clone()).unwrap_or_default();
             if flags.is_empty() { named } else { flags.clone() }
         });
-        if role == Role::Asker {
+        if role == Role::Requester {
             // One file then serves a runtime and the commands that ask it.
             let own = std::mem::take(&mut listen);
             connect = if connect.is_empty() { own } else { connect };
@@ -109,7 +109,7 @@ impl Endpoints {
             if role == Role::Server { &mut listen } else { &mut connect }.push(DEFAULT_ENDPOINT.into());
         }
         let timeout_ms = match role {
-            Role::Asker => 0,
+            Role::Requester => 0,
             Role::Guest { patience_ms: Some(patience) } if listen.is_empty() => patience,
             _ => -1,
         };
@@ -127,6 +127,6 @@ impl Endpoints {
             let wanted = why.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected "));
             self.refuse(wanted.map_or(why.clone(), |(_, wanted)| format!("a value is not {wanted}")))
         })?;
-        Ok(Resolved { config, listen, connect, waits: role != Role::Asker && settings["mode"] == "client" })
+        Ok(Resolved { config, listen, connect, waits: role != Role::Requester && settings["mode"] == "client" })
     }
 }

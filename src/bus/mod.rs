@@ -60,13 +60,13 @@ fn open(endpoints: &Endpoints, role: Role) -> Result<(zenoh::Session, String)> {
         tracing::info!("waiting for a router at {places}");
     }
     let explain = |cause: String| match role {
-        Role::Asker if endpoints.config.is_none() && places.contains("tls/") => {
+        Role::Requester if endpoints.config.is_none() && places.contains("tls/") => {
             format!("no runtime answers at {places}; give its certificate with --zenoh-config")
         }
-        Role::Asker if endpoints.config.is_some() => {
+        Role::Requester if endpoints.config.is_some() => {
             format!("no runtime answers at {places}, or it refuses this certificate or password")
         }
-        Role::Asker => {
+        Role::Requester => {
             format!(
                 "no runtime answers at {places}; start one with `egosense run SOURCE`, or use --source FILE or --memory DIR"
             )

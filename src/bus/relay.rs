@@ -9,7 +9,7 @@ use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 
 use super::{Bus, failed, put};
-use crate::capture::{Inlet, photos};
+use crate::capture::{FrameSubscription, photos};
 use crate::message::Watch;
 use crate::{Answer, Error, Handle, Motion, Result, Sink};
 
@@ -73,11 +73,11 @@ struct Inner {
 #[derive(Clone)]
 pub struct Relay(Arc<Inner>);
 
-pub(super) fn receive(session: &zenoh::Session, inlet: &Inlet) -> Result<()> {
-    check_key(inlet.key())?;
-    let theirs = inlet.clone();
+pub(super) fn receive(session: &zenoh::Session, subscription: &FrameSubscription) -> Result<()> {
+    check_key(subscription.key())?;
+    let theirs = subscription.clone();
     let mut freshness = Freshness::default();
-    let frames = session.declare_subscriber(inlet.key().to_owned()).callback_mut(move |sample| {
+    let frames = session.declare_subscriber(subscription.key().to_owned()).callback_mut(move |sample| {
         let stamps = sample.attachment().and_then(|json| serde_json::from_slice(&json.to_bytes()).ok());
         let Stamps { t, stamp_ns } = stamps.unwrap_or_default();
         let delay = stamp_ns.map(|sent| i128::from(crate::frame::unix_ns()) - i128::from(sent));
@@ -89,13 +89,13 @@ pub(super) fn receive(session: &zenoh::Session, inlet: &Inlet) -> Result<()> {
             photos::decode(&sample.payload().to_bytes(), t, frame).map(|()| frame.sender_ns = stamp_ns)
         });
     });
-    frames.background().wait().map_err(failed).map(|()| inlet.attach())
+    frames.background().wait().map_err(failed).map(|()| subscription.attach())
 }
 
 impl Relay {
-    pub fn open(bus: &Bus, inlet: &Inlet) -> Result<Self> {
+    pub fn open(bus: &Bus, subscription: &FrameSubscription) -> Result<Self> {
         let session = bus.session().clone();
-        let key = inlet.key().to_owned();
+        let key = subscription.key().to_owned();
         let publisher = |topic, priority| super::publisher(&session, format!("{key}/{topic}"), priority);
         // Speech is sent from a thread of its own, which can wait, and is too large to send without.
         let speech = session.declare_publisher(format!("{key}/speech")).congestion_control(CongestionControl::Block);

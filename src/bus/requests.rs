@@ -10,8 +10,8 @@ use zenoh::sample::SampleKind;
 
 use super::{CLIENTS, failed};
 use crate::message::{Forget, MOST_QUERY_BYTES, MOST_RECORDING_BYTES, Message};
-use crate::runtime::Asker;
-use crate::{Answer, Ear, Handle, Query, Result};
+use crate::runtime::Requester;
+use crate::{Answer, Handle, Query, Result, VoiceInput};
 
 /// Clients that have gone, and are remembered. It is far more than can have a query waiting.
 const MOST_DEPARTED: usize = 256;
@@ -53,11 +53,11 @@ impl Call {
     }
 
     /// A request's attachment may name its sender's liveliness token, and its parameters a conversation.
-    fn asker(self) -> Asker {
+    fn requester(self) -> Requester {
         let token = self.request.attachment().and_then(|token| Some(token.try_to_string().ok()?.into_owned()));
         let departed = self.departed.clone();
         let conversation = self.request.parameters().get("conversation").map(String::from);
-        Asker::new(|answer| self.answer(answer))
+        Requester::new(|answer| self.answer(answer))
             .in_conversation(conversation.as_deref())
             .unless(move || token.as_ref().is_some_and(|token| departed.lock().contains(token)))
     }
@@ -66,14 +66,14 @@ impl Call {
 fn query(call: Call, runtime: &Handle) {
     let payload = call.payload("the query", MOST_QUERY_BYTES).map_err(|why| Answer::refusal(why).into());
     match payload.and_then(|payload| Query::from_payload(&payload)) {
-        Ok(query) => runtime.submit_for(query, call.asker()),
+        Ok(query) => runtime.submit_for(query, call.requester()),
         Err(refusal) => call.answer(*refusal),
     }
 }
 
 fn voice(call: Call, runtime: &Handle) {
     match call.payload("the recording", MOST_RECORDING_BYTES) {
-        Ok(file) => runtime.submit_recording(file, call.asker()),
+        Ok(file) => runtime.submit_recording(file, call.requester()),
         Err(why) => call.answer(Answer::refusal(why)),
     }
 }
@@ -131,19 +131,19 @@ pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result
 
 /// Takes one microphone.
 pub fn listen(session: &zenoh::Session, key: String, runtime: &Handle) -> Result<()> {
-    let ear = Arc::new(Mutex::new(runtime.ear()));
-    let subscribe = |key: String, hear: fn(&mut Ear, &[f32])| {
-        let ear = ear.clone();
+    let voice_input = Arc::new(Mutex::new(runtime.voice_input()));
+    let subscribe = |key: String, push: fn(&mut VoiceInput, &[f32])| {
+        let voice_input = voice_input.clone();
         let microphone =
             session.declare_subscriber(key).callback(move |sample| match super::from_pcm(sample.payload()) {
-                Some(samples) if samples.is_empty() => ear.lock().finish(),
-                Some(samples) => hear(&mut ear.lock(), &samples),
+                Some(samples) if samples.is_empty() => voice_input.lock().finish(),
+                Some(samples) => push(&mut voice_input.lock(), &samples),
                 None => {
                     tracing::warn!("{} bytes of audio are not 16-bit samples within the limit", sample.payload().len())
                 }
             });
         microphone.background().wait().map_err(failed)
     };
-    subscribe(format!("{key}/over_speech"), Ear::hear_over_speech)?;
-    subscribe(key, Ear::hear)
+    subscribe(format!("{key}/over_speech"), VoiceInput::push_during_playback)?;
+    subscribe(key, VoiceInput::push)
 }

@@ -57,7 +57,11 @@ impl Bus {
 
     /// Subscribes to a `zenoh:KEY` source, so that a runtime can start on it. It leaves any other source alone.
     pub fn receive(&self, source: &Source) -> Result<()> {
-        if let Source::Zenoh(inlet) = source { super::relay::receive(&self.0.session, inlet) } else { Ok(()) }
+        if let Source::Zenoh(subscription) = source {
+            super::relay::receive(&self.0.session, subscription)
+        } else {
+            Ok(())
+        }
     }
 
     fn on(session: zenoh::Session, places: String, name: &str) -> Result<Self> {

@@ -17,12 +17,12 @@ const DECODER: &str = "caps=audio/x-raw expose-all-streams=false";
 const STUCK: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// A pipeline that ends in one channel at 16 kHz.
-pub struct Sound {
+pub struct AudioInput {
     pipeline: gst::Pipeline,
     sink: AppSink,
 }
 
-impl Sound {
+impl AudioInput {
     fn open(head: &str, prepare: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<Self> {
         let pipeline = pipeline::parse(&format!(
             "{head} ! audioconvert ! audioresample ! appsink name=sound sync=false max-buffers=64 \
@@ -81,7 +81,7 @@ impl Sound {
     }
 }
 
-impl Drop for Sound {
+impl Drop for AudioInput {
     fn drop(&mut self) {
         let _ = self.pipeline.set_state(gst::State::Null);
     }
@@ -110,12 +110,12 @@ fn default_device(class: &str) -> Result<()> {
 
 /// The sound of a whole file that is in memory.
 pub fn decode(bytes: Vec<u8>) -> Result<Vec<f32>> {
-    let sound = Sound::open(&format!("giostreamsrc name=bytes ! decodebin {DECODER}"), |pipeline| {
+    let sound = AudioInput::open(&format!("giostreamsrc name=bytes ! decodebin {DECODER}"), |pipeline| {
         let stream = gio::MemoryInputStream::from_bytes(&gst::glib::Bytes::from_owned(bytes));
         pipeline.by_name("bytes").inspect(|source| source.set_property("stream", stream));
         Ok(())
     });
-    sound.and_then(Sound::whole).map_err(|error| blame("the audio", error))
+    sound.and_then(AudioInput::whole).map_err(|error| blame("the audio", error))
 }
 
 /// Plays mono samples on `default` or `gst:PIPELINE`, to their end or until `interrupted` holds.
@@ -148,7 +148,7 @@ pub fn read(path: &Path) -> Result<Vec<f32>> {
             return Err(Error::Source(if about.is_file() { "is empty" } else { "is not a file" }.into()));
         }
         let uri = pipeline::file_uri(path)?;
-        let sound = Sound::open(&format!("uridecodebin name=decoder {DECODER}"), |pipeline| {
+        let sound = AudioInput::open(&format!("uridecodebin name=decoder {DECODER}"), |pipeline| {
             pipeline.by_name("decoder").inspect(|decoder| decoder.set_property("uri", &uri));
             Ok(())
         });

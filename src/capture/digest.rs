@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::{Setup, Source, bag, photos};
+use super::{CaptureConfig, Source, bag, photos};
 
 fn parts(path: &Path) -> Option<Vec<PathBuf>> {
     if let Some(files) = bag::files(path) {
@@ -21,14 +21,14 @@ fn parts(path: &Path) -> Option<Vec<PathBuf>> {
 
 impl Source {
     /// A hash of its bytes, and of the settings that bear on its frames. A pipeline has none, nor what cannot be read.
-    pub(crate) fn digest(&self, setup: &Setup) -> Option<String> {
+    pub(crate) fn digest(&self, setup: &CaptureConfig) -> Option<String> {
         let parts = match self {
             Self::Demo => Vec::new(),
             Self::Path(path) => parts(path)?,
             _ => return None,
         };
         let mut hash = Xxh3::new();
-        let Setup { fps, mount, topics, .. } = setup;
+        let CaptureConfig { fps, mount, topics, .. } = setup;
         hash.update(serde_json::json!([fps, mount.quarters, mount.mirror, topics.frames]).to_string().as_bytes());
         for part in parts {
             std::io::copy(&mut File::open(part).ok()?, &mut hash).ok()?;

@@ -37,7 +37,7 @@ mod tests {
     use gst::subclass::prelude::*;
 
     use super::*;
-    use crate::capture::{Setup, Stream};
+    use crate::capture::{CaptureConfig, Stream};
     use crate::{Frame, Source};
 
     /// Outranks every JPEG decoder, and gives frames in a Jetson's memory, as NVIDIA's does.
@@ -93,7 +93,7 @@ mod tests {
         gst::Element::register(None, "nvstandin", gst::Rank::PRIMARY + 11, Element::static_type()).unwrap();
         let source = Source::parse("gst:videotestsrc num-buffers=1 ! jpegenc").unwrap();
         let (resolution, mount, topics) = Default::default();
-        let setup = Setup { fps: 30.0, resolution, format: None, hardware_decoding: false, mount, topics };
+        let setup = CaptureConfig { fps: 30.0, resolution, format: None, hardware_decoding: false, mount, topics };
         assert!(Stream::open(&source, setup).unwrap().next(&mut Frame::default()).unwrap());
         assert!(!MADE.is_completed());
     }

@@ -12,9 +12,7 @@ mod demo;
 mod destination;
 mod digest;
 mod feed;
-pub mod film;
 mod heif;
-mod inlet;
 mod jetson;
 pub mod jpeg;
 mod mount;
@@ -26,8 +24,10 @@ mod pipeline;
 pub mod ros_image;
 mod setup;
 mod stream;
+mod subscription;
 mod unsupported;
 mod v4l2;
+pub mod video_writer;
 
 use std::ffi::OsStr;
 use std::path::PathBuf;
@@ -36,11 +36,11 @@ pub use argus::close_cameras;
 pub use console::reserve_stdout;
 use destination::{Destination, Nvmm};
 pub use feed::{Feed, Next};
-pub use inlet::Inlet;
 pub use packets::{PacketDecoder, PacketFeed};
 pub use pipeline::start_gstreamer;
-pub use setup::{CameraFormat, Resolution, Setup};
+pub use setup::{CameraFormat, CaptureConfig, Resolution};
 pub use stream::Stream;
+pub use subscription::FrameSubscription;
 
 use crate::text::without_passwords;
 use crate::{Error, Frame, Result};
@@ -97,10 +97,10 @@ pub enum Source {
     /// `gst:PIPELINE`, a GStreamer pipeline that ends in video.
     Pipeline(String),
     /// `zenoh:KEY`, on which `egosense stream` or any other program publishes JPEG or PNG pictures.
-    Zenoh(Inlet),
+    Zenoh(FrameSubscription),
     /// `ros:TOPIC`, a ROS 2 topic of pictures. Only the command reads it.
     #[doc(hidden)]
-    Ros(Inlet),
+    Ros(FrameSubscription),
     /// `http://…` or `https://…`, a camera that serves MJPEG.
     Http(String),
 }
@@ -122,8 +122,8 @@ impl Source {
                 (rest.trim_start_matches('/').parse())
                     .map_err(|_| Error::Source(format!("{text} needs a camera number, as in csi://0")))?,
             ),
-            "zenoh" => Self::Zenoh(Inlet::new(rest)),
-            "ros" => Self::Ros(Inlet::new(rest)),
+            "zenoh" => Self::Zenoh(FrameSubscription::new(rest)),
+            "ros" => Self::Ros(FrameSubscription::new(rest)),
             _ if rest.starts_with("//") => {
                 return Err(Error::Source(format!(
                     "{scheme}: sources are not supported; use a path, /dev/videoN, csi://N, rtsp://, http://, gst:, zenoh: or ros:"
@@ -153,7 +153,7 @@ impl Source {
         matches!(self, Self::Csi(_)) || matches!(self, Self::Pipeline(text) if text.contains(argus::ELEMENT))
     }
 
-    fn open(&self, setup: &Setup, destination: &Destination) -> Result<Box<dyn Reader>> {
+    fn open(&self, setup: &CaptureConfig, destination: &Destination) -> Result<Box<dyn Reader>> {
         let opened = match self {
             Self::Demo => Ok(Box::new(demo::Demo::new()) as Box<dyn Reader>),
             Self::Path(path) => open_path(path, setup, destination),
@@ -162,7 +162,7 @@ impl Source {
             Self::Rtsp(url) => pipeline::Pipeline::rtsp(url, setup.hardware_decoding, destination).map(boxed),
             Self::Http(url) => pipeline::Pipeline::http(url, destination).map(boxed),
             Self::Pipeline(description) => pipeline::Pipeline::custom(description, destination).map(boxed),
-            Self::Zenoh(inlet) | Self::Ros(inlet) => inlet.open().map(boxed),
+            Self::Zenoh(subscription) | Self::Ros(subscription) => subscription.open().map(boxed),
         };
         opened.map_err(|error| self.blame(error))
     }
@@ -201,7 +201,7 @@ fn unreadable(error: std::io::Error) -> Error {
     })
 }
 
-fn open_path(path: &std::path::Path, setup: &Setup, destination: &Destination) -> Result<Box<dyn Reader>> {
+fn open_path(path: &std::path::Path, setup: &CaptureConfig, destination: &Destination) -> Result<Box<dyn Reader>> {
     let about = std::fs::metadata(path).map_err(unreadable)?;
     let fps = setup.fps;
     if let Some(files) = bag::files(path) {
@@ -232,8 +232,8 @@ impl std::fmt::Display for Source {
             Self::Csi(sensor) => write!(f, "csi://{sensor}"),
             Self::Rtsp(url) | Self::Http(url) => write!(f, "{}", without_passwords(&url.replace(' ', "%20"))),
             Self::Pipeline(description) => write!(f, "gst:{}", without_passwords(description)),
-            Self::Zenoh(inlet) => write!(f, "zenoh:{}", inlet.key()),
-            Self::Ros(inlet) => write!(f, "ros:{}", inlet.key()),
+            Self::Zenoh(subscription) => write!(f, "zenoh:{}", subscription.key()),
+            Self::Ros(subscription) => write!(f, "ros:{}", subscription.key()),
         }
     }
 }

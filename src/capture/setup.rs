@@ -48,7 +48,7 @@ pub enum CameraFormat {
 }
 
 #[derive(Clone)]
-pub struct Setup {
+pub struct CaptureConfig {
     /// The rate of frames that have no times, and the one that a camera is asked for.
     pub fps: f64,
     pub resolution: Resolution,

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::pipeline::Pipeline;
-use super::{Destination, Nvmm, Read, Reader, Setup, Source, mount};
+use super::{CaptureConfig, Destination, Nvmm, Read, Reader, Source, mount};
 use crate::compute::Compute;
 use crate::{Error, Frame, Result};
 
@@ -17,7 +17,7 @@ const FIRST_FRAME: Duration = Duration::from_secs(15);
 /// A source, read in order. `t` starts at 0 and only rises.
 pub struct Stream {
     source: Source,
-    setup: Setup,
+    setup: CaptureConfig,
     destination: Destination,
     spare: Vec<u8>,
     /// Frames that the reader lost or passed over.
@@ -39,12 +39,12 @@ pub struct Stream {
 
 impl Stream {
     /// A CSI camera is not started until it is read, so opening is a safe check of any source.
-    pub fn open(source: &Source, setup: Setup) -> Result<Self> {
+    pub fn open(source: &Source, setup: CaptureConfig) -> Result<Self> {
         Self::closed(source, setup, Destination::default()).opened()
     }
 
     /// Refuses a source that a feed could not read. If it `is_awaited`, a camera or a stream need not be there yet.
-    pub fn check(source: &Source, setup: Setup, is_awaited: bool) -> Result<()> {
+    pub fn check(source: &Source, setup: CaptureConfig, is_awaited: bool) -> Result<()> {
         match source {
             Source::Pipeline(text) if is_awaited => Pipeline::check(text).map_err(|error| source.blame(error)),
             _ if is_awaited && source.may_come_later() => Ok(()),
@@ -54,13 +54,18 @@ impl Stream {
 
     /// For a [`Feed`](super::Feed). With a `compute` that is a GPU, its frames' pixels are where that reads them in place,
     /// and not in `data`. If it `is_awaited`, a camera or a stream is opened only as it is read.
-    pub fn for_feed(source: &Source, setup: Setup, compute: Option<&Compute>, is_awaited: bool) -> Result<Self> {
+    pub fn for_feed(
+        source: &Source,
+        setup: CaptureConfig,
+        compute: Option<&Compute>,
+        is_awaited: bool,
+    ) -> Result<Self> {
         let destination = compute.map_or_else(Destination::default, Destination::on);
         let stream = Self { is_fed: true, is_awaited, ..Self::closed(source, setup, destination) };
         if is_awaited && source.may_come_later() { Ok(stream) } else { stream.opened() }
     }
 
-    fn closed(source: &Source, setup: Setup, destination: Destination) -> Self {
+    fn closed(source: &Source, setup: CaptureConfig, destination: Destination) -> Self {
         let now = Instant::now();
         Self {
             source: source.clone(),
@@ -165,11 +170,11 @@ impl Stream {
                 self.offset = Some(self.t - frame.t);
             }
         }
-        self.frames = self.frames + skipped;
-        self.skipped = self.skipped + skipped;
+        self.frames += skipped;
+        self.skipped += skipped;
         frame.t = self.t;
         frame.index = self.frames;
-        self.frames = self.frames + 1;
+        self.frames += 1;
         self.last_arrival = Instant::now();
         Ok(Read::Frame)
     }

@@ -10,7 +10,7 @@ use v4l::io::traits::{CaptureStream, Stream as _};
 use v4l::video::Capture;
 use v4l::video::capture::Parameters;
 
-use super::{CameraFormat, Destination, Read, Reader, Setup, photos, unreadable};
+use super::{CameraFormat, CaptureConfig, Destination, Read, Reader, photos, unreadable};
 use crate::frame::{Colour, Format, Layout, Plane};
 use crate::{Error, Frame, Result};
 
@@ -38,7 +38,11 @@ pub(super) fn guarded<T>(call: impl FnOnce() -> std::io::Result<T>) -> std::io::
 }
 
 /// Asks for a mode. If the camera has that pixel format, gives what it chose and its frame rate.
-fn try_mode(device: &v4l::Device, kind: CameraFormat, setup: &Setup) -> std::io::Result<Option<(v4l::Format, f32)>> {
+fn try_mode(
+    device: &v4l::Device,
+    kind: CameraFormat,
+    setup: &CaptureConfig,
+) -> std::io::Result<Option<(v4l::Format, f32)>> {
     let size = setup.resolution;
     let fps = setup.fps.round().max(1.0) as u32;
     let (code, pixel_bytes) = match kind {
@@ -61,7 +65,7 @@ fn try_mode(device: &v4l::Device, kind: CameraFormat, setup: &Setup) -> std::io:
 }
 
 /// The first format that is fast enough at the size nearest to the one asked for, or else the fastest.
-fn negotiate(device: &v4l::Device, setup: &Setup) -> std::io::Result<Option<(v4l::Format, f32)>> {
+fn negotiate(device: &v4l::Device, setup: &CaptureConfig) -> std::io::Result<Option<(v4l::Format, f32)>> {
     let mut modes = Vec::new();
     let size = setup.resolution;
     for kind in [CameraFormat::Nv12, CameraFormat::Yuyv, CameraFormat::Uyvy, CameraFormat::Mjpeg] {
@@ -104,7 +108,7 @@ fn monotonic() -> Duration {
 }
 
 impl Camera {
-    pub fn open(path: &Path, setup: &Setup, destination: &Destination) -> Result<Self> {
+    pub fn open(path: &Path, setup: &CaptureConfig, destination: &Destination) -> Result<Self> {
         let device = v4l::Device::with_path(path).map_err(unreadable)?;
         let refused = |error| Error::Source(format!("cannot capture video: {error}"));
         let (format, fps) = guarded(|| negotiate(&device, setup)).map_err(refused)?.ok_or_else(|| {

@@ -9,9 +9,9 @@ use std::time::Duration;
 use super::config::Layers;
 use super::output::{Output, explain, progress};
 use super::{Remote, voice};
-use crate::capture::Setup;
+use crate::capture::CaptureConfig;
 use crate::message::AnswerStatus;
-use crate::{Answer, Error, Listener, Observer, Plan, Query, Result, Settings, Source, Speaker, draw};
+use crate::{Answer, Error, Observer, Plan, Query, Result, Settings, Source, SpeechToText, TextToSpeech, draw};
 
 /// The settings of the models that this command runs itself, to hear a query or say an answer.
 const FOR_SOUND: [&str; 6] = ["speech-model", "voice", "wake", "model-dir", "backend", "exact"];
@@ -88,7 +88,7 @@ impl Args {
     fn spoken(&self, settings: &Settings, patience: Duration) -> Result<Option<Query>> {
         let words = match (&self.audio, &self.microphone) {
             (Some(file), _) => {
-                Listener::read(file).and_then(|samples| Listener::new(settings)?.transcribe(&samples))?
+                SpeechToText::read(file).and_then(|samples| SpeechToText::new(settings)?.transcribe(&samples))?
             }
             (None, device) => voice::listen_once(device.as_deref().unwrap_or_default(), settings, patience)?,
         };
@@ -99,7 +99,7 @@ impl Args {
     fn show(
         &self,
         answer: &Answer,
-        watched: Option<(&Source, f64, Setup)>,
+        watched: Option<(&Source, f64, CaptureConfig)>,
         settings: &Settings,
         output: Output,
     ) -> Result<()> {
@@ -112,7 +112,7 @@ impl Args {
             output.line(&explain(answer))?;
         }
         self.save.iter().try_for_each(|path| draw::save(path, answer, watched.clone()))?;
-        self.speak.iter().try_for_each(|device| Speaker::new(settings, device)?.say(&voice::wording(answer)))
+        self.speak.iter().try_for_each(|device| TextToSpeech::new(settings, device)?.say(&voice::wording(answer)))
     }
 
     /// Says which settings have no effect, since a running runtime has its own.
@@ -204,8 +204,8 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
     drop(bar);
     // What a cut file holds is still answered from.
     if watched.is_ok() || (matches!(watched, Err(Error::Source(_))) && origin.is_some()) {
-        let film = source.as_ref().zip(origin).map(|(source, origin)| (source, origin, settings.capture()));
-        args.show(&observer.ask(&query)?, film, settings, output)?;
+        let video_writer = source.as_ref().zip(origin).map(|(source, origin)| (source, origin, settings.capture()));
+        args.show(&observer.ask(&query)?, video_writer, settings, output)?;
     }
     watched
 }

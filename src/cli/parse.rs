@@ -43,15 +43,15 @@ fn lines() -> impl Iterator<Item = Result<String>> {
 
 /// One bad text does not keep the others from being read.
 pub fn run(args: &Args, settings: &Settings, output: Output) -> Result<()> {
-    let lane = settings.compute()?.lane(Priority::Query)?;
-    let mut parser = Parser::load(&*lane, &settings.open(Family::Bert)?)?;
+    let stream = settings.compute()?.stream(Priority::Query)?;
+    let mut parser = Parser::load(&*stream, &settings.open(Family::Bert)?)?;
     let (unit, texts): (&str, Box<dyn Iterator<Item = Result<String>>>) = match args.text.is_empty() {
         true => ("line", Box::new(lines())),
         false => ("text", Box::new(args.text.iter().cloned().map(Ok))),
     };
     let mut failure = None;
     for (number, text) in (1..).zip(texts) {
-        match text.and_then(|text| parser.parse(&*lane, &text)) {
+        match text.and_then(|text| parser.parse(&*stream, &text)) {
             Err(Error::Query(why)) => {
                 failure.replace(Error::Query(format!("{unit} {number}: {why}"))).iter().for_each(super::report);
             }

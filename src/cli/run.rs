@@ -125,7 +125,7 @@ struct Outlets {
     bus: Bus,
     ros: Option<Ros>,
     relay: Option<Relay>,
-    view: Option<web::View>,
+    view: Option<web::LivePage>,
     recorder: Option<Recorder>,
 }
 
@@ -185,8 +185,8 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
             ros: dialect
                 .map(|dialect| Ros::open(&bus, dialect, &args.ros, source, &settings.capture().topics))
                 .transpose()?,
-            relay: if let Source::Zenoh(inlet) = source { Some(Relay::open(&bus, inlet)?) } else { None },
-            view: page.as_ref().map(|_| web::View::new(own_name.as_ref().unwrap_or(&name))).transpose()?,
+            relay: if let Source::Zenoh(subscription) = source { Some(Relay::open(&bus, subscription)?) } else { None },
+            view: page.as_ref().map(|_| web::LivePage::new(own_name.as_ref().unwrap_or(&name))).transpose()?,
             recorder: common.recorder(label.as_deref())?,
             bus,
         };
@@ -206,11 +206,11 @@ pub fn run(args: Args, settings: &Settings, layers: &Layers, output: Output) -> 
     }
     page.map_or(Ok(()), |page| page.start(running.iter().filter_map(|(_, outlets)| outlets.view.clone()).collect()))?;
     if let Some(microphone) = microphone {
-        let mut ear = running[0].0.handle().ear();
+        let mut voice_input = running[0].0.handle().voice_input();
         mouth.listen(microphone, move |heard| match heard {
-            Heard::Sound(samples) => ear.hear(samples),
-            Heard::OverSpeech(samples) => ear.hear_over_speech(samples),
-            Heard::End => ear.finish(),
+            Heard::Sound(samples) => voice_input.push(samples),
+            Heard::OverSpeech(samples) => voice_input.push_during_playback(samples),
+            Heard::End => voice_input.finish(),
         });
     }
 

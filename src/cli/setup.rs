@@ -13,7 +13,7 @@ use crate::compute::{Backend, Compute};
 use crate::deploy::{self, Deployment};
 use crate::message::Message;
 use crate::nets::{Family, Manifest};
-use crate::{Error, Listener, Observer, Result, Settings};
+use crate::{Error, Observer, Result, Settings, SpeechToText};
 
 /// GStreamer elements, what each is for, and Debian's package that has it.
 const ELEMENTS: [(&str, &str, &str); 7] = [
@@ -164,7 +164,7 @@ pub fn models(settings: &Settings) -> Result<()> {
     Compute::select(settings.backend, settings.exact)?.forget_faults()?;
     // Loading compiles whatever the cache lacks.
     Observer::new(settings)?.warm_up()?;
-    Listener::new(settings)?;
+    SpeechToText::new(settings)?;
     tracing::info!("the models are ready");
     Ok(())
 }

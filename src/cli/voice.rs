@@ -6,10 +6,10 @@ use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::{Duration, Instant};
 
 use crate::bus::{Relay, Uplink};
-use crate::capture::audio::{self, Sound};
-use crate::speech::activity::Activity;
-use crate::speech::wake::Wake;
-use crate::{Answer, Listener, Result, Settings, Sink, Speaker};
+use crate::capture::audio::{self, AudioInput};
+use crate::speech::activity::VoiceActivityDetector;
+use crate::speech::wake::WakePhrase;
+use crate::{Answer, Result, Settings, Sink, SpeechToText, TextToSpeech};
 
 /// Answers that may wait to be said.
 const BACKLOG: usize = 2;
@@ -29,8 +29,8 @@ pub struct Options {
 
 impl Options {
     /// The microphone's name, and its sound.
-    pub fn microphone(&self) -> Result<Option<(String, Sound)>> {
-        self.microphone.as_ref().map(|device| Ok((device.clone(), Sound::microphone(device)?))).transpose()
+    pub fn microphone(&self) -> Result<Option<(String, AudioInput)>> {
+        self.microphone.as_ref().map(|device| Ok((device.clone(), AudioInput::microphone(device)?))).transpose()
     }
 }
 
@@ -47,16 +47,16 @@ pub fn wording(answer: &Answer) -> String {
 
 /// The first words that are meant for us. There are none if the microphone ends, or `patience` does.
 pub fn listen_once(device: &str, settings: &Settings, patience: Duration) -> Result<Option<String>> {
-    let microphone = Sound::microphone(device)?;
-    let mut listener = Listener::new(settings)?;
-    let mut activity = Activity::default();
-    let mut wake = Wake::new(settings.wake.as_deref());
+    let microphone = AudioInput::microphone(device)?;
+    let mut listener = SpeechToText::new(settings)?;
+    let mut activity = VoiceActivityDetector::default();
+    let mut wake = WakePhrase::new(settings.wake.as_deref());
     let start = Instant::now();
     tracing::info!("listening");
     loop {
         let more = microphone.next()?.filter(|_| start.elapsed() < patience);
         let utterances = match &more {
-            Some(samples) => activity.hear(samples),
+            Some(samples) => activity.push(samples),
             None => Vec::from_iter(activity.finish()),
         };
         for samples in utterances {
@@ -116,7 +116,7 @@ impl Mouth {
     }
 
     pub fn open(device: &str, settings: &Settings) -> Result<Self> {
-        let mut speaker = Speaker::new(settings, device)?;
+        let mut speaker = TextToSpeech::new(settings, device)?;
         Ok(Self::saying(move |text, interrupted| speaker.say_until(&text, interrupted)))
     }
 
@@ -128,7 +128,7 @@ impl Mouth {
             if !relay.wants_speech() {
                 return Ok(());
             }
-            let speaker = loaded.take().map_or_else(|| Speaker::new(&settings, ""), Ok)?;
+            let speaker = loaded.take().map_or_else(|| TextToSpeech::new(&settings, ""), Ok)?;
             let (samples, rate) = loaded.insert(speaker).synthesise(&text)?;
             if interrupted() { Ok(()) } else { relay.say(&samples, rate) }
         })
@@ -152,22 +152,22 @@ impl Mouth {
         drop(queue.try_send((self.stops.load(Ordering::Relaxed), next)));
     }
 
-    /// Passes a microphone's sound to `hear`. One that fails is opened again.
-    pub fn listen(&self, (device, mut microphone): (String, Sound), mut hear: impl FnMut(Heard) + Send + 'static) {
+    /// Passes a microphone's sound to `push`. One that fails is opened again.
+    pub fn listen(&self, (device, mut microphone): (String, AudioInput), mut push: impl FnMut(Heard) + Send + 'static) {
         let speaking = self.speaking.clone();
         std::thread::spawn(move || {
             loop {
                 match microphone.next() {
                     Ok(Some(samples)) if samples.is_empty() => {}
-                    Ok(Some(samples)) if speaking.load(Ordering::Relaxed) => hear(Heard::OverSpeech(&samples)),
-                    Ok(Some(samples)) => hear(Heard::Sound(&samples)),
-                    Ok(None) => return hear(Heard::End),
+                    Ok(Some(samples)) if speaking.load(Ordering::Relaxed) => push(Heard::OverSpeech(&samples)),
+                    Ok(Some(samples)) => push(Heard::Sound(&samples)),
+                    Ok(None) => return push(Heard::End),
                     Err(error) => {
                         tracing::warn!("the microphone {error}; reconnecting");
                         drop(microphone);
                         microphone = loop {
                             std::thread::sleep(RETRY);
-                            if let Ok(again) = Sound::microphone(&device) {
+                            if let Ok(again) = AudioInput::microphone(&device) {
                                 break again;
                             }
                         };

@@ -1,6 +1,6 @@
 //! Back ends: where buffers live, and where kernels and networks run.
 //!
-//! Callers hold a [`Lane`], and do the same on either back end.
+//! Callers hold a [`ComputeStream`], and do the same on either back end.
 
 mod buffer;
 pub mod check;
@@ -43,12 +43,12 @@ const STEPS: usize = 3;
 const CHANGE_FLOOR: f32 = 0.2;
 
 /// Builds a network's graph at the precision that a back end asks for.
-pub type Recipe<'a> = &'a dyn Fn(Precision) -> Result<Graph>;
+pub type GraphFactory<'a> = &'a dyn Fn(Precision) -> Result<Graph>;
 
 /// A [`Device`] that also runs networks, in the same queue as its kernels.
-pub trait Lane: Device {
+pub trait ComputeStream: Device {
     /// Compiles the network, or takes it from the cache.
-    fn load(&self, recipe: Recipe<'_>) -> Result<Network>;
+    fn load(&self, factory: GraphFactory<'_>) -> Result<Network>;
 }
 
 /// What a back end runs a graph with.
@@ -186,14 +186,14 @@ impl Compute {
     }
 
     /// A new lane: a CUDA stream, or a share of the CPU.
-    pub fn lane(&self, priority: Priority) -> Result<Box<dyn Lane>> {
+    pub fn stream(&self, priority: Priority) -> Result<Box<dyn ComputeStream>> {
         Ok(match &self.gpu {
             Some(tensorrt) => {
                 let fallback = self.falls_back.then_some(self.cpu_precision);
                 let loader = tensorrt::Loader { tensorrt: tensorrt.clone(), priority, fallback };
                 Box::new(cuda::CudaDevice::new(tensorrt.gpu.clone(), priority, loader)?)
             }
-            None => Box::new(cpu::CpuLane::new(priority, self.cpu_precision)),
+            None => Box::new(cpu::CpuStream::new(priority, self.cpu_precision)),
         })
     }
 }

@@ -30,7 +30,7 @@ fn target(object: &Object) -> Target {
 pub fn draft(video: &Path, most: usize, settings: &Settings, mut each: impl FnMut()) -> Result<Vec<Row>> {
     let mut observer = Observer::new(settings)?;
     observer.watch(&Source::Path(video.into()), |_| each())?;
-    let (answerer, mut scene) = observer.recall.split();
+    let (answerer, mut scene) = observer.engine.split();
     let mut rows = Vec::<Row>::new();
     for (object, purpose) in answerer.models.draft(&mut scene, most)? {
         let mut add = |kind: &str, query| {

@@ -29,7 +29,7 @@ pub fn fit(
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<String> {
     let mut trials = Vec::new();
-    let prepare = |observer: &mut Observer| observer.recall.answerer.is_fitting = true;
+    let prepare = |observer: &mut Observer| observer.engine.answerer.is_fitting = true;
     each_answer(folder, settings, prepare, |_, line, row, result, count| {
         trials.extend(trial(row, &result));
         each(&Judged { line, right: None, result }, count)

@@ -16,7 +16,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::message::Message;
-use crate::{Answer, Error, Observer, Part, Query, Result};
+use crate::{Ablation, Answer, Error, Observer, Query, Result};
 
 /// How many of a kind were right.
 #[derive(Default, Serialize)]
@@ -70,14 +70,14 @@ impl Variants {
             tried == 1 && ["task", "locate"].contains(&usual.plan["tried"][0]["outline"].as_str().unwrap_or_default());
         let checked = usual.plan.contains_key("checks") || tried > 1;
         let parts = [
-            ("parser", Part::Parser, !is_plain),
-            ("check", Part::Check, checked),
-            ("reflection", Part::Reflection, tried > 1),
+            ("parser", Ablation::Parser, !is_plain),
+            ("check", Ablation::Check, checked),
+            ("reflection", Ablation::Reflection, tried > 1),
         ];
         for (name, part, mattered) in parts.into_iter().filter(|_| self.0) {
-            observer.recall.answerer.without.push(part);
+            observer.engine.answerer.without.push(part);
             let answer = mattered.then(|| ask(observer, query)).transpose()?;
-            observer.recall.answerer.without.pop();
+            observer.engine.answerer.without.pop();
             judge(&format!("without the {name}: "), answer.as_ref().unwrap_or(usual));
         }
         Ok(())

@@ -171,10 +171,10 @@ pub fn score(
             let query = Query::new(&row.query)?;
             variants.each(observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
             if row.targets.len() == 1 {
-                if let Some(is_listed) = observer.recall.answerer.sought_a_listed_name(&result) {
+                if let Some(is_listed) = observer.engine.answerer.sought_a_listed_name(&result) {
                     scores.add(if is_listed { "by a listed name" } else { "by another name" }, right);
                 }
-                let (answerer, mut scene) = observer.recall.split();
+                let (answerer, mut scene) = observer.engine.split();
                 let detected = answerer.models.detect_only(&mut scene, &row.query)?;
                 scores.add(
                     &format!("detector alone: {}", row.kind),

@@ -100,7 +100,7 @@ impl Frame {
     }
 
     fn with_pixels(&self, data: Vec<u8>, storage: Option<Shared>) -> Self {
-        Self { data, storage, surround: self.surround.clone(), ..*self }
+        Self { data, storage, spatial: self.spatial.clone(), ..*self }
     }
 }
 

@@ -24,7 +24,7 @@ const DOUBTED_S: f64 = 0.2;
 pub const SUBJECTS: usize = 1 + MOST_TRACKS;
 
 /// Finds movements. It allocates nothing after it is made.
-pub struct Segmenter {
+pub struct EventSegmenter {
     still_speed: f32,
     courses: Vec<Course>,
     ended: Vec<Event>,
@@ -32,7 +32,7 @@ pub struct Segmenter {
     doubted_s: f64,
 }
 
-impl Segmenter {
+impl EventSegmenter {
     pub fn new(still_speed: f32) -> Self {
         Self {
             still_speed,
@@ -175,7 +175,7 @@ mod tests {
     use crate::motion::naming::strongest;
 
     fn events(fps: u32, velocity: impl Fn(f32) -> Vector) -> Vec<Event> {
-        let mut segmenter = Segmenter::new(0.02);
+        let mut segmenter = EventSegmenter::new(0.02);
         let mut all = Vec::new();
         for frame in 0..=4 * fps {
             let t = f64::from(frame) / f64::from(fps);

@@ -5,6 +5,7 @@
 //! thumbnails ─► changes ─► spots ──────────────────────────────┘
 //! ```
 
+mod accumulator;
 mod camera;
 mod candidates;
 mod changes;
@@ -14,22 +15,21 @@ mod field;
 mod judge;
 mod movers;
 mod naming;
-mod net;
 mod paper;
 mod reader;
 mod repeats;
 mod rig;
 mod spots;
 
-pub use events::{SUBJECTS, Segmenter};
+pub use accumulator::MotionAccumulator;
+pub use events::{EventSegmenter, SUBJECTS};
 use half::f16;
 pub use naming::components;
-pub use net::Net;
 use paper::Baseline;
 use reader::Reader;
-pub use rig::Rig;
+pub use rig::CameraRig;
 
-use crate::compute::{Buffer, CHANNELS, Lane, Transfer};
+use crate::compute::{Buffer, CHANNELS, ComputeStream, Transfer};
 use crate::nets::Model;
 use crate::nets::motion::{FIELDS, MotionNet};
 use crate::{Frame, Motion, Result};
@@ -58,12 +58,12 @@ struct Seen {
 
 /// Follows one stream, frame by frame. Once warm it allocates nothing.
 pub struct Estimator {
-    lane: Box<dyn Lane>,
+    stream: Box<dyn ComputeStream>,
     net: MotionNet,
     reader: Reader,
     baseline: Option<Baseline>,
     /// The movements so far.
-    pub events: Segmenter,
+    pub events: EventSegmenter,
     now: Seen,
     /// The frame that the present one is compared with, and the one that will take its place.
     before: Seen,
@@ -82,27 +82,33 @@ pub struct Estimator {
 
 impl Estimator {
     /// Anything slower than `still_speed`, in picture widths per second, is `still`.
-    pub fn new(lane: Box<dyn Lane>, model: &Model, head: Head, rig: Rig, still_speed: f32) -> Result<Self> {
-        let net = MotionNet::load(&*lane, model)?;
+    pub fn new(
+        stream: Box<dyn ComputeStream>,
+        model: &Model,
+        head: Head,
+        rig: CameraRig,
+        still_speed: f32,
+    ) -> Result<Self> {
+        let net = MotionNet::load(&*stream, model)?;
         let grid = net.grid;
         let tokens = net.grid.tokens().pow(2);
-        let seen = || net.tokens(&*lane).map(|tokens| Seen { tokens, t: 0.0 });
+        let seen = || net.tokens(&*stream).map(|tokens| Seen { tokens, t: 0.0 });
         Ok(Self {
             reader: Reader::new(grid, rig, still_speed)?,
-            baseline: (head == Head::Paper).then(|| Baseline::load(&*lane, model)).transpose()?,
-            events: Segmenter::new(still_speed),
+            baseline: (head == Head::Paper).then(|| Baseline::load(&*stream, model)).transpose()?,
+            events: EventSegmenter::new(still_speed),
             now: seen()?,
             before: seen()?,
             next: seen()?,
             next_is_spent: true,
-            marked: net.tokens(&*lane)?,
-            change: lane.alloc_shared(tokens)?,
+            marked: net.tokens(&*stream)?,
+            change: stream.alloc_shared(tokens)?,
             changes: vec![0.0; tokens],
             flow: vec![0.0; FIELDS * grid.cells().pow(2)],
             thumbnail: vec![0.0; changes::SIDE.pow(2)],
             thumbnail_t: 0.0,
             aspect: None,
-            lane,
+            stream,
             net,
         })
     }
@@ -110,13 +116,13 @@ impl Estimator {
     /// All of a frame's work on the device: its tokens, their change since the marked frame and, if wanted, their
     /// flow. On a GPU this is one CUDA graph and one wait.
     fn compare(&mut self, frame: &Frame, wants_flow: bool) -> Result<()> {
-        self.net.upload(&*self.lane, frame)?;
-        self.lane.replay(&mut |device| {
+        self.net.upload(&*self.stream, frame)?;
+        self.stream.replay(&mut |device| {
             self.net.queue(device, frame, wants_flow.then_some(&self.before.tokens), &mut self.now.tokens)?;
             device.token_change([self.changes.len(), CHANNELS], &self.marked, &self.now.tokens, &mut self.change)
         })?;
-        self.lane.read(&self.change, &mut self.changes)?;
-        self.net.log_stages(&*self.lane)
+        self.stream.read(&self.change, &mut self.changes)?;
+        self.net.log_stages(&*self.stream)
     }
 
     fn take_thumbnail(&mut self, frame: &Frame) {
@@ -126,7 +132,7 @@ impl Estimator {
 
     /// Fills in `motion` from the flow. It gives `false` for a frame that only repeats the last.
     fn read(&mut self, frame: &Frame, motion: &mut Motion) -> Result<bool> {
-        self.net.read_flow(&*self.lane, &mut self.flow)?;
+        self.net.read_flow(&*self.stream, &mut self.flow)?;
         let _span = tracing::debug_span!("readout").entered();
         self.reader.field.aspect = frame.layout.aspect();
         self.reader.field.span = (frame.t - self.before.t) as f32;
@@ -174,7 +180,7 @@ impl Estimator {
         }
         let mut is_new = true;
         if let Some(baseline) = &mut self.baseline {
-            baseline.step(&mut *self.lane, frame, follows.then_some(frame.t - last_t), &mut motion)?;
+            baseline.step(&mut *self.stream, frame, follows.then_some(frame.t - last_t), &mut motion)?;
         } else if follows {
             is_new = self.read(frame, &mut motion)?;
         }
@@ -191,7 +197,7 @@ impl Estimator {
     /// Remembers the present frame, for [`Self::changed_share`].
     pub fn mark(&mut self) -> Result<()> {
         self.changes.fill(0.0);
-        self.lane.copy(&self.now.tokens, 0..self.marked.count(), &mut self.marked, 0)
+        self.stream.copy(&self.now.tokens, 0..self.marked.count(), &mut self.marked, 0)
     }
 
     /// The share of tokens that differ between the marked frame and the present one.

@@ -134,7 +134,7 @@ impl Track {
     }
 }
 
-pub struct Follower {
+pub struct MoverTracker {
     /// The oldest first.
     tracks: Vec<Track>,
     joins: Vec<Join>,
@@ -142,7 +142,7 @@ pub struct Follower {
     still_speed: f32,
 }
 
-impl Follower {
+impl MoverTracker {
     pub fn new(still_speed: f32) -> Self {
         Self { tracks: Vec::with_capacity(MOST_TRACKS), joins: Vec::with_capacity(MOST_TRACKS), issued: 0, still_speed }
     }

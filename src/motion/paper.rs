@@ -4,7 +4,7 @@
 //! opposite as the camera's.
 
 use super::naming::strongest;
-use crate::compute::{Buffer, Lane, Transfer};
+use crate::compute::{Buffer, ComputeStream, Transfer};
 use crate::message::Motion;
 use crate::nets::Model;
 use crate::nets::encoder::{Encoder, Sampling, Tokens};
@@ -21,26 +21,32 @@ pub struct Baseline {
 }
 
 impl Baseline {
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
-        let encoder = Encoder::for_clips(lane, model, Sampling::PAPER.size)?;
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
+        let encoder = Encoder::for_clips(stream, model, Sampling::PAPER.size)?;
         let weights = model.paper_head()?;
         let width = encoder.shape[1];
         Ok(Self {
             weight: weights.get("weight", &[2, width])?.values(),
             accuracy: weights.get("accuracy", &[1])?.values()[0],
-            delta: lane.alloc_shared(width)?,
+            delta: stream.alloc_shared(width)?,
             before: None,
             encoder,
         })
     }
 
     /// `span` is the time since the frame before, if this one follows it.
-    pub fn step(&mut self, lane: &mut dyn Lane, frame: &Frame, span: Option<f64>, motion: &mut Motion) -> Result<()> {
+    pub fn step(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        frame: &Frame,
+        span: Option<f64>,
+        motion: &mut Motion,
+    ) -> Result<()> {
         let before = self.before.take();
-        let now = self.encoder.encode(lane, frame)?;
+        let now = self.encoder.encode(stream, frame)?;
         if let Some((before, span)) = before.zip(span) {
-            lane.mean_delta(now.shape, &before.buffer, &now.buffer, &mut self.delta)?;
-            let delta: Vec<f32> = lane.download(&self.delta, now.shape[1])?;
+            stream.mean_delta(now.shape, &before.buffer, &now.buffer, &mut self.delta)?;
+            let delta: Vec<f32> = stream.download(&self.delta, now.shape[1])?;
             let [x, y] = [0, 1].map(|axis| {
                 self.weight[axis * delta.len()..].iter().zip(&delta).map(|(a, b)| a * b).sum::<f32>() / span as f32
             });

@@ -3,10 +3,10 @@
 use super::camera::Background;
 use super::candidates::Finder;
 use super::field::{Field, length, minus, saturate};
-use super::movers::{Follower, Join};
+use super::movers::{Join, MoverTracker};
 use super::naming::{components, strongest};
 use super::repeats::{Novelty, Repeats};
-use super::rig::Rig;
+use super::rig::CameraRig;
 use super::spots::Spots;
 use crate::message::{CameraMotion, Direction, Motion, ObjectMotion};
 use crate::nets::motion::Grid;
@@ -27,13 +27,13 @@ const STILL_WHEN_FROZEN: f32 = 0.5;
 
 pub struct Reader {
     pub field: Field,
-    rig: Rig,
+    rig: CameraRig,
     masked: Vec<bool>,
     still_speed: f32,
     background: Background,
     finder: Finder,
     spots: Spots,
-    follower: Follower,
+    follower: MoverTracker,
     repeats: Repeats,
     /// What the last new picture showed.
     last: Motion,
@@ -45,12 +45,12 @@ fn still(confidence: f32) -> ObjectMotion {
 }
 
 impl Reader {
-    pub fn new(grid: Grid, rig: Rig, still_speed: f32) -> Result<Self> {
+    pub fn new(grid: Grid, rig: CameraRig, still_speed: f32) -> Result<Self> {
         let field = Field::new(grid);
         Ok(Self {
             masked: field.cells.iter().map(|cell| rig.hides(cell.place, 2.0 * grid.step())).collect(),
             finder: Finder::new(field.cells.len())?,
-            follower: Follower::new(still_speed),
+            follower: MoverTracker::new(still_speed),
             spots: Spots::new(),
             background: Background::default(),
             repeats: Repeats::default(),
@@ -61,7 +61,7 @@ impl Reader {
         })
     }
 
-    pub fn rig(&mut self) -> &mut Rig {
+    pub fn rig(&mut self) -> &mut CameraRig {
         &mut self.rig
     }
 

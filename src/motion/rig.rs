@@ -9,7 +9,7 @@ use crate::frame::{Lens, Mount};
 use crate::{Error, Frame, Result};
 
 #[derive(Default)]
-pub struct Rig {
+pub struct CameraRig {
     /// That of the present frame, upright.
     pub lens: Option<Lens>,
     calibration: Option<Lens>,
@@ -34,7 +34,7 @@ fn load_mask(path: &Path) -> Result<GrayAlphaImage> {
     }
 }
 
-impl Rig {
+impl CameraRig {
     /// `topic` chooses among the cameras of a calibration that has several.
     pub fn load(calibration: Option<&Path>, topic: Option<&str>, mask: Option<&Path>, mount: Mount) -> Result<Self> {
         Ok(Self {

@@ -126,7 +126,7 @@ mod tests {
     use super::*;
     use crate::Rect;
     use crate::compute::Priority;
-    use crate::compute::cpu::CpuLane;
+    use crate::compute::cpu::CpuStream;
     use crate::compute::graph::Precision;
 
     #[test]
@@ -134,7 +134,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let mut vector = || Box::from_iter((0..24).map(|_| f16::from_f32(random.f32() - 0.5)));
         let names = [vector(), vector()];
-        let mut device = CpuLane::new(Priority::Query, Precision::F32);
+        let mut device = CpuStream::new(Priority::Query, Precision::F32);
         let mut index = BoxIndex::with_capacity(&device, 24, 20).unwrap();
         let mut memory: Vec<Vec<Detection>> = Vec::new();
         for round in 0..30 {

@@ -7,7 +7,7 @@ use super::block::{Style, Tower, activated, linear, patches};
 use super::{Model, names, smolvlm};
 use crate::compute::cpu::dot;
 use crate::compute::graph::{Activation, Dim::Fixed, Element, Graph, Precision};
-use crate::compute::{Buffer, Lane, Network, Preprocessor, Transfer};
+use crate::compute::{Buffer, ComputeStream, Network, Preprocessor, Transfer};
 use crate::{Frame, Rect, Result};
 
 #[derive(serde::Deserialize)]
@@ -131,39 +131,39 @@ pub struct Detector {
 }
 
 impl Detector {
-    /// Loads it on `lane`. `names` holds the embeddings of the built-in names, and then those of the user's.
-    pub fn load(lane: &dyn Lane, model: &Model, names: &[f16]) -> Result<Self> {
+    /// Loads it on `stream`. `names` holds the embeddings of the built-in names, and then those of the user's.
+    pub fn load(stream: &dyn ComputeStream, model: &Model, names: &[f16]) -> Result<Self> {
         let config = model.config::<Config>()?;
         let boxes = (model.manifest.preprocess.size / config.vision_config.patch_size).pow(2);
         let width = config.text_config.width;
         let (names, own_names) = names.split_at(names::built_in().count() * width);
         Ok(Self {
-            preprocessor: Preprocessor::new(lane, model.manifest.preprocess)?,
+            preprocessor: Preprocessor::new(stream, model.manifest.preprocess)?,
             pads_to: (config.model_type == "owlv2").then_some(model.manifest.preprocess.size),
             own_names: own_names.into(),
-            network: lane.load(&|precision| graph(model, precision))?,
-            names: lane.upload(names)?,
+            network: stream.load(&|precision| graph(model, precision))?,
+            names: stream.upload(names)?,
             boxes,
             width,
-            embeddings: lane.alloc_shared(boxes * width)?,
-            fields: lane.alloc_shared(boxes * FIELDS)?,
+            embeddings: stream.alloc_shared(boxes * width)?,
+            fields: stream.alloc_shared(boxes * FIELDS)?,
         })
     }
 
     /// One box for each patch, in the patches' order.
     #[tracing::instrument(name = "detect", level = "debug", skip_all)]
-    pub fn detect(&mut self, lane: &mut dyn Lane, frame: &Frame) -> Result<Vec<Detection>> {
+    pub fn detect(&mut self, stream: &mut dyn ComputeStream, frame: &Frame) -> Result<Vec<Detection>> {
         let padded = self.pads_to.map(|size| padded(frame, size));
         let aspect = frame.layout.aspect();
         let stretch = if padded.is_some() { [aspect.max(1.0), aspect.recip().max(1.0)] } else { [1.0; 2] };
-        let pixels = self.preprocessor.run(lane, padded.as_ref().unwrap_or(frame))?;
+        let pixels = self.preprocessor.run(stream, padded.as_ref().unwrap_or(frame))?;
         self.network.run(
             &[],
             &[pixels.input(), self.names.input()],
             &mut [self.embeddings.output(), self.fields.output()],
         )?;
-        let embeddings = lane.download(&self.embeddings, self.boxes * self.width)?;
-        let fields = lane.download(&self.fields, self.boxes * FIELDS)?;
+        let embeddings = stream.download(&self.embeddings, self.boxes * self.width)?;
+        let fields = stream.download(&self.fields, self.boxes * FIELDS)?;
         let one = |([x, y, width, height, shift, scale, best_logit], embedding): ([f32; FIELDS], &[f16])| {
             let corners = [x - width / 2.0, y - height / 2.0, x + width / 2.0, y + height / 2.0];
             let rect = Rect(std::array::from_fn(|i| corners[i] * stretch[i % 2])).clipped();

@@ -7,7 +7,7 @@ use half::f16;
 use super::block::{Style, linear, patches};
 use super::{Model, smolvlm};
 use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision, Weight};
-use crate::compute::{Buffer, Lane, Network, Preprocess, Preprocessor, Transfer};
+use crate::compute::{Buffer, ComputeStream, Network, Preprocess, Preprocessor, Transfer};
 use crate::{Error, Frame, Result};
 
 /// GPU memory for this many encoded pictures is set aside at the start: what the default budget keeps, and a query's.
@@ -124,39 +124,39 @@ pub struct Encoder {
 }
 
 impl Encoder {
-    /// Loads it on `lane`, at the size that the model was trained for.
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
-        let encoder = Self::with(lane, model, model.manifest.preprocess)?;
-        if lane.is_gpu() {
+    /// Loads it on `stream`, at the size that the model was trained for.
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
+        let encoder = Self::with(stream, model, model.manifest.preprocess)?;
+        if stream.is_gpu() {
             // The lane keeps what is dropped, for the next buffer of that size.
-            drop((0..RESERVED).map(|_| encoder.buffer(lane)).collect::<Result<Vec<_>>>()?);
+            drop((0..RESERVED).map(|_| encoder.buffer(stream)).collect::<Result<Vec<_>>>()?);
         }
         Ok(encoder)
     }
 
-    fn buffer(&self, lane: &dyn Lane) -> Result<Buffer<f16>> {
-        lane.alloc(self.shape[0] * self.shape[1])
+    fn buffer(&self, stream: &dyn ComputeStream) -> Result<Buffer<f16>> {
+        stream.alloc(self.shape[0] * self.shape[1])
     }
 
     /// The same at a smaller size, for the many frames of a clip.
-    pub fn for_clips(lane: &dyn Lane, model: &Model, size: usize) -> Result<Self> {
-        Self::with(lane, model, Preprocess { size, via_longest_side: None, ..model.manifest.preprocess })
+    pub fn for_clips(stream: &dyn ComputeStream, model: &Model, size: usize) -> Result<Self> {
+        Self::with(stream, model, Preprocess { size, via_longest_side: None, ..model.manifest.preprocess })
     }
 
-    fn with(lane: &dyn Lane, model: &Model, preprocess: Preprocess) -> Result<Self> {
+    fn with(stream: &dyn ComputeStream, model: &Model, preprocess: Preprocess) -> Result<Self> {
         Ok(Self {
-            preprocessor: Preprocessor::new(lane, preprocess)?,
-            network: lane.load(&|precision| graph_at(model, precision, preprocess.size))?,
+            preprocessor: Preprocessor::new(stream, preprocess)?,
+            network: stream.load(&|precision| graph_at(model, precision, preprocess.size))?,
             shape: token_shape(&model.config()?, preprocess.size),
         })
     }
 
     /// Encodes one picture.
     #[tracing::instrument(name = "encode", level = "debug", skip_all)]
-    pub fn encode(&mut self, lane: &mut dyn Lane, frame: &Frame) -> Result<Tokens> {
-        let mut buffer = self.buffer(lane)?;
-        self.network.run(&[], &[self.preprocessor.run(lane, frame)?.input()], &mut [buffer.output()])?;
-        lane.finish()?;
+    pub fn encode(&mut self, stream: &mut dyn ComputeStream, frame: &Frame) -> Result<Tokens> {
+        let mut buffer = self.buffer(stream)?;
+        self.network.run(&[], &[self.preprocessor.run(stream, frame)?.input()], &mut [buffer.output()])?;
+        stream.finish()?;
         Ok(Tokens { buffer, shape: self.shape, serial: SERIAL.fetch_add(1, Ordering::Relaxed) })
     }
 }

@@ -9,8 +9,8 @@ use super::{Model, smolvlm};
 use crate::compute::graph::Attribute::{Int, Ints};
 use crate::compute::graph::{Dim::Fixed, Element, Fused, Graph, Precision, Value, Weight};
 use crate::compute::{
-    Buffer, CHANNELS, DAMPING, Device, EVIDENCE, Filter, Lane, NEIGHBOURS, Network, Preprocess, Preprocessor, STRIDE,
-    TIMESTAMPS, Transfer,
+    Buffer, CHANNELS, ComputeStream, DAMPING, Device, EVIDENCE, Filter, NEIGHBOURS, Network, Preprocess, Preprocessor,
+    STRIDE, TIMESTAMPS, Transfer,
 };
 use crate::{Frame, Result};
 
@@ -209,8 +209,8 @@ pub struct MotionNet {
 }
 
 impl MotionNet {
-    /// Loads both networks on `lane`.
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+    /// Loads both networks on `stream`.
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let grid = Grid::of(model)?;
         let wanted = Preprocess {
             size: grid.pixels,
@@ -221,19 +221,19 @@ impl MotionNet {
         };
         Ok(Self {
             grid,
-            preprocessor: Preprocessor::new(lane, wanted)?,
-            projector: lane.load(&|precision| projector_graph(model, precision))?,
-            head: lane.load(&|precision| head_graph(model, precision))?,
-            projected: lane.alloc(grid.tokens().pow(2) * CHANNELS)?,
+            preprocessor: Preprocessor::new(stream, wanted)?,
+            projector: stream.load(&|precision| projector_graph(model, precision))?,
+            head: stream.load(&|precision| head_graph(model, precision))?,
+            projected: stream.alloc(grid.tokens().pow(2) * CHANNELS)?,
             timed: 0,
-            evidence: lane.alloc(EVIDENCE * grid.cells().pow(2))?,
-            flow: lane.alloc_shared(FIELDS * grid.cells().pow(2))?,
+            evidence: stream.alloc(EVIDENCE * grid.cells().pow(2))?,
+            flow: stream.alloc_shared(FIELDS * grid.cells().pow(2))?,
         })
     }
 
     /// A buffer for one frame's tokens.
-    pub fn tokens(&self, lane: &dyn Lane) -> Result<Buffer<f16>> {
-        lane.alloc(self.projected.count())
+    pub fn tokens(&self, stream: &dyn ComputeStream) -> Result<Buffer<f16>> {
+        stream.alloc(self.projected.count())
     }
 
     /// Hands over the frame for [`Self::queue`]. It must be kept until the device has been waited for.

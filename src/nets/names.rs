@@ -15,7 +15,7 @@ use super::detector::Config;
 use super::tree::{self, Tree};
 use super::weights::Table;
 use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision};
-use crate::compute::{Buffer, Lane, Network, Transfer};
+use crate::compute::{Buffer, ComputeStream, Network, Transfer};
 use crate::{Error, Result, cache};
 
 const NAMES: &str = include_str!("../../models/names.txt");
@@ -118,8 +118,8 @@ pub struct NameEncoder {
 }
 
 impl NameEncoder {
-    /// Loads it on `lane`.
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+    /// Loads it on `stream`.
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let config = model.config::<Config>()?;
         let width = config.text_config.width;
         let embeddings = model.weights()?.at(config.model_type).at("text_model.embeddings");
@@ -128,15 +128,15 @@ impl NameEncoder {
         let special =
             |name| tokenizer.token_to_id(name).ok_or_else(|| model.fault(format!("its vocabulary lacks {name}")));
         Ok(Self {
-            network: lane.load(&|precision| graph(model, precision))?,
+            network: stream.load(&|precision| graph(model, precision))?,
             start_and_end: [special("<|startoftext|>")?, special("<|endoftext|>")?],
             tokenizer,
             tokens: embeddings.table("token_embedding.weight", width)?,
             positions: embeddings.table("position_embedding.weight", width)?,
-            embedded: lane.alloc_shared(MAX_TOKENS * width)?,
-            mask: lane.alloc_shared(MAX_TOKENS * MAX_TOKENS)?,
-            ends: lane.alloc_shared(MAX_TOKENS)?,
-            out: lane.alloc_shared(MAX_TOKENS * width)?,
+            embedded: stream.alloc_shared(MAX_TOKENS * width)?,
+            mask: stream.alloc_shared(MAX_TOKENS * MAX_TOKENS)?,
+            ends: stream.alloc_shared(MAX_TOKENS)?,
+            out: stream.alloc_shared(MAX_TOKENS * width)?,
         })
     }
 
@@ -157,7 +157,7 @@ impl NameEncoder {
 
     /// The embedding of each text, one after another.
     #[tracing::instrument(name = "embed", level = "debug", skip_all, fields(texts = texts.len()))]
-    pub fn embed(&mut self, lane: &dyn Lane, texts: &[String]) -> Result<Vec<f16>> {
+    pub fn embed(&mut self, stream: &dyn ComputeStream, texts: &[String]) -> Result<Vec<f16>> {
         let mut out = Vec::new();
         let mut rest = texts.iter().peekable();
         while rest.peek().is_some() {
@@ -174,25 +174,25 @@ impl NameEncoder {
                 let position = self.positions.row(node.depth)?;
                 embedded.extend(token.iter().zip(position).map(|(token, position)| token + position));
             }
-            lane.write(&embedded, &mut self.embedded)?;
-            lane.write(&tree::mask(tree.nodes.iter().map(|node| node.parent)), &mut self.mask)?;
-            lane.write(&ends, &mut self.ends)?;
+            stream.write(&embedded, &mut self.embedded)?;
+            stream.write(&tree::mask(tree.nodes.iter().map(|node| node.parent)), &mut self.mask)?;
+            stream.write(&ends, &mut self.ends)?;
             let inputs = [self.embedded.input(), self.mask.input(), self.ends.input()];
             self.network.run(&[tree.nodes.len(), ends.len()], &inputs, &mut [self.out.output()])?;
-            out.extend(lane.download(&self.out, ends.len() * self.width())?);
+            out.extend(stream.download(&self.out, ends.len() * self.width())?);
         }
         Ok(out)
     }
 
     /// The embeddings of many names, one after another, by way of the cache.
-    pub fn embed_names(&mut self, lane: &dyn Lane, names: &[String]) -> Result<Vec<f16>> {
+    pub fn embed_names(&mut self, stream: &dyn ComputeStream, names: &[String]) -> Result<Vec<f16>> {
         let captions: Vec<String> = names.iter().map(|name| caption(name)).collect();
         let key = self.network.key().to_owned();
-        cached(&key, &captions, || self.embed(lane, &captions))
+        cached(&key, &captions, || self.embed(stream, &captions))
     }
 
     /// Those of the [`built_in`] names.
-    pub fn embed_built_in(&mut self, lane: &dyn Lane) -> Result<Vec<f16>> {
-        self.embed_names(lane, &Vec::from_iter(built_in().map(String::from)))
+    pub fn embed_built_in(&mut self, stream: &dyn ComputeStream) -> Result<Vec<f16>> {
+        self.embed_names(stream, &Vec::from_iter(built_in().map(String::from)))
     }
 }

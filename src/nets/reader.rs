@@ -8,7 +8,7 @@ use super::Model;
 use super::block::{Tower, activated, linear};
 use super::weights::{ANY, READER_HEAD, Table, Weights};
 use crate::compute::graph::{Activation, Dim::Fixed, Element, Graph, Precision, Value};
-use crate::compute::{Buffer, Lane, Network, Transfer};
+use crate::compute::{Buffer, ComputeStream, Network, Transfer};
 use crate::{Error, Result};
 
 /// BERT's positions. The longest query fits, unless its script takes several tokens a letter.
@@ -115,25 +115,25 @@ fn tokenizer(path: &std::path::Path) -> tokenizers::Result<Tokenizer> {
 }
 
 impl Reader {
-    /// Loads it on `lane`.
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+    /// Loads it on `stream`.
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let width = model.config::<Tower>()?.width;
         let embeddings = model.weights_with(None)?.at("embeddings");
         let labels = labels(model)?;
         Ok(Self {
-            network: lane.load(&|precision| graph(model, precision))?,
+            network: stream.load(&|precision| graph(model, precision))?,
             tokenizer: tokenizer(model.path("tokenizer.json")?).map_err(|error| model.fault(error))?,
             tokens: embeddings.table("word_embeddings.weight", width)?,
             positions: embeddings.table("position_embeddings.weight", width)?,
             segment: embeddings.table("token_type_embeddings.weight", width)?.row(0)?,
-            input: lane.alloc_shared(MAX_TOKENS * width)?,
-            output: lane.alloc_shared(MAX_TOKENS * columns(&labels))?,
+            input: stream.alloc_shared(MAX_TOKENS * width)?,
+            output: stream.alloc_shared(MAX_TOKENS * columns(&labels))?,
             labels,
         })
     }
 
     /// Runs the network once.
-    pub fn read(&mut self, lane: &dyn Lane, text: &str) -> Result<Logits> {
+    pub fn read(&mut self, stream: &dyn ComputeStream, text: &str) -> Result<Logits> {
         let encoding = self
             .tokenizer
             .encode(text, true)
@@ -143,10 +143,10 @@ impl Reader {
             let parts = self.tokens.row(token as usize)?.into_iter().zip(self.positions.row(position)?);
             embedded.extend(parts.zip(&self.segment).map(|((token, position), segment)| token + position + segment));
         }
-        lane.write(&embedded, &mut self.input)?;
+        stream.write(&embedded, &mut self.input)?;
         self.network.run(&[encoding.len()], &[self.input.input()], &mut [self.output.output()])?;
         let columns = columns(&self.labels);
-        let rows = lane.download(&self.output, encoding.len() * columns)?;
+        let rows = stream.download(&self.output, encoding.len() * columns)?;
 
         let mut logits = Logits { query: vec![0.0; columns], words: Vec::new() };
         let mut previous = None;

@@ -8,7 +8,7 @@ use tokenizers::Tokenizer;
 use super::block::{Style, Tower, activated, linear, patches};
 use super::{ANY, Model, Table, smolvlm};
 use crate::compute::graph::{Activation, Dim::Fixed, Element, Graph, Linear, Precision, Weight};
-use crate::compute::{Buffer, Lane, Network, Preprocessor, Transfer};
+use crate::compute::{Buffer, ComputeStream, Network, Preprocessor, Transfer};
 use crate::{Error, Frame, Result};
 
 const POSITIONS: &str = "text_model.embeddings.position_embedding.weight";
@@ -97,7 +97,7 @@ struct TextTower {
 }
 
 impl TextTower {
-    fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+    fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let width = model.config::<Config>()?.text_config.width;
         let weights = model.weights()?;
         let length = weights.table(POSITIONS, width)?.rows;
@@ -109,11 +109,11 @@ impl TextTower {
         let truncation = tokenizers::TruncationParams { max_length: length, ..Default::default() };
         tokenizer.with_truncation(Some(truncation)).map_err(|error| model.fault(error))?;
         Ok(Self {
-            network: lane.load(&|precision| text_graph(model, precision))?,
+            network: stream.load(&|precision| text_graph(model, precision))?,
             tokenizer,
             tokens: weights.table("text_model.embeddings.token_embedding.weight", width)?,
             length,
-            input: lane.alloc_shared(length * width)?,
+            input: stream.alloc_shared(length * width)?,
         })
     }
 }
@@ -135,8 +135,8 @@ pub struct Verifier {
 }
 
 impl Verifier {
-    /// Loads it on `lane`.
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+    /// Loads it on `stream`.
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let width = model.config::<Config>()?.vision_config.tower.width;
         let weights = model.weights()?;
         let mut known = HashMap::new();
@@ -148,12 +148,12 @@ impl Verifier {
         }
         Ok(Self {
             model: model.clone(),
-            preprocessor: Preprocessor::new(lane, model.manifest.preprocess)?,
-            network: lane.load(&|precision| image_graph(model, precision))?,
+            preprocessor: Preprocessor::new(stream, model.manifest.preprocess)?,
+            network: stream.load(&|precision| image_graph(model, precision))?,
             text: None,
             known,
             width,
-            out: lane.alloc_shared(width)?,
+            out: stream.alloc_shared(width)?,
             scale: weights.get("logit_scale", &[1])?.values()[0].exp(),
             bias: weights.get("logit_bias", &[1])?.values()[0],
         })
@@ -161,39 +161,39 @@ impl Verifier {
 
     /// The embedding of a picture.
     #[tracing::instrument(name = "verify", level = "debug", skip_all)]
-    pub fn embed_picture(&mut self, lane: &mut dyn Lane, frame: &Frame) -> Result<Box<[f16]>> {
-        self.network.run(&[], &[self.preprocessor.run(lane, frame)?.input()], &mut [self.out.output()])?;
-        Ok(lane.download(&self.out, self.width)?.into())
+    pub fn embed_picture(&mut self, stream: &mut dyn ComputeStream, frame: &Frame) -> Result<Box<[f16]>> {
+        self.network.run(&[], &[self.preprocessor.run(stream, frame)?.input()], &mut [self.out.output()])?;
+        Ok(stream.download(&self.out, self.width)?.into())
     }
 
     /// The embedding of any text.
-    pub fn embed_text(&mut self, lane: &dyn Lane, text: &str) -> Result<Box<[f16]>> {
+    pub fn embed_text(&mut self, stream: &dyn ComputeStream, text: &str) -> Result<Box<[f16]>> {
         let tower = match &mut self.text {
             Some(tower) => tower,
-            none => none.insert(TextTower::load(lane, &self.model)?),
+            none => none.insert(TextTower::load(stream, &self.model)?),
         };
         let encoded = tower.tokenizer.encode_fast(text.to_lowercase(), true);
         let encoded = encoded.map_err(|error| Error::Model(format!("the tokenizer failed: {error}")))?;
         let rows = encoded.get_ids().iter().take(tower.length).map(|&token| tower.tokens.row(token as usize));
-        lane.write(&rows.collect::<Result<Vec<_>>>()?.concat(), &mut tower.input)?;
+        stream.write(&rows.collect::<Result<Vec<_>>>()?.concat(), &mut tower.input)?;
         tower.network.run(&[], &[tower.input.input()], &mut [self.out.output()])?;
-        Ok(lane.download(&self.out, self.width)?.into())
+        Ok(stream.download(&self.out, self.width)?.into())
     }
 
     /// The embedding of a thing's name.
-    pub fn embed_name(&mut self, lane: &dyn Lane, name: &str) -> Result<Box<[f16]>> {
+    pub fn embed_name(&mut self, stream: &dyn ComputeStream, name: &str) -> Result<Box<[f16]>> {
         match self.known.get(name) {
             Some(embedding) => Ok(embedding.clone()),
-            None => self.embed_text(lane, &super::names::caption(name)),
+            None => self.embed_text(stream, &super::names::caption(name)),
         }
     }
 
     /// The embeddings of many names, one after another. Those that have to be computed go by way of the cache.
-    pub fn embed_names(&mut self, lane: &dyn Lane, names: &[String]) -> Result<Vec<f16>> {
+    pub fn embed_names(&mut self, stream: &dyn ComputeStream, names: &[String]) -> Result<Vec<f16>> {
         let is_new = names.iter().any(|name| !self.known.contains_key(name));
         let key = self.network.key().to_owned();
         let mut embed =
-            || Ok(names.iter().map(|name| self.embed_name(lane, name)).collect::<Result<Vec<_>>>()?.concat());
+            || Ok(names.iter().map(|name| self.embed_name(stream, name)).collect::<Result<Vec<_>>>()?.concat());
         if is_new { super::names::cached(&key, names, embed) } else { embed() }
     }
 }

@@ -11,7 +11,7 @@ use super::run::Run;
 use super::scope::Scope;
 use super::score::{Claim, Need, chance};
 use crate::Result;
-use crate::scene::{Place, Zoom};
+use crate::scene::{BoxRef, Zoom};
 
 /// Boxes whose evidence is gathered, instances that are kept of those, and those that the verifier is shown at first.
 const WEIGHED: usize = 24;
@@ -73,7 +73,7 @@ pub struct Wish {
 pub type Sought = (Arc<Name>, Option<Need>);
 
 pub struct Candidate {
-    pub place: Place,
+    pub place: BoxRef,
     /// The likeliest of the names that are sought.
     pub name: Arc<Name>,
     /// That it is right, were it the answer.
@@ -84,7 +84,7 @@ pub struct Candidate {
 }
 
 impl Run<'_> {
-    fn candidate(&self, place: Place, claims: Vec<Claim>, sought: &[Sought], scope: &Scope) -> Candidate {
+    fn candidate(&self, place: BoxRef, claims: Vec<Claim>, sought: &[Sought], scope: &Scope) -> Candidate {
         let (best, log_odds) = self.models.grounding.judge(&claims);
         let colour = scope.colour_fit(self.memory, place);
         let rank = scope.fit(place) + colour.map_or(log_odds, |colour| log_odds.min(PLAIN + 0.2 * log_odds) + colour);
@@ -93,10 +93,10 @@ impl Run<'_> {
     }
 
     /// [`Scope::best_boxes`], scored on the GPU if there is one.
-    pub fn best_boxes(&mut self, scope: &Scope, names: &[(&Name, f32)], most: usize) -> Result<Vec<Place>> {
+    pub fn best_boxes(&mut self, scope: &Scope, names: &[(&Name, f32)], most: usize) -> Result<Vec<BoxRef>> {
         let keyframes = Vec::from_iter(self.memory.keyframes().iter().map(|keyframe| &keyframe.boxes[..]));
         let embeddings = Vec::from_iter(names.iter().map(|(name, offset)| (&name.embedding[..], *offset)));
-        let scored = self.models.box_index.as_mut().map(|index| index.score(self.lane, &keyframes, &embeddings));
+        let scored = self.models.box_index.as_mut().map(|index| index.score(self.stream, &keyframes, &embeddings));
         Ok(scope.best_boxes(self.memory, names, &scored.transpose()?.unwrap_or_default(), most))
     }
 
@@ -105,7 +105,7 @@ impl Run<'_> {
         let names: Vec<_> =
             sought.iter().map(|(name, need)| (&**name, need.map_or(0.0, |need| 0.6 * need.suits))).collect();
         let places = self.best_boxes(scope, &names, WEIGHED)?;
-        let weigh = |place: Place| {
+        let weigh = |place: BoxRef| {
             let views = Views::of(self.memory, place, scope);
             let claims = sought.iter().map(|(name, need)| Claim { need: *need, ..views.claim(self.memory, name) });
             self.candidate(place, claims.collect(), sought, scope)

@@ -5,7 +5,7 @@ use super::outcome::Found;
 use super::plan::{Quantity, Thing, What};
 use super::run::{Halt, Options, Run};
 use super::scope::Scope;
-use super::{Answerer, Part, Scene};
+use super::{Ablation, Answerer, Scene};
 use crate::Result;
 use crate::message::Object;
 
@@ -46,7 +46,7 @@ impl Answerer {
         if scene.memory.examined().next().is_none() {
             return Ok(Some(Vec::new()));
         }
-        let options = Options { checks: self.uses(Part::Check), ..Options::default() };
+        let options = Options { checks: self.uses(Ablation::Check), ..Options::default() };
         // A catalogue of everything is made again and again, and keeps the second looks of the times before.
         let mut effort = if name.is_some() { Effort::of_a_query() } else { Effort::of_a_keyframe() };
         let mut run = Run::new(&mut self.models, scene, &mut effort, options);

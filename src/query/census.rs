@@ -3,7 +3,7 @@
 use super::outcome::Found;
 use super::run::Run;
 use super::scope::Scope;
-use crate::scene::{Memory, Place, SAME_COLOURS, SAME_PLACE_M, carried_to};
+use crate::scene::{BoxRef, Memory, SAME_COLOURS, SAME_PLACE_M, carried_to};
 use crate::{Rect, Result};
 
 /// Another box may be a sighting too when its logit, and its fit to the demands, are within these of the best one's.
@@ -28,8 +28,8 @@ pub fn is_one_instance(a: Rect, b: Rect) -> bool {
 }
 
 /// Whether two boxes of different keyframes are sure to be different things.
-fn are_distinct(memory: &Memory, a: Place, b: Place) -> bool {
-    let is_outside = |from: Place, to: Place| {
+fn are_distinct(memory: &Memory, a: BoxRef, b: BoxRef) -> bool {
+    let is_outside = |from: BoxRef, to: BoxRef| {
         let is_near = |rect: &Rect| rect.centre().iter().all(|at| (at - 0.5).abs() < PATH_REACH);
         carried_to(memory, from, to.keyframe).filter(is_near).is_some_and(|rect| rect.scaled(1.5).showing() == 0.0)
     };
@@ -42,15 +42,15 @@ fn are_distinct(memory: &Memory, a: Place, b: Place) -> bool {
 
 impl Run<'_> {
     /// The boxes that may show what `found` does, with the probability of each, in order of time.
-    pub fn sightings(&self, found: &Found, scope: &Scope) -> Vec<(Place, f32)> {
-        let logit = |place: Place| self.memory.detection(place).logit(&found.name.embedding);
+    pub fn sightings(&self, found: &Found, scope: &Scope) -> Vec<(BoxRef, f32)> {
+        let logit = |place: BoxRef| self.memory.detection(place).logit(&found.name.embedding);
         let least_logit = logit(found.place) - AS_GOOD[0];
         let least_fit = scope.fit(found.place) - AS_GOOD[1];
-        let is_near = |place: &Place| logit(*place) >= least_logit && scope.fit(*place) >= least_fit;
-        let near: Vec<Place> = scope.places(self.memory).filter(is_near).collect();
+        let is_near = |place: &BoxRef| logit(*place) >= least_logit && scope.fit(*place) >= least_fit;
+        let near: Vec<BoxRef> = scope.places(self.memory).filter(is_near).collect();
         let older = near.len().saturating_sub(MOST_SIGHTINGS);
         let weighed = near.into_iter().enumerate().filter(|(at, place)| *at >= older || *place == found.place);
-        let rate = |(_, place): (usize, Place)| match place == found.place {
+        let rate = |(_, place): (usize, BoxRef)| match place == found.place {
             true => (place, found.score.max(POSSIBLE)),
             false => (place, self.first_look(place, &found.name, scope)),
         };
@@ -58,11 +58,11 @@ impl Run<'_> {
     }
 
     /// Of one keyframe's sightings: one box for each thing, the likeliest first.
-    fn side_by_side(&self, sightings: &[(Place, f32)]) -> Vec<(Place, f32)> {
-        let rect = |place: Place| self.memory.detection(place).rect;
+    fn side_by_side(&self, sightings: &[(BoxRef, f32)]) -> Vec<(BoxRef, f32)> {
+        let rect = |place: BoxRef| self.memory.detection(place).rect;
         let mut sightings = sightings.to_vec();
         sightings.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let mut kept: Vec<(Place, f32)> = Vec::new();
+        let mut kept: Vec<(BoxRef, f32)> = Vec::new();
         for (place, score) in sightings {
             if kept.iter().all(|(other, _)| !is_one_instance(rect(*other), rect(place))) {
                 kept.push((place, score));
@@ -75,11 +75,11 @@ impl Run<'_> {
     pub fn in_one_view(
         &mut self,
         found: &Found,
-        sightings: &[(Place, f32)],
+        sightings: &[(BoxRef, f32)],
         least: f32,
         scope: &Scope,
     ) -> Result<Vec<Found>> {
-        let expected = |view: &Vec<(Place, f32)>| view.iter().map(|(_, score)| score * score).sum::<f32>();
+        let expected = |view: &Vec<(BoxRef, f32)>| view.iter().map(|(_, score)| score * score).sum::<f32>();
         let views = sightings.chunk_by(|a, b| a.0.keyframe == b.0.keyframe).map(|view| self.side_by_side(view));
         let mut all = Vec::new();
         for (place, mut score) in views.max_by(|a, b| expected(a).total_cmp(&expected(b))).unwrap_or_default() {
@@ -102,7 +102,7 @@ impl Run<'_> {
         if clearest.len() > 1 {
             return Ok(clearest);
         }
-        let runner_up = |view: &[(Place, f32)]| self.side_by_side(view).get(1).map_or(0.0, |(_, score)| *score);
+        let runner_up = |view: &[(BoxRef, f32)]| self.side_by_side(view).get(1).map_or(0.0, |(_, score)| *score);
         let views = sightings.chunk_by(|a, b| a.0.keyframe == b.0.keyframe).filter(|view| runner_up(view) > 0.0);
         let crowded = views.max_by(|a, b| runner_up(a).total_cmp(&runner_up(b))).unwrap_or_default();
         let several = self.in_one_view(found, crowded, least, scope)?;
@@ -114,11 +114,11 @@ impl Run<'_> {
         let mut sightings = self.sightings(&found, scope);
         let mut all = self.in_one_view(&found, &sightings, scope.least_or(COUNTED), scope)?;
         let memory = &*self.memory;
-        let mut tubes: Vec<Vec<Place>> = all.iter().map(|one| one.tube(memory).places).collect();
+        let mut tubes: Vec<Vec<BoxRef>> = all.iter().map(|one| one.tube(memory).places).collect();
         sightings.retain(|(_, score)| *score >= scope.least_or(PLAIN));
         sightings.sort_by(|a, b| b.1.total_cmp(&a.1));
         for (place, score) in sightings {
-            let is_other = |tube: &Vec<Place>| {
+            let is_other = |tube: &Vec<BoxRef>| {
                 let nearest = tube.iter().min_by_key(|other| other.keyframe.abs_diff(place.keyframe));
                 nearest.is_some_and(|&other| match other.keyframe == place.keyframe {
                     true => memory.detection(other).rect.overlap(memory.detection(place).rect) < SHARED / 2.0,

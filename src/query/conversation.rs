@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::lexicon::Name;
 use super::outcome::Found;
 use crate::message::{Answer, AnswerStatus, Chosen, Query};
-use crate::scene::{Fix, Memory, Tube};
+use crate::scene::{Memory, TrackCorrection, Tube};
 use crate::{Error, Result};
 
 /// Past this, the conversation that has been quiet the longest is dropped.
@@ -45,11 +45,11 @@ impl Lead {
     }
 
     /// Where it is now, and what it last looked like. There is none once it has been forgotten.
-    pub fn fix(&mut self, memory: &Memory) -> Result<Option<Fix>> {
+    pub fn fix(&mut self, memory: &Memory) -> Result<Option<TrackCorrection>> {
         let Some(found) = self.found(memory) else { return Ok(None) };
         let tube = Tube::follow(memory, found.place, &self.name.embedding);
         self.ids[1] = memory.id(tube.latest());
-        Fix::of(memory, &tube).map(Some)
+        TrackCorrection::of(memory, &tube).map(Some)
     }
 }
 

@@ -11,7 +11,7 @@ use crate::message::Object;
 impl Models {
     /// The box that the detector finds most like the raw text, under the name that it would give that box.
     pub fn detect_only(&mut self, scene: &mut Scene, text: &str) -> Result<Option<Object>> {
-        let embedding = self.lexicon.embed(scene.lane, text.into())?;
+        let embedding = self.lexicon.embed(scene.stream, text.into())?;
         let memory = &*scene.memory;
         let logits = memory
             .places()
@@ -30,7 +30,7 @@ impl Models {
         let things = run.things_seen(&run.scope(), most)?;
         things
             .iter()
-            .map(|thing| Ok((thing.object(scene.memory), self.video_llm.use_of(scene.lane, &thing.name.text)?)))
+            .map(|thing| Ok((thing.object(scene.memory), self.video_llm.use_of(scene.stream, &thing.name.text)?)))
             .collect()
     }
 }

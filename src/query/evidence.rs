@@ -7,10 +7,10 @@ use half::f16;
 use super::lexicon::Name;
 use super::run::Run;
 use super::scope::Scope;
-use super::score::{Claim, Crop, Shows, chance};
+use super::score::{Claim, Crop, NameFeatures, chance};
 use crate::Result;
 use crate::compute::cpu::dot;
-use crate::scene::{Instance, Memory, Place};
+use crate::scene::{BoxRef, Instance, Memory};
 
 /// Below this logit most of the detector's boxes on the training photos are wrong.
 const FAINT: f32 = -2.0;
@@ -27,18 +27,18 @@ const PROPOSED: usize = 4;
 
 /// One box, with its instance.
 pub struct Views {
-    pub place: Place,
+    pub place: BoxRef,
     instance: Instance,
     /// The keyframes that are searched.
     crowd: usize,
 }
 
 impl Views {
-    pub fn of(memory: &Memory, place: Place, scope: &Scope) -> Self {
+    pub fn of(memory: &Memory, place: BoxRef, scope: &Scope) -> Self {
         Self { place, instance: memory.instance(place), crowd: scope.keyframes.len().max(1) }
     }
 
-    pub fn shows(&self, memory: &Memory, name: &[f16]) -> Shows {
+    pub fn shows(&self, memory: &Memory, name: &[f16]) -> NameFeatures {
         let keyframe = &memory.keyframes()[self.place.keyframe];
         let seen = memory.detection(self.place);
         let logit = seen.logit(name);
@@ -52,7 +52,7 @@ impl Views {
         let others: Vec<f32> = others.map(|other| memory.detection(*other).logit(name)).collect();
         let sharpness = self.instance.sightings.iter().filter_map(|other| memory.keyframes()[other.keyframe].sharpness);
         let sharpest = sharpness.fold(0.0, f32::max);
-        Shows {
+        NameFeatures {
             bias: 1.0,
             logit,
             margin: (logit - seen.best_logit).min(0.0),
@@ -83,12 +83,12 @@ pub struct Opinion {
 
 impl Run<'_> {
     /// Shows a box to the verifier, unless it has been shown or the query's effort is spent.
-    pub fn opinion(&mut self, place: Place) -> Result<Option<Opinion>> {
+    pub fn opinion(&mut self, place: BoxRef) -> Result<Option<Opinion>> {
         if !self.options.checks {
             return Ok(None);
         }
         if self.memory.crop_embedding(place).is_none() && self.effort.take_crop() {
-            self.memory.verify(place, |crop| self.models.verifier.embed_picture(self.lane, crop))?;
+            self.memory.verify(place, |crop| self.models.verifier.embed_picture(self.stream, crop))?;
         }
         Ok(self.memory.crop_embedding(place).map(|embedding| self.opinion_of(embedding)))
     }
@@ -107,7 +107,7 @@ impl Run<'_> {
     pub fn crop(&mut self, opinion: &Opinion, name: &Name) -> Result<Crop> {
         let mut logit = f32::MIN;
         for text in &name.known_as {
-            let caption = self.models.lexicon.caption(self.lane, &mut self.models.verifier, text)?;
+            let caption = self.models.lexicon.caption(self.stream, &mut self.models.verifier, text)?;
             logit =
                 logit.max(self.models.verifier.scale * dot(&opinion.embedding, &caption) + self.models.verifier.bias);
         }
@@ -116,12 +116,12 @@ impl Run<'_> {
     }
 
     /// The probability that a box shows a name, from the detector alone.
-    pub fn first_look(&self, place: Place, name: &Name, scope: &Scope) -> f32 {
+    pub fn first_look(&self, place: BoxRef, name: &Name, scope: &Scope) -> f32 {
         chance(self.models.grounding.shown(&Views::of(self.memory, place, scope).claim(self.memory, name)))
     }
 
     /// The same with the verifier's word, if that can be had.
-    pub fn second_look(&mut self, place: Place, name: &Name, scope: &Scope) -> Result<f32> {
+    pub fn second_look(&mut self, place: BoxRef, name: &Name, scope: &Scope) -> Result<f32> {
         let opinion = if scope.checks { self.opinion(place)? } else { None };
         Ok(chance(self.log_odds(&Views::of(self.memory, place, scope), opinion.as_ref(), name)?))
     }
@@ -132,7 +132,7 @@ impl Run<'_> {
     }
 
     /// The listed name that a box most likely shows, and the probability of that. With `verify` both networks propose names.
-    pub fn identify(&mut self, place: Place, scope: &Scope, verify: bool) -> Result<Option<(Arc<Name>, f32)>> {
+    pub fn identify(&mut self, place: BoxRef, scope: &Scope, verify: bool) -> Result<Option<(Arc<Name>, f32)>> {
         let opinion = if verify { self.opinion(place)? } else { None };
         let names = &self.models.lexicon.names;
         let best = |logits: &[f32]| {

@@ -12,7 +12,7 @@ use super::run::{Halt, Run};
 use super::scope::{Preference, Scope};
 use super::score::LIKELY;
 use crate::message::{Relation, Role};
-use crate::scene::{Memory, Place};
+use crate::scene::{BoxRef, Memory};
 
 /// An object that was not seen at its landmark keeps this share of its score.
 const UNCONFIRMED: f32 = 0.6;
@@ -90,7 +90,7 @@ impl Run<'_> {
         scope.relate(self.memory, placing, &found.name.text, &anchors, [binds, is_grip]);
         scope.anchors.push((found.place, AROUND[usize::from(!is_within || is_grip)]));
         let memory = &*self.memory;
-        let outdoes = |place: &Place| {
+        let outdoes = |place: &BoxRef| {
             let logit = |name: &Name| memory.detection(*place).logit(&name.embedding);
             sought.is_none_or(|sought| match same_name(&sought.text, &found.name.text) {
                 // "The cup next to the blue cup."
@@ -163,7 +163,7 @@ impl Run<'_> {
             self.rule_out_instances(scope, name, &demands)?;
         }
         let memory = &*self.memory;
-        let is_it = |place: Place| {
+        let is_it = |place: BoxRef| {
             let seen = memory.detection(place);
             let rival = sought.map_or(seen.best_logit - AS_LIKELY, |sought| seen.logit(&sought.embedding));
             let is_kind = |name: &Arc<Name>| {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::score::{Claim, Crop, Grounding, LIKELY, Line, Serves, Shows, chance};
+use super::score::{Claim, Crop, Grounding, LIKELY, Line, NameFeatures, PurposeFeatures, chance};
 use crate::Rect;
 
 /// How hard each weight is pulled to its present value. It is what lets a few dozen tasks be enough to refit.
@@ -17,9 +17,16 @@ const TURNED_DOWN: f32 = 0.88;
 /// Bounds, as a sign and the least that the weight times it may be. Filmed photos show the same pixels in every view,
 /// so their false matches repeat as real ones do not, and an unbounded fit to them would count views against a box.
 fn bounds() -> impl Iterator<Item = Option<(f32, f32)>> {
-    let signs =
-        Shows { lag: 1.0, views: 1.0, steadiness: 1.0, blur: 1.0, misses: -1.0, crowd: -1.0, ..Shows::default() };
-    let least = Shows { views: 0.2, misses: 0.15, blur: 0.1, crowd: 0.1, ..Shows::default() };
+    let signs = NameFeatures {
+        lag: 1.0,
+        views: 1.0,
+        steadiness: 1.0,
+        blur: 1.0,
+        misses: -1.0,
+        crowd: -1.0,
+        ..NameFeatures::default()
+    };
+    let least = NameFeatures { views: 0.2, misses: 0.15, blur: 0.1, crowd: 0.1, ..NameFeatures::default() };
     let shows = signs.values().zip(least.values()).map(|(sign, least)| (sign != 0.0).then_some((sign, least)));
     // The verifier's features move together, and weights that cancel on the training photos do not on other pictures.
     shows.chain(Crop::default().values().map(|least| Some((1.0, least))))
@@ -112,14 +119,14 @@ impl Grounding {
         let bounds = Vec::from_iter(bounds());
         let first = |(one, is_right): &(Weighed, bool)| (one.claims[0].shows.values().collect(), *is_right);
         let samples: Vec<_> = boxes(true).map(first).collect();
-        self.first_look = Shows::from_values(&mut regress(&samples, self.first_look.values(), &bounds));
+        self.first_look = NameFeatures::from_values(&mut regress(&samples, self.first_look.values(), &bounds));
 
         let second = |(one, is_right): &(Weighed, bool)| {
             Some((one.claims[0].shows.values().chain(one.claims[0].crop?.values()).collect(), *is_right))
         };
         let samples: Vec<_> = boxes(true).filter_map(second).collect();
         let mut weights = regress(&samples, self.second_look.values().chain(self.crop.values()), &bounds);
-        self.second_look = Shows::from_values(&mut weights);
+        self.second_look = NameFeatures::from_values(&mut weights);
         self.crop = Crop::from_values(&mut weights);
 
         let [purpose, verified] = [(false, self.purpose), (true, self.verified_purpose)].map(|(verified, start)| {
@@ -129,7 +136,11 @@ impl Grounding {
                 let claims: Vec<Claim> = one.claims.iter().map(claim).collect::<Option<_>>()?;
                 Some((self.serves(&claims)?.1.values().collect(), *is_right))
             };
-            Serves::from_values(&mut regress(&Vec::from_iter(boxes(false).filter_map(sample)), start.values(), &[]))
+            PurposeFeatures::from_values(&mut regress(
+                &Vec::from_iter(boxes(false).filter_map(sample)),
+                start.values(),
+                &[],
+            ))
         });
         self.purpose = purpose;
         self.verified_purpose = verified;

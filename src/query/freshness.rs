@@ -31,7 +31,7 @@ impl Plan {
         match self {
             Self::Motion(_) => false,
             Self::Find(things) => things.iter().any(is_last),
-            Self::Recall(thing) => is_last(thing),
+            Self::QueryEngine(thing) => is_last(thing),
             Self::State(..) | Self::Placed(..) | Self::Handled(..) => true,
             _ => self.needs_the_present(),
         }

@@ -10,7 +10,7 @@ use super::reading::Handled;
 use super::run::{Halt, Run};
 use crate::Rect;
 use crate::nets::detector::Detection;
-use crate::scene::{Place, carried_to};
+use crate::scene::{BoxRef, carried_to};
 
 /// A box is a holder from this logit, if no other name's is higher by more than the second.
 const HOLDER: [f32; 2] = [-3.0, 1.0];
@@ -57,7 +57,7 @@ impl Run<'_> {
         boxes.into_iter().filter_map(holder).collect()
     }
 
-    fn toucher<'h>(&self, place: Place, holders: &'h [(Rect, String)]) -> Option<&'h String> {
+    fn toucher<'h>(&self, place: BoxRef, holders: &'h [(Rect, String)]) -> Option<&'h String> {
         let rect = self.memory.detection(place).rect;
         let is_thing = PORTABLE.contains(&rect.area()) && holders.iter().all(|(holder, _)| holder.iou(rect) < SAME_BOX);
         holders
@@ -69,10 +69,10 @@ impl Run<'_> {
     pub fn handling(&self, found: &Found) -> Option<Handling> {
         let memory = &*self.memory;
         let places = found.tube(memory).places;
-        let toucher = |place: &Place| self.toucher(*place, &self.holders(place.keyframe)).cloned();
+        let toucher = |place: &BoxRef| self.toucher(*place, &self.holders(place.keyframe)).cloned();
         let recent = &places[places.len().saturating_sub(WEIGHED)..];
         let touched: Vec<Option<String>> = recent.iter().map(toucher).collect();
-        let has_moved = |pair: &[Place]| {
+        let has_moved = |pair: &[BoxRef]| {
             let rect = memory.detection(pair[1]).rect;
             let is_apart = |left: Rect| {
                 (0..2).any(|axis| (left.centre()[axis] - rect.centre()[axis]).abs() > MOVED * rect.size()[axis])
@@ -91,7 +91,7 @@ impl Run<'_> {
                 spell[0].saturating_sub(usize::from(spell.len() == 1))..recent.len().min(spell[spell.len() - 1] + 2);
             recent[around].windows(2).any(has_moved)
         })?;
-        let time = |place: &Place| memory.keyframes()[place.keyframe].t;
+        let time = |place: &BoxRef| memory.keyframes()[place.keyframe].t;
         // A hand that is closed on something is often taken for a gripper.
         let mut holders = spell.iter().flat_map(|&at| self.holders(recent[at].keyframe)).map(|(_, name)| name);
         Some(Handling {
@@ -117,10 +117,10 @@ impl Run<'_> {
 
         let newest = self.memory.examined().next_back();
         let mut all: Vec<Found> = Vec::new();
-        let mut taken: Vec<Place> = Vec::new();
+        let mut taken: Vec<BoxRef> = Vec::new();
         for place in touched.into_iter().take(WEIGHED) {
             let rect = self.memory.detection(place).rect;
-            let is_taken = |known: &Place| {
+            let is_taken = |known: &BoxRef| {
                 known.keyframe == place.keyframe && self.memory.detection(*known).rect.overlap(rect) > SAME_BOX
             };
             let Some(label) = self.models.lexicon.label(self.memory.detection(place)).cloned() else { continue };

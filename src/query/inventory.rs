@@ -15,7 +15,7 @@ use super::run::{Halt, Run};
 use super::scope::{SAME_BOX, Scope};
 use super::score::LIKELY;
 use crate::Result;
-use crate::scene::{Place, colour};
+use crate::scene::{BoxRef, colour};
 
 /// A box may be a thing from this logit for its best name, and from this share of the picture.
 pub const THING: f32 = -3.0;
@@ -39,25 +39,25 @@ fn unplaced(thing: &Thing, missing: &Missing) -> Option<Thing> {
 impl Run<'_> {
     /// Up to `most` things that were plainly seen and meet the demands, each under another name.
     pub fn things_seen(&mut self, scope: &Scope, most: usize) -> Result<Vec<Found>> {
-        let worth = |place: &Place| {
+        let worth = |place: &BoxRef| {
             let seen = self.memory.detection(*place);
             seen.best_logit + 0.3 * seen.rect.area().min(0.1).ln()
         };
-        let is_plain = |place: &Place| {
+        let is_plain = |place: &BoxRef| {
             let seen = self.memory.detection(*place);
             seen.best_logit >= THING && seen.rect.area() >= SMALLEST && scope.is_met(*place)
         };
-        let mut places: Vec<Place> = scope.places(self.memory).filter(is_plain).collect();
+        let mut places: Vec<BoxRef> = scope.places(self.memory).filter(is_plain).collect();
         places.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
         let mut instances = HashSet::new();
         places.retain(|place| instances.insert(self.memory.instance_id(*place)));
 
         let mut things: Vec<Found> = Vec::new();
-        let mut taken: Vec<Place> = Vec::new();
+        let mut taken: Vec<BoxRef> = Vec::new();
         let mut labels = HashSet::new();
         for place in places {
             let rect = self.memory.detection(place).rect;
-            let is_taken = |known: &Place| {
+            let is_taken = |known: &BoxRef| {
                 known.keyframe == place.keyframe && self.memory.detection(*known).rect.iou(rect) > SAME_BOX
             };
             if things.len() == most || labels.len() == NAMED {

@@ -7,7 +7,7 @@ use half::f16;
 
 use super::nouns::{is_kind_of, same_name};
 use crate::Result;
-use crate::compute::Lane;
+use crate::compute::ComputeStream;
 use crate::nets::decoder::Vocabulary;
 use crate::nets::detector::Detection;
 use crate::nets::names::{self, NameEncoder};
@@ -139,7 +139,7 @@ impl Lexicon {
     }
 
     /// Any words, as a name. The detector is asked for its own form of it and for its synonyms, and the user hears theirs.
-    pub fn name(&mut self, lane: &dyn Lane, vocabulary: &Vocabulary, text: &str) -> Result<Arc<Name>> {
+    pub fn name(&mut self, stream: &dyn ComputeStream, vocabulary: &Vocabulary, text: &str) -> Result<Arc<Name>> {
         let text = text.trim().to_lowercase();
         let is_listed = self.listed(&text).is_some();
         let mut known_as = self.listed(&text).map_or_else(|| known_as(&text), |listed| listed.known_as.clone());
@@ -147,19 +147,19 @@ impl Lexicon {
         let mut sum = vec![0.0; self.encoder.width()];
         for one in &known_as {
             let listed = self.names.iter().find(|name| name.text == *one).map(|name| name.embedding.clone());
-            let embedding = listed.map_or_else(|| self.embed(lane, names::caption(one)), Ok)?;
+            let embedding = listed.map_or_else(|| self.embed(stream, names::caption(one)), Ok)?;
             sum.iter_mut().zip(embedding).for_each(|(sum, value)| *sum += f32::from(value));
         }
         let tokens = vocabulary.encode(&format!(" {text}"))?;
         Ok(Arc::new(Name { text, tokens, embedding: unit(&sum), known_as, is_listed }))
     }
 
-    pub fn embed(&mut self, lane: &dyn Lane, text: String) -> Result<Vec<f16>> {
-        self.encoder.embed(lane, &[text])
+    pub fn embed(&mut self, stream: &dyn ComputeStream, text: String) -> Result<Vec<f16>> {
+        self.encoder.embed(stream, &[text])
     }
 
     /// The verifier's embedding of a name.
-    pub fn caption(&mut self, lane: &dyn Lane, verifier: &mut Verifier, text: &str) -> Result<Box<[f16]>> {
+    pub fn caption(&mut self, stream: &dyn ComputeStream, verifier: &mut Verifier, text: &str) -> Result<Box<[f16]>> {
         let width = self.captions.len() / self.names.len();
         if let Some(index) = self.names.iter().position(|name| name.text == text) {
             return Ok(self.captions[index * width..][..width].into());
@@ -168,7 +168,7 @@ impl Lexicon {
             if self.other_captions.len() == MOST_CAPTIONS {
                 self.other_captions.clear();
             }
-            self.other_captions.insert(text.into(), verifier.embed_name(lane, text)?);
+            self.other_captions.insert(text.into(), verifier.embed_name(stream, text)?);
         }
         Ok(self.other_captions[text].clone())
     }

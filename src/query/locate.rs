@@ -9,7 +9,7 @@ use super::plan::Sighting;
 use super::run::{Halt, Run};
 use super::scope::{Preference, Scope};
 use super::score::LIKELY;
-use crate::scene::{Place, SAME_COLOURS};
+use crate::scene::{BoxRef, SAME_COLOURS};
 use crate::{Rect, Result};
 
 /// An instance that is picked by its order or by a word keeps this share of its score, since one that was not
@@ -37,15 +37,15 @@ impl Run<'_> {
     pub fn sighting(&mut self, found: Found, which: Sighting, scope: &Scope) -> Result<Found> {
         let own = found.tube(self.memory).places;
         let mut all = self.sightings(&found, scope);
-        let fits = |place: &&Place| scope.allows(**place) && scope.fit(**place) > OWN_UNFIT;
+        let fits = |place: &&BoxRef| scope.allows(**place) && scope.fit(**place) > OWN_UNFIT;
         all.retain(|(place, _)| !own.contains(place));
         all.extend(own.iter().filter(fits).map(|&place| (place, self.first_look(place, &found.name, scope))));
-        let lead = |place: &Place| match which {
+        let lead = |place: &BoxRef| match which {
             Sighting::First => found.place.keyframe as i64 - place.keyframe as i64,
             Sighting::Last => place.keyframe as i64 - found.place.keyframe as i64,
         };
         all.retain(|(place, _)| lead(place) > 0);
-        let is_own = |place: &Place| own.contains(place);
+        let is_own = |place: &BoxRef| own.contains(place);
         all.sort_by(|a, b| (lead(&b.0), is_own(&b.0)).cmp(&(lead(&a.0), is_own(&a.0))).then(b.1.total_cmp(&a.1)));
         let mut doubtful = 0;
         for (place, mut score) in all {
@@ -72,7 +72,7 @@ impl Run<'_> {
         let phrase = self.name(&format!("{word} {}", found.name.text))?;
         let mut all = self.sightings(&found, scope);
         all.retain(|(_, score)| *score >= scope.least.min(found.score));
-        let logit = |place: Place| self.memory.detection(place).logit(&phrase.embedding);
+        let logit = |place: BoxRef| self.memory.detection(place).logit(&phrase.embedding);
         all.sort_by(|a, b| logit(b.0).total_cmp(&logit(a.0)));
         let mut instances = std::collections::HashSet::new();
         all.retain(|(place, _)| instances.insert(self.memory.instance_id(*place)));
@@ -152,32 +152,32 @@ impl Run<'_> {
 
     /// The thing that is clearest, largest and most central.
     pub fn anything(&mut self, scope: &Scope) -> Result<Found, Halt> {
-        let prominence = |place: Place| {
+        let prominence = |place: BoxRef| {
             let seen = self.memory.detection(place);
             let [x, y] = seen.rect.centre();
             let fit = 3.0 * scope.fit(place) + scope.colour_fit(self.memory, place).unwrap_or(0.0);
             1.5 * seen.best_logit + fit + 0.7 * seen.rect.area().ln() - 2.0 * (x - 0.5).hypot(y - 0.5)
         };
         let is_thing =
-            |place: &Place| self.memory.detection(*place).best_logit + scope.fit(*place) >= super::inventory::THING;
-        let mut places: Vec<Place> = scope.places(self.memory).filter(is_thing).collect();
+            |place: &BoxRef| self.memory.detection(*place).best_logit + scope.fit(*place) >= super::inventory::THING;
+        let mut places: Vec<BoxRef> = scope.places(self.memory).filter(is_thing).collect();
         places.sort_by(|a, b| prominence(*b).total_cmp(&prominence(*a)));
         for preference in &scope.preferences {
             match preference {
                 Preference::Sighting(Sighting::First) => places.sort_by_key(|place| place.keyframe),
                 Preference::Sighting(Sighting::Last) => places.sort_by_key(|place| std::cmp::Reverse(place.keyframe)),
                 Preference::Least(key, skipped) => {
-                    let key = |place: &Place| key(self.memory.detection(*place).rect);
+                    let key = |place: &BoxRef| key(self.memory.detection(*place).rect);
                     places.sort_by(|a, b| key(a).total_cmp(&key(b)));
                     places.drain(..places.len().min(*skipped));
                 }
                 Preference::Middle => {
-                    let key = |place: &Place| off_centre(self.memory.detection(*place).rect);
+                    let key = |place: &BoxRef| off_centre(self.memory.detection(*place).rect);
                     places.sort_by(|a, b| key(a).total_cmp(&key(b)));
                 }
                 Preference::Look(word) => {
                     let look = self.name(&format!("{word} object"))?;
-                    let logit = |place: &Place| self.memory.detection(*place).logit(&look.embedding);
+                    let logit = |place: &BoxRef| self.memory.detection(*place).logit(&look.embedding);
                     places.sort_by(|a, b| logit(b).total_cmp(&logit(a)));
                 }
             }

@@ -58,7 +58,7 @@ use serde_json::{Value, json};
 pub use standing::Spotted;
 use video_llm::VideoLlm;
 
-use crate::compute::Lane;
+use crate::compute::ComputeStream;
 use crate::message::{self, Answer, AnswerStatus, Audience, Chosen, Gives, Picture, Query};
 use crate::nets::Model;
 use crate::nets::box_index::BoxIndex;
@@ -82,7 +82,7 @@ const MOST_ZOOMS: usize = 2;
 /// A part of the reasoning that can be switched off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
-pub enum Part {
+pub enum Ablation {
     /// Relations, attributes and times. Without it a query is one plain task or question.
     Parser,
     /// The second look at an object that is in doubt.
@@ -93,7 +93,7 @@ pub enum Part {
 
 /// What a query is answered from.
 pub struct Scene<'a> {
-    pub lane: &'a mut dyn Lane,
+    pub stream: &'a mut dyn ComputeStream,
     pub memory: &'a mut Memory,
     pub encoder: &'a mut Encoder,
     pub detector: &'a mut Detector,
@@ -101,7 +101,7 @@ pub struct Scene<'a> {
 
 /// What a query is asked in the midst of.
 #[derive(Clone, Copy, Default)]
-pub struct Circumstances<'a> {
+pub struct QueryContext<'a> {
     /// The objects of the conversation's last answer.
     pub earlier: &'a [Lead],
     /// A running runtime's.
@@ -126,7 +126,7 @@ pub struct Checkpoints {
 }
 
 /// The built-in names and the user's, with the detector's text tower and its embeddings of them.
-pub struct Listed {
+pub struct NameList {
     pub names: Vec<String>,
     pub encoder: NameEncoder,
     pub embeddings: Vec<f16>,
@@ -148,7 +148,7 @@ pub struct Models {
 pub struct Answerer {
     parser: Parser,
     pub models: Models,
-    pub without: Vec<Part>,
+    pub without: Vec<Ablation>,
     /// Runs the next readings too, however sure the first is. Training compares them.
     pub exhaustive: bool,
     /// Gives every search a second look, and notes its evidence for [`Grounding::fitted`].
@@ -202,14 +202,15 @@ impl Attempt {
 
 impl Parser {
     /// For `egosense parse`. It refuses what is too long for a query, but a blank line is just no query.
-    pub fn parse(&mut self, lane: &dyn Lane, text: &str) -> Result<message::Reading> {
+    pub fn parse(&mut self, stream: &dyn ComputeStream, text: &str) -> Result<message::Reading> {
         let start = std::time::Instant::now();
         let has_words = text.chars().any(char::is_alphanumeric);
         if has_words {
             Query::new(text)?;
         }
         let allowed: fn(Form) -> bool = if has_words { |_| true } else { |form| form == Form::Remark };
-        let Attempt { planned, tree, form, probability, labels, .. } = Attempt::of(&self.read(lane, text, allowed)?[0]);
+        let Attempt { planned, tree, form, probability, labels, .. } =
+            Attempt::of(&self.read(stream, text, allowed)?[0]);
         let dropped = planned.dropped.into_iter().map(|words| reply::warning(&Warning::Dropped(words)));
         Ok(message::Reading {
             text: text.into(),
@@ -224,17 +225,22 @@ impl Parser {
 }
 
 impl Answerer {
-    pub fn load(lane: &mut dyn Lane, files: &Checkpoints, listed: Listed, grounding: Grounding) -> Result<Self> {
+    pub fn load(
+        stream: &mut dyn ComputeStream,
+        files: &Checkpoints,
+        listed: NameList,
+        grounding: Grounding,
+    ) -> Result<Self> {
         let head = PurposeHead::load(&files.video_llm, &files.detector)?;
-        let mut video_llm = VideoLlm::load(lane, &files.video_llm)?;
-        let mut verifier = Verifier::load(lane, &files.verifier)?;
-        let captions = verifier.embed_names(lane, &listed.names)?;
+        let mut video_llm = VideoLlm::load(stream, &files.video_llm)?;
+        let mut verifier = Verifier::load(stream, &files.verifier)?;
+        let captions = verifier.embed_names(stream, &listed.names)?;
         let vocabulary = &video_llm.decoder.vocabulary;
-        let box_index = BoxIndex::new(lane, listed.encoder.width())?;
+        let box_index = BoxIndex::new(stream, listed.encoder.width())?;
         let lexicon = Lexicon::new(listed.encoder, &listed.names, &listed.embeddings, captions, vocabulary)?;
-        let needs = Needs::new(lane, &mut video_llm.decoder, head, &lexicon.names)?;
+        let needs = Needs::new(stream, &mut video_llm.decoder, head, &lexicon.names)?;
         let models = Models { video_llm, needs, lexicon, box_index, verifier, grounding, reasoner: None };
-        let parser = Parser::load(lane, &files.reader)?;
+        let parser = Parser::load(stream, &files.reader)?;
         Ok(Self { parser, models, without: Vec::new(), exhaustive: false, is_fitting: false })
     }
 
@@ -244,13 +250,13 @@ impl Answerer {
         Some(self.models.lexicon.listed(first["text"].as_str()?).is_some())
     }
 
-    fn uses(&self, part: Part) -> bool {
+    fn uses(&self, part: Ablation) -> bool {
         !self.without.contains(&part)
     }
 
     /// The query's readings, the likeliest first, and the typos that were mended on the way.
-    fn read(&mut self, lane: &mut dyn Lane, query: &Query) -> Result<(Vec<Reading>, Vec<Warning>)> {
-        let mut readings = self.parser.read(lane, query.text(), |_| true)?;
+    fn read(&mut self, stream: &mut dyn ComputeStream, query: &Query) -> Result<(Vec<Reading>, Vec<Warning>)> {
+        let mut readings = self.parser.read(stream, query.text(), |_| true)?;
         let form = readings[0].form;
         let is_for_us = match query.audience {
             Audience::Addressed => true,
@@ -258,38 +264,38 @@ impl Answerer {
             Audience::OverSpeech => form == Form::Stop,
         };
         if !is_for_us {
-            return Ok((self.parser.read(lane, query.text(), |form| form == Form::Remark)?, Vec::new()));
+            return Ok((self.parser.read(stream, query.text(), |form| form == Form::Remark)?, Vec::new()));
         }
         if form == Form::Foreign {
             return Err(Error::Query(reply::talk(form).into()));
         }
-        let (mended, typos) = spelling::mend(&mut self.models, lane, &readings[0])?;
+        let (mended, typos) = spelling::mend(&mut self.models, stream, &readings[0])?;
         if !typos.is_empty() {
-            readings = self.parser.read(lane, &mended, Form::is_search)?;
+            readings = self.parser.read(stream, &mended, Form::is_search)?;
         }
-        if !self.uses(Part::Parser) {
+        if !self.uses(Ablation::Parser) {
             readings.iter_mut().for_each(Reading::simplify);
         }
         Ok((readings, typos))
     }
 
     /// The plans worth running, in their order.
-    fn attempts(&mut self, lane: &mut dyn Lane, query: &Query) -> Result<(Vec<Attempt>, Vec<Warning>)> {
+    fn attempts(&mut self, stream: &mut dyn ComputeStream, query: &Query) -> Result<(Vec<Attempt>, Vec<Warning>)> {
         if query.chosen.is_some() {
             return Ok((vec![Attempt::of_the_referent(query.text())], Vec::new()));
         }
         if let Some(tree) = query.plan.clone() {
-            let mut read = |text: &str, allowed| Ok(self.parser.read(lane, text, allowed)?.swap_remove(0));
+            let mut read = |text: &str, allowed| Ok(self.parser.read(stream, text, allowed)?.swap_remove(0));
             let (planned, form) = plan::from_client(&tree, &mut read)?;
             return Ok((
                 vec![Attempt { planned, tree, form, probability: 1.0, asks_where: false, labels: Value::Null }],
                 Vec::new(),
             ));
         }
-        let (readings, typos) = self.read(lane, query)?;
+        let (readings, typos) = self.read(stream, query)?;
         let least = if self.exhaustive { 0.0 } else { RIVAL * readings[0].probability };
         let rivals = readings[1..].iter().filter(|other| other.form.is_search() && other.probability >= least);
-        let reflects = self.uses(Part::Reflection) && !self.is_fitting && readings[0].form.is_search();
+        let reflects = self.uses(Ablation::Reflection) && !self.is_fitting && readings[0].form.is_search();
         let mut attempts = vec![Attempt::of(&readings[0])];
         for rival in rivals.filter(|_| reflects).map(Attempt::of) {
             if attempts.len() < MOST_TRIED && attempts.iter().all(|known| known.planned.plan != rival.planned.plan) {
@@ -300,7 +306,7 @@ impl Answerer {
     }
 
     fn lead_to(&mut self, chosen: &Chosen, scene: &Scene) -> Result<Lead> {
-        let name = self.models.lexicon.name(scene.lane, &self.models.video_llm.decoder.vocabulary, &chosen.label)?;
+        let name = self.models.lexicon.name(scene.stream, &self.models.video_llm.decoder.vocabulary, &chosen.label)?;
         Lead::to_chosen(chosen, name, scene.memory)
     }
 
@@ -312,7 +318,7 @@ impl Answerer {
             if zooms.len() < MOST_ZOOMS && scene.memory.is_new(&wish.zoom) && effort.take_zoom() {
                 scene
                     .memory
-                    .zoom(wish.zoom, &[&wish.name.embedding], |frame| scene.detector.detect(scene.lane, frame))?;
+                    .zoom(wish.zoom, &[&wish.name.embedding], |frame| scene.detector.detect(scene.stream, frame))?;
                 zooms.push(json!({"t": scene.memory.keyframes()[wish.zoom.keyframe].t, "region": wish.zoom.region}));
             }
         }
@@ -329,17 +335,17 @@ impl Answerer {
         &mut self,
         scene: &mut Scene,
         query: &Query,
-        Circumstances { earlier, alerts }: Circumstances,
+        QueryContext { earlier, alerts }: QueryContext,
     ) -> Result<Answered> {
         self.models.reasoner.iter_mut().for_each(Reasoner::begin_query);
-        let (attempts, typos) = self.attempts(scene.lane, query)?;
+        let (attempts, typos) = self.attempts(scene.stream, query)?;
         let newest = scene.memory.newest_waiting().filter(|last| last + 1 == scene.memory.keyframes().len());
         if let Some(newest) = newest.filter(|_| attempts[0].planned.plan.wants_the_latest()) {
-            scene.memory.examine(newest, None, |frame| scene.detector.detect(scene.lane, frame))?;
+            scene.memory.examine(newest, None, |frame| scene.detector.detect(scene.stream, frame))?;
         }
         let chosen = query.chosen.as_deref().map(|chosen| self.lead_to(chosen, scene)).transpose()?;
         let earlier = chosen.as_ref().map_or(earlier, std::slice::from_ref);
-        let checks = self.uses(Part::Check);
+        let checks = self.uses(Ablation::Check);
         let asks_where = attempts[0].asks_where;
         let options = Options {
             checks,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::lexicon::Name;
 use crate::Result;
-use crate::compute::Lane;
-use crate::nets::decoder::{Context, Decoder};
+use crate::compute::ComputeStream;
+use crate::nets::decoder::{Decoder, DecoderState};
 use crate::nets::purpose::{Purpose, PurposeHead};
 
 /// Worked examples, which teach the form of the answer: the thing to go to, and not what it acts on or uses up.
@@ -16,7 +16,7 @@ const CAPACITY: usize = 768;
 
 /// The examples, already read, and the task after them.
 pub struct Needs {
-    context: Context,
+    context: DecoderState,
     examples: usize,
     /// The first tokens of the listed names, sorted; and their log-probabilities of coming next, now and by habit.
     openings: Vec<u32>,
@@ -28,9 +28,14 @@ pub struct Needs {
 }
 
 impl Needs {
-    pub fn new(lane: &mut dyn Lane, decoder: &mut Decoder, head: PurposeHead, names: &[Arc<Name>]) -> Result<Self> {
-        let mut context = decoder.context(lane, CAPACITY)?;
-        decoder.feed(lane, &mut context, &decoder.vocabulary.text(EXAMPLES.trim_end())?)?;
+    pub fn new(
+        stream: &mut dyn ComputeStream,
+        decoder: &mut Decoder,
+        head: PurposeHead,
+        names: &[Arc<Name>],
+    ) -> Result<Self> {
+        let mut context = decoder.context(stream, CAPACITY)?;
+        decoder.feed(stream, &mut context, &decoder.vocabulary.text(EXAMPLES.trim_end())?)?;
         let mut openings = Vec::from_iter(names.iter().filter_map(|name| name.tokens.first().copied()));
         openings.sort_unstable();
         openings.dedup();
@@ -40,14 +45,14 @@ impl Needs {
             Self { examples, context, openings, next: Vec::new(), prior, head, purpose: Default::default() };
         let count = VAGUE.lines().count();
         for task in VAGUE.lines() {
-            needs.read(lane, decoder, task)?;
+            needs.read(stream, decoder, task)?;
             needs.prior.iter_mut().zip(&needs.next).for_each(|(prior, next)| *prior += next / count as f32);
         }
         Ok(needs)
     }
 
     /// Reads a new task. It goes on one line, so it cannot pass for more examples.
-    pub fn read(&mut self, lane: &mut dyn Lane, decoder: &mut Decoder, task: &str) -> Result<()> {
+    pub fn read(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, task: &str) -> Result<()> {
         // In one letter case, so that the user's makes no difference.
         let cased = |word: &str| match word.to_lowercase() {
             lower if lower.split(['\'', '’']).next() == Some("i") => lower.replacen('i', "I", 1),
@@ -57,19 +62,19 @@ impl Needs {
         let mut letters = task.trim_end_matches(['.', '!']).chars();
         let task: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
         self.context.rewind(self.examples);
-        self.say(lane, decoder, &format!(" {task}\nObject needed:"))?;
-        self.purpose = (self.head.read(&decoder.state(lane)?), self.next.clone());
+        self.say(stream, decoder, &format!(" {task}\nObject needed:"))?;
+        self.purpose = (self.head.read(&decoder.state(stream)?), self.next.clone());
         Ok(())
     }
 
     /// Takes `name` as the answer so far, and turns to what else is needed.
-    pub fn besides(&mut self, lane: &mut dyn Lane, decoder: &mut Decoder, name: &str) -> Result<()> {
-        self.say(lane, decoder, &format!(" {name} and"))
+    pub fn besides(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, name: &str) -> Result<()> {
+        self.say(stream, decoder, &format!(" {name} and"))
     }
 
-    fn say(&mut self, lane: &mut dyn Lane, decoder: &mut Decoder, text: &str) -> Result<()> {
-        decoder.feed(lane, &mut self.context, &decoder.vocabulary.text(text)?)?;
-        self.next = decoder.log_probs(lane, &self.context, &self.openings)?;
+    fn say(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, text: &str) -> Result<()> {
+        decoder.feed(stream, &mut self.context, &decoder.vocabulary.text(text)?)?;
+        self.next = decoder.log_probs(stream, &self.context, &self.openings)?;
         Ok(())
     }
 
@@ -91,10 +96,10 @@ impl Needs {
     }
 
     /// The probability that "and" follows `name` in the answer, and not its end.
-    pub fn more(&mut self, lane: &mut dyn Lane, decoder: &mut Decoder, name: &Name) -> Result<f32> {
+    pub fn more(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, name: &Name) -> Result<f32> {
         let ended = |end| Ok([&name.tokens[..], &decoder.vocabulary.encode(end)?].concat());
         let (alone, joined): (Result<Vec<u32>>, Result<_>) = (ended("\n"), ended(" and"));
-        let scores = decoder.score(lane, &mut self.context, &[&alone?, &joined?])?;
+        let scores = decoder.score(stream, &mut self.context, &[&alone?, &joined?])?;
         Ok(1.0 / (1.0 + (scores[0] - scores[1]).exp()))
     }
 }

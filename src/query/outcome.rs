@@ -12,13 +12,13 @@ use super::reading::{Form, Handled, Placing};
 use super::reply;
 use crate::Event;
 use crate::message::{AnswerStatus, Object, Relation, Role, StandingAlert};
-use crate::scene::{Memory, Outage, Place, Tube};
+use crate::scene::{BoxRef, Memory, Outage, Tube};
 
 /// A thing that was found.
 #[derive(Clone)]
 pub struct Found {
     pub name: Arc<Name>,
-    pub place: Place,
+    pub place: BoxRef,
     pub score: f32,
     pub role: Role,
     /// The user calls it theirs.
@@ -29,7 +29,7 @@ pub struct Found {
 }
 
 impl Found {
-    pub fn new(name: Arc<Name>, place: Place, score: f32) -> Self {
+    pub fn new(name: Arc<Name>, place: BoxRef, score: f32) -> Self {
         Self { name, place, score, role: Role::Target, own: false, location: None, handling: None }
     }
 

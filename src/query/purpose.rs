@@ -54,7 +54,7 @@ impl Run<'_> {
         if let Some(needs) = self.reasoned_needs(purpose, &scope) {
             return self.serve_needs(&needs[..if purpose.implied { 1 } else { needs.len() }], &scope);
         }
-        self.models.needs.read(self.lane, &mut self.models.video_llm.decoder, &purpose.text)?;
+        self.models.needs.read(self.stream, &mut self.models.video_llm.decoder, &purpose.text)?;
         let proposals = self.proposals(purpose, &scope);
         let Some(best) = self.best_for(&proposals, &scope)?.filter(|best| best.score >= scope.least) else {
             let is_plain = |(_, need): &&Sought| need.is_some_and(|need| need.suits.exp() >= PLAINLY_NEEDED);
@@ -64,11 +64,11 @@ impl Run<'_> {
 
         let decoder = &mut self.models.video_llm.decoder;
         let is_alone = purpose.implied || self.options.is_fitting;
-        let more = if is_alone { 0.0 } else { self.models.needs.more(self.lane, decoder, &best.name)? };
+        let more = if is_alone { 0.0 } else { self.models.needs.more(self.stream, decoder, &best.name)? };
         self.notes.insert("more".into(), json!(more));
         let mut found = vec![best.clone()];
         if more >= MORE {
-            self.models.needs.besides(self.lane, decoder, &best.name.text)?;
+            self.models.needs.besides(self.stream, decoder, &best.name.text)?;
             let mut rest = scope.clone();
             rest.besides.push(best.name.text.clone());
             rest.rule_out_where(self.memory, &best.tube(self.memory).places, is_one_instance);

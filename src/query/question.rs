@@ -12,9 +12,9 @@ use super::run::{Halt, Run};
 use super::scope::Scope;
 use super::video_llm::{for_yes_or_no, is_there};
 use crate::Result;
-use crate::compute::{Lane, Transfer};
+use crate::compute::{ComputeStream, Transfer};
 use crate::nets::encoder::Tokens;
-use crate::scene::{Place, spread};
+use crate::scene::{BoxRef, spread};
 
 /// Keyframes shown when the question names nothing to look for.
 const OVERVIEW: usize = 3;
@@ -34,13 +34,13 @@ const REPEAT_CHANGE: f32 = 0.1;
 const REPEAT_DRIFT: f32 = 1.0;
 
 /// Compares two views by the deltas of the Video-LLM's own projector.
-fn repeats(lane: &mut dyn Lane, before: &Tokens, after: &Tokens) -> Result<bool> {
+fn repeats(stream: &mut dyn ComputeStream, before: &Tokens, after: &Tokens) -> Result<bool> {
     let shape @ [tokens, width] = before.shape;
-    let mut out = lane.alloc(tokens.max(width))?;
-    lane.token_change(shape, &before.buffer, &after.buffer, &mut out)?;
-    let change = lane.download(&out, tokens)?.iter().sum::<f32>() / tokens as f32;
-    lane.mean_delta(shape, &before.buffer, &after.buffer, &mut out)?;
-    let drift = lane.download(&out, width)?.iter().fold(0.0, |most, delta: &f32| delta.abs().max(most));
+    let mut out = stream.alloc(tokens.max(width))?;
+    stream.token_change(shape, &before.buffer, &after.buffer, &mut out)?;
+    let change = stream.download(&out, tokens)?.iter().sum::<f32>() / tokens as f32;
+    stream.mean_delta(shape, &before.buffer, &after.buffer, &mut out)?;
+    let drift = stream.download(&out, width)?.iter().fold(0.0, |most, delta: &f32| delta.abs().max(most));
     tracing::debug!("two keyframes differ by a change of {change:.3} and a drift of {drift:.3}");
     Ok(change < REPEAT_CHANGE && drift < REPEAT_DRIFT)
 }
@@ -72,8 +72,8 @@ impl Run<'_> {
         let name = self.name(thing.name().or(earlier).ok_or(Missing::Referent)?)?;
         let described = [&thing.attributes[..], std::slice::from_ref(&name.text)].concat().join(" ");
         let keyframe = keyframe.or_else(|| self.most_relevant(&[name], scope)).ok_or(Halt::Undecided(Missing::Time))?;
-        self.memory.encode(keyframe, self.encoder, self.lane)?;
-        let yes = self.models.video_llm.sees(self.lane, self.memory.tokens(keyframe).as_slice(), &described)?;
+        self.memory.encode(keyframe, self.encoder, self.stream)?;
+        let yes = self.models.video_llm.sees(self.stream, self.memory.tokens(keyframe).as_slice(), &described)?;
         Ok(Glimpse { keyframe, yes, prompt: for_yes_or_no(&is_there(&described)) })
     }
 
@@ -132,25 +132,25 @@ impl Run<'_> {
         question: &Question,
         words: &str,
         wanted: &[usize],
-        small: Option<Place>,
+        small: Option<BoxRef>,
     ) -> Result<Outcome> {
-        wanted.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.lane))?;
+        wanted.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.stream))?;
         let memory = &*self.memory;
         let mut pictures = Vec::<&Tokens>::new();
         let mut keyframes = Vec::new();
         for (keyframe, tokens) in wanted.iter().filter_map(|&keyframe| Some((keyframe, memory.tokens(keyframe)?))) {
-            if !pictures.last().map_or(Ok(false), |last| repeats(self.lane, last, tokens))? {
+            if !pictures.last().map_or(Ok(false), |last| repeats(self.stream, last, tokens))? {
                 pictures.push(tokens);
                 keyframes.push(keyframe);
             }
         }
-        let close = small.map(|place| self.encoder.encode(self.lane, &memory.crop(place)?)).transpose()?;
+        let close = small.map(|place| self.encoder.encode(self.stream, &memory.crop(place)?)).transpose()?;
         pictures.extend(&close);
 
         let (prompt, outcome);
         if question.yes_or_no {
             // The summary is left out: the model says yes to whatever it names.
-            let [yes, no] = self.models.video_llm.yes_or_no(self.lane, &pictures, words)?;
+            let [yes, no] = self.models.video_llm.yes_or_no(self.stream, &pictures, words)?;
             self.notes.extend([("yes".into(), json!(yes)), ("no".into(), json!(no))]);
             let said = [(yes, true), (no, false)].into_iter().find(|(chance, _)| *chance >= SURE);
             prompt = for_yes_or_no(words);
@@ -158,7 +158,7 @@ impl Run<'_> {
                 Outcome::new(Finding::YesOrNo(said.map(|said| said.1)), said.map_or((yes - no).abs(), |said| said.0));
         } else {
             prompt = self.open_prompt(question, words, keyframes.len());
-            let (text, support) = self.models.video_llm.say(self.lane, &pictures, &prompt)?;
+            let (text, support) = self.models.video_llm.say(self.stream, &pictures, &prompt)?;
             outcome = Outcome::new(Finding::Words(text), support);
         }
         self.notes.insert("prompt".into(), json!(prompt));
@@ -222,10 +222,10 @@ impl Run<'_> {
     pub fn watch_reel(&mut self, question: &MotionQuestion) -> Result<Outcome> {
         let pictures: Vec<&Tokens> = self.memory.reel.iter().flatten().collect();
         let finding = if question.yes_or_no && question.offers.is_empty() {
-            let [yes, no] = self.models.video_llm.yes_or_no(self.lane, &pictures, &question.text)?;
+            let [yes, no] = self.models.video_llm.yes_or_no(self.stream, &pictures, &question.text)?;
             Finding::YesOrNo(Some(yes > no))
         } else {
-            Finding::Words(self.models.video_llm.say(self.lane, &pictures, &question.text)?.0)
+            Finding::Words(self.models.video_llm.say(self.stream, &pictures, &question.text)?.0)
         };
         self.notes.extend([("kind".into(), json!("unmeasured")), ("frames".into(), json!(pictures.len()))]);
         Ok(Outcome::new(finding, 1.0))

@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::reading::Form;
 use super::scope::Scope;
 use super::{Models, Scene, reply};
-use crate::compute::Lane;
+use crate::compute::ComputeStream;
 use crate::nets::encoder::Encoder;
 use crate::scene::Memory;
 use crate::{Error, Result};
@@ -63,7 +63,7 @@ pub struct Options<'a> {
 
 pub struct Run<'a> {
     pub models: &'a mut Models,
-    pub lane: &'a mut dyn Lane,
+    pub stream: &'a mut dyn ComputeStream,
     pub memory: &'a mut Memory,
     pub encoder: &'a mut Encoder,
     pub options: Options<'a>,
@@ -84,12 +84,12 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(models: &'a mut Models, scene: &'a mut Scene, effort: &'a mut Effort, options: Options<'a>) -> Self {
-        let Scene { lane, memory, encoder, .. } = scene;
+        let Scene { stream, memory, encoder, .. } = scene;
         let (wishes, notes, warnings, steps) = Default::default();
-        let lane = &mut **lane;
+        let stream = &mut **stream;
         Self {
             models,
-            lane,
+            stream,
             memory,
             encoder,
             options,
@@ -161,7 +161,7 @@ impl<'a> Run<'a> {
 
     /// Any words, as a name.
     pub fn name(&mut self, text: &str) -> Result<Arc<Name>> {
-        self.models.lexicon.name(self.lane, &self.models.video_llm.decoder.vocabulary, text)
+        self.models.lexicon.name(self.stream, &self.models.video_llm.decoder.vocabulary, text)
     }
 
     fn outcome(&mut self, plan: &Plan) -> Result<Outcome, Halt> {
@@ -181,7 +181,7 @@ impl<'a> Run<'a> {
             Plan::Placed(thing, landmark, question) => self.is_placed(thing, landmark, question.time.as_ref()),
             Plan::Handled(how, thing, question) => self.handled(*how, thing, question),
             Plan::Find(things) => self.find(things),
-            Plan::Recall(thing) => {
+            Plan::QueryEngine(thing) => {
                 let found = self.seek(thing, &self.scope_of_objects()).map_err(Halt::undecided)?;
                 Ok(Outcome::with_things(Finding::Recalled, found))
             }
@@ -208,7 +208,7 @@ impl<'a> Run<'a> {
         self.unseen.dedup();
         outcome.missing.append(&mut self.unseen);
         let kind = match plan {
-            Plan::Find(_) | Plan::Recall(_) => "task",
+            Plan::Find(_) | Plan::QueryEngine(_) => "task",
             Plan::Motion(_) => "motion",
             Plan::Talk(_) | Plan::Alerting(_) => "talk",
             _ => "question",

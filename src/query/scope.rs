@@ -9,7 +9,7 @@ use super::reading::{Placing, numbers};
 use crate::Rect;
 use crate::message::Relation;
 use crate::nets::box_index::Scores;
-use crate::scene::{MOST_BOXES, Memory, Place, colour};
+use crate::scene::{BoxRef, MOST_BOXES, Memory, colour};
 
 /// The log-odds taken from a box that plainly does not fit.
 const UNFIT: f32 = -8.0;
@@ -128,7 +128,7 @@ pub struct Demand {
 }
 
 impl Demand {
-    pub fn is_met(&self, place: Place) -> bool {
+    pub fn is_met(&self, place: BoxRef) -> bool {
         self.fits[place.keyframe][place.index] > self.met_above
     }
 }
@@ -142,7 +142,7 @@ pub struct Scope {
     pub preferences: Vec<Preference>,
     pub(super) colours: Vec<&'static str>,
     /// The landmarks' best boxes, each with how many times its size a closer look should take in.
-    pub anchors: Vec<(Place, f32)>,
+    pub anchors: Vec<(BoxRef, f32)>,
     /// The names of landmarks and of excluded things.
     pub besides: Vec<String>,
     /// A landmark that was to narrow the search was not seen.
@@ -187,7 +187,7 @@ impl Scope {
         self.keyframes = first..after.max(first);
     }
 
-    fn demand(&self, memory: &Memory, met_above: f32, fit: impl Fn(Place) -> f32) -> Demand {
+    fn demand(&self, memory: &Memory, met_above: f32, fit: impl Fn(BoxRef) -> f32) -> Demand {
         let mut fits = vec![[0.0; MOST_BOXES]; memory.keyframes().len()];
         self.places(memory).for_each(|place| fits[place.keyframe][place.index] = fit(place));
         Demand { fits, met_above, landmark: None, is_hint: false }
@@ -200,7 +200,7 @@ impl Scope {
         memory: &Memory,
         placing: Placing,
         landmark: &str,
-        anchors: &[Place],
+        anchors: &[BoxRef],
         [binds, is_grip]: [bool; 2],
     ) {
         // Where the picture cuts the anchor off, its nearest neighbour may be out of view. A view of all of it is better.
@@ -261,23 +261,23 @@ impl Scope {
     }
 
     /// Takes `log_odds` from the boxes for which `holds` does.
-    pub fn doubt(&mut self, memory: &Memory, log_odds: f32, holds: impl Fn(Place) -> bool) {
+    pub fn doubt(&mut self, memory: &Memory, log_odds: f32, holds: impl Fn(BoxRef) -> bool) {
         self.demands.push(self.demand(memory, f32::MIN, |place| if holds(place) { log_odds } else { 0.0 }));
     }
 
-    pub fn forbid(&mut self, memory: &Memory, holds: impl Fn(Place) -> bool) {
-        let places: Vec<Place> = self.places(memory).filter(|place| holds(*place)).collect();
+    pub fn forbid(&mut self, memory: &Memory, holds: impl Fn(BoxRef) -> bool) {
+        let places: Vec<BoxRef> = self.places(memory).filter(|place| holds(*place)).collect();
         self.forbidden.resize(memory.keyframes().len(), [false; MOST_BOXES]);
         places.into_iter().for_each(|place| self.forbidden[place.keyframe][place.index] = true);
     }
 
     /// Forbids some boxes, which are in order of time, and any other box of the same things.
-    pub fn rule_out(&mut self, memory: &Memory, places: &[Place]) {
+    pub fn rule_out(&mut self, memory: &Memory, places: &[BoxRef]) {
         self.rule_out_where(memory, places, |a, b| a.iou(b) > SAME_BOX);
     }
 
     /// The same, with `is_same` to compare two boxes of a keyframe.
-    pub fn rule_out_where(&mut self, memory: &Memory, places: &[Place], is_same: fn(Rect, Rect) -> bool) {
+    pub fn rule_out_where(&mut self, memory: &Memory, places: &[BoxRef], is_same: fn(Rect, Rect) -> bool) {
         self.forbid(memory, |place| {
             let here = places[places.partition_point(|other| other.keyframe < place.keyframe)..].iter();
             let mut here = here.take_while(|other| other.keyframe == place.keyframe);
@@ -302,7 +302,7 @@ impl Scope {
     }
 
     /// The first relation to a landmark that a box is seen to have.
-    pub fn location(&self, place: Place) -> Option<(Relation, String)> {
+    pub fn location(&self, place: BoxRef) -> Option<(Relation, String)> {
         self.demands.iter().filter(|demand| demand.is_met(place)).find_map(|demand| match &demand.landmark {
             Some((Placing::By(relation), name)) => Some((*relation, name.clone())),
             _ => None,
@@ -318,26 +318,26 @@ impl Scope {
         }
     }
 
-    pub fn allows(&self, place: Place) -> bool {
+    pub fn allows(&self, place: BoxRef) -> bool {
         self.keyframes.contains(&place.keyframe)
             && self.forbidden.get(place.keyframe).is_none_or(|boxes| !boxes[place.index])
     }
 
-    pub fn places(&self, memory: &Memory) -> impl Iterator<Item = Place> {
+    pub fn places(&self, memory: &Memory) -> impl Iterator<Item = BoxRef> {
         self.keyframes.clone().flat_map(|keyframe| memory.places_in(keyframe)).filter(|place| self.allows(*place))
     }
 
     /// How well a box meets the demands, as log-odds of 0 or less.
-    pub fn fit(&self, place: Place) -> f32 {
+    pub fn fit(&self, place: BoxRef) -> f32 {
         self.demands.iter().map(|demand| demand.fits[place.keyframe][place.index]).sum()
     }
 
-    pub fn is_met(&self, place: Place) -> bool {
+    pub fn is_met(&self, place: BoxRef) -> bool {
         self.demands.iter().all(|demand| demand.is_met(place))
     }
 
     /// If colours are asked for: log-odds of 0 or less that prefer the box with the most of them.
-    pub fn colour_fit(&self, memory: &Memory, place: Place) -> Option<f32> {
+    pub fn colour_fit(&self, memory: &Memory, place: BoxRef) -> Option<f32> {
         let palette = &memory.keyframes()[place.keyframe].palettes[place.index];
         let share =
             self.colours.iter().map(|wanted| colour::share(palette, wanted)).reduce(|sum, share| sum + share)?;
@@ -347,8 +347,8 @@ impl Scope {
     /// The `most` boxes that best show any of the names and meet the demands, with few of any one instance. Each name
     /// comes with what is added to its logits, which is 0 or less and falls along the list. One pass serves them all,
     /// since reading a large memory costs more than scoring it. Boxes that the GPU has `scored` for these names are not read.
-    pub fn best_boxes(&self, memory: &Memory, names: &[(&Name, f32)], scored: &Scores, most: usize) -> Vec<Place> {
-        let mut best: Vec<(f32, Place)> = Vec::with_capacity(most + 1);
+    pub fn best_boxes(&self, memory: &Memory, names: &[(&Name, f32)], scored: &Scores, most: usize) -> Vec<BoxRef> {
+        let mut best: Vec<(f32, BoxRef)> = Vec::with_capacity(most + 1);
         for place in self.places(memory) {
             let seen = memory.detection(place);
             let fit = self.fit(place) + 0.5 * self.colour_fit(memory, place).unwrap_or(0.0);

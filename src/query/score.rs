@@ -38,7 +38,7 @@ macro_rules! features {
 
 features! {
     /// What the detector's boxes say for a box showing a name.
-    Shows {
+    NameFeatures {
         /// Always 1.
         bias,
         /// The detector's logit for the name.
@@ -80,7 +80,7 @@ features! {
 
 features! {
     /// What speaks for a box serving a purpose.
-    Serves {
+    PurposeFeatures {
         /// Always 1.
         bias,
         /// The log of the sum, over all names, of the probabilities that the name is needed and that the box shows it.
@@ -116,7 +116,7 @@ pub struct Need {
 /// The evidence that one box shows one name.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Claim {
-    pub shows: Shows,
+    pub shows: NameFeatures,
     /// After a second look.
     pub crop: Option<Crop>,
     /// If the name is proposed for a purpose.
@@ -130,12 +130,12 @@ pub struct Grounding {
     version: u32,
     /// The least score of an object in an answer.
     pub threshold: f32,
-    pub first_look: Shows,
+    pub first_look: NameFeatures,
     /// These and `crop` take the place of `first_look` once the verifier has seen the box.
-    pub second_look: Shows,
+    pub second_look: NameFeatures,
     pub crop: Crop,
-    pub purpose: Serves,
-    pub verified_purpose: Serves,
+    pub purpose: PurposeFeatures,
+    pub verified_purpose: PurposeFeatures,
     pub named_winner: Line,
     pub purpose_winner: Line,
 }
@@ -175,7 +175,7 @@ impl Grounding {
     }
 
     /// For one box's claims of a purpose: the index of the likeliest, and what they all come to.
-    pub fn serves(&self, claims: &[Claim]) -> Option<(usize, Serves)> {
+    pub fn serves(&self, claims: &[Claim]) -> Option<(usize, PurposeFeatures)> {
         let rate = |claim: &Claim| Some((claim.need?, chance(self.shown(claim)).max(1e-9).ln()));
         let rated: Vec<(Need, f32)> = claims.iter().map(rate).collect::<Option<_>>()?;
         let total = |power: f32| rated.iter().map(|(need, shown)| (power * need.suits + shown).exp()).sum::<f32>();
@@ -183,7 +183,7 @@ impl Grounding {
         let best = (0..rated.len()).max_by(|a, b| joint(a).total_cmp(&joint(b)))?;
         let (Need { suits, likelihood, prior }, shown) = rated[best];
         let [mass, spread] = [1.0, 0.5].map(|power| total(power).max(1e-12).ln());
-        Some((best, Serves { bias: 1.0, mass, spread, suits, shown, likelihood, prior }))
+        Some((best, PurposeFeatures { bias: 1.0, mass, spread, suits, shown, likelihood, prior }))
     }
 
     /// The index of a box's likeliest claim, and the log-odds that the box is what is sought.

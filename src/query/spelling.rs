@@ -10,7 +10,7 @@ use super::Models;
 use super::outcome::Warning;
 use super::reading::{Reading, Reference};
 use crate::Result;
-use crate::compute::Lane;
+use crate::compute::ComputeStream;
 
 /// The lead, in log-probability, that a neighbour needs. docs/plans.md says how it was chosen.
 const LEAD: f32 = 9.0;
@@ -49,7 +49,7 @@ impl Models {
         self.video_llm.decoder.vocabulary.word(word).is_some() || self.lexicon.has_word(word)
     }
 
-    fn mend_word(&mut self, lane: &mut dyn Lane, text: &str, place: Range<usize>) -> Result<Option<String>> {
+    fn mend_word(&mut self, stream: &mut dyn ComputeStream, text: &str, place: Range<usize>) -> Result<Option<String>> {
         let word = text[place.clone()].to_lowercase();
         let vocabulary = &self.video_llm.decoder.vocabulary;
         let mut neighbours: Vec<String> =
@@ -69,7 +69,7 @@ impl Models {
             .map_or(".".into(), |next| format!(" {next:.20}"));
         let endings: Vec<String> = neighbours.iter().chain([&word]).map(|word| format!(" {word}{next}")).collect();
         let mut logs =
-            self.video_llm.continuations(lane, format!("She told the robot: {before}").trim_end(), &endings)?;
+            self.video_llm.continuations(stream, format!("She told the robot: {before}").trim_end(), &endings)?;
         let own = logs.pop().unwrap_or_default();
         let best = neighbours.into_iter().zip(logs).max_by(|a, b| a.1.total_cmp(&b.1));
         tracing::debug!("{word:?} may be {:?}", best.as_ref().map(|(other, log)| (other, log - own)));
@@ -78,7 +78,7 @@ impl Models {
 }
 
 /// A search's text as it was meant, and what was changed. People's names are left alone.
-pub fn mend(models: &mut Models, lane: &mut dyn Lane, reading: &Reading) -> Result<(String, Vec<Warning>)> {
+pub fn mend(models: &mut Models, stream: &mut dyn ComputeStream, reading: &Reading) -> Result<(String, Vec<Warning>)> {
     let people = reading.spans.iter().filter(|span| span.values.reference == Some(Reference::Person));
     let is_suspect = |(place, word): &(Range<usize>, &str)| {
         let is_plain = LENGTHS.contains(&word.len()) && word.bytes().all(|letter| letter.is_ascii_alphabetic());
@@ -92,7 +92,7 @@ pub fn mend(models: &mut Models, lane: &mut dyn Lane, reading: &Reading) -> Resu
     let mut typos = Vec::new();
     for (place, typed) in suspects.into_iter().filter(|_| reading.form.is_search()) {
         let start = place.start + text.len() - reading.text.len();
-        if let Some(meant) = models.mend_word(lane, &text, start..start + typed.len())? {
+        if let Some(meant) = models.mend_word(stream, &text, start..start + typed.len())? {
             text.replace_range(start..start + typed.len(), &meant);
             typos.push(Warning::Misspelt { typed: typed.into(), meant });
         }

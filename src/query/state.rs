@@ -24,14 +24,14 @@ impl Run<'_> {
     /// The log-odds of the first state against its opposite. Asking each way round takes out the Video-LLM's leanings to
     /// "yes" and to the order of a choice.
     fn compare(&mut self, found: &Found, name: &str, [one, other]: [&str; 2]) -> Result<f32> {
-        let close = self.encoder.encode(self.lane, &self.memory.crop(found.place)?)?;
+        let close = self.encoder.encode(self.stream, &self.memory.crop(found.place)?)?;
         let lead = |[a, b]: [f32; 2]| (a.max(1e-6) / b.max(1e-6)).ln();
         let mut log_odds = 0.0;
         for (states @ [state, opposite], sign) in [([one, other], 1.0), ([other, one], -1.0)] {
             let video_llm = &mut self.models.video_llm;
-            let yes = lead(video_llm.yes_or_no(self.lane, &[&close], &format!("Is the {name} {state}?"))?);
+            let yes = lead(video_llm.yes_or_no(self.stream, &[&close], &format!("Is the {name} {state}?"))?);
             let choice = format!("Is the {name} {state} or {opposite}?\nAnswer in one word.");
-            let chosen = lead(video_llm.begins_with(self.lane, &[&close], &choice, states)?);
+            let chosen = lead(video_llm.begins_with(self.stream, &[&close], &choice, states)?);
             self.note("states", json!({"state": state, "yes": yes, "chosen": chosen}));
             log_odds += sign * (WEIGHTS[0] * yes + WEIGHTS[1] * chosen);
         }

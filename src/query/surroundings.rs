@@ -14,7 +14,7 @@ use super::scope::{RELATED, Scope, placing_fit};
 use super::score::chance;
 use crate::Result;
 use crate::message::Relation;
-use crate::scene::Place;
+use crate::scene::BoxRef;
 
 /// A support has at least this many times the area of what it holds, and a container the second.
 const LARGER: [f32; 2] = [1.5, 2.5];
@@ -37,14 +37,14 @@ const PLAIN: f32 = -2.0;
 
 /// A box that may bear or contain an object, under one name.
 struct Bearer {
-    place: Place,
+    place: BoxRef,
     relation: Relation,
     name: Arc<Name>,
     score: f32,
 }
 
 impl Run<'_> {
-    fn lies(&self, place: Place, relation: Relation, other: Place) -> bool {
+    fn lies(&self, place: BoxRef, relation: Relation, other: BoxRef) -> bool {
         let [rect, anchor] = [place, other].map(|place| self.memory.detection(place).rect);
         placing_fit(Placing::By(relation), rect, anchor, self.memory.keyframes()[place.keyframe].aspect) > RELATED
     }
@@ -59,7 +59,7 @@ impl Run<'_> {
     }
 
     /// The boxes under or around the one at `place`, each with its likeliest name.
-    fn bearers(&self, place: Place, names: &[Vec<(Arc<Name>, f32)>; 2]) -> Vec<Bearer> {
+    fn bearers(&self, place: BoxRef, names: &[Vec<(Arc<Name>, f32)>; 2]) -> Vec<Bearer> {
         let rect = self.memory.detection(place).rect;
         let scope = self.scope_of_one_view(place.keyframe);
         let mut bearers = Vec::new();
@@ -158,14 +158,14 @@ impl Run<'_> {
     fn neighbour(&mut self, found: &Found) -> Result<Option<(Relation, String)>> {
         let scope: Scope = self.scope_of_one_view(found.place.keyframe);
         let rect = self.memory.detection(found.place).rect;
-        let is_beside = |other: &Place| {
+        let is_beside = |other: &BoxRef| {
             let seen = self.memory.detection(*other);
             seen.best_logit >= PLAIN
                 && seen.rect.overlap(rect) < 0.3
                 && self.lies(found.place, Relation::NextTo, *other)
         };
-        let mut near: Vec<Place> = self.memory.places_in(found.place.keyframe).filter(is_beside).collect();
-        let distance = |other: &Place| {
+        let mut near: Vec<BoxRef> = self.memory.places_in(found.place.keyframe).filter(is_beside).collect();
+        let distance = |other: &BoxRef| {
             let [x, y] = self.memory.detection(*other).rect.centre();
             (x - rect.centre()[0]).hypot(y - rect.centre()[1])
         };

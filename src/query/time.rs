@@ -30,10 +30,10 @@ impl Run<'_> {
 
         let mut chances = Vec::new();
         for window in &windows {
-            window.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.lane))?;
+            window.iter().try_for_each(|&keyframe| self.memory.encode(keyframe, self.encoder, self.stream))?;
             let pictures: Vec<_> = window.iter().filter_map(|&keyframe| self.memory.tokens(keyframe)).collect();
             let [yes, no] =
-                self.models.video_llm.yes_or_no(self.lane, &pictures, &format!("Does the picture show {action}?"))?;
+                self.models.video_llm.yes_or_no(self.stream, &pictures, &format!("Does the picture show {action}?"))?;
             chances.push(yes / (yes + no).max(f32::MIN_POSITIVE));
         }
         let best =

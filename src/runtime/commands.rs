@@ -7,12 +7,12 @@ use std::time::Instant;
 use super::mailbox::Sender;
 use super::tracks::{Found, MOST_MISSED};
 use super::watches::{Change, MOST_WATCHES};
-use crate::scene::Fix;
+use crate::scene::TrackCorrection;
 
 /// A fix, and the count of frames that it has been carried through.
 #[derive(Clone, Copy)]
 pub(super) struct DatedFix {
-    pub fix: Fix,
+    pub fix: TrackCorrection,
     pub frames: u64,
 }
 

@@ -11,14 +11,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Sink;
 use super::commands::Commander;
-use super::ear::Utterance;
 use super::mailbox;
 use super::motion_lane::Ports;
 use super::report::Report;
+use super::voice_input::Utterance;
 use crate::capture::Feed;
 use crate::compute::Fallbacks;
 use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, Object, SourceState, Status};
-use crate::scene::{Movements, Outage, Pending, Pictures, View};
+use crate::scene::{KeyframeCandidate, Movements, Outage, PendingKeyframes, Pictures};
 use crate::{Answer, Error, Query, Result};
 
 /// Queries that may wait. One more is told `busy` at once.
@@ -28,11 +28,11 @@ const MOST_WAITING: usize = 16;
 pub(super) struct Request {
     pub query: Query,
     pub arrived: Instant,
-    pub asker: Asker,
+    pub requester: Requester,
 }
 
 /// Who waits for an answer.
-pub(crate) struct Asker {
+pub(crate) struct Requester {
     pub(super) reply: Box<dyn FnOnce(Answer) + Send>,
     has_left: Box<dyn Fn() -> bool + Send>,
     /// Wants the keyframes with the answer, however the query is put.
@@ -41,7 +41,7 @@ pub(crate) struct Asker {
     id: Option<String>,
 }
 
-impl Asker {
+impl Requester {
     pub fn new(reply: impl FnOnce(Answer) + Send + 'static) -> Self {
         Self { reply: Box::new(reply), has_left: Box::new(|| false), pictures: false, conversation: None, id: None }
     }
@@ -81,7 +81,7 @@ pub(super) struct State {
     /// The frames that the reports have covered.
     pub collected_frames: u64,
     pub requests: VecDeque<Request>,
-    pub pending: Pending,
+    pub pending: PendingKeyframes,
     /// What has moved since the query lane last looked.
     pub movements: Movements,
     pub utterances: VecDeque<Utterance>,
@@ -96,8 +96,8 @@ pub(super) struct State {
     /// What is wrong with the frames that come, and the `t` since which it is.
     pub outage: Option<(Outage, f64)>,
     /// A frame for the fresh queries, captured after they all arrived.
-    pub snapshot: Option<View>,
-    /// See [`crate::scene::Selector::unchanged_until`].
+    pub snapshot: Option<KeyframeCandidate>,
+    /// See [`crate::scene::KeyframeSelector::unchanged_until`].
     pub unchanged_until: f64,
     /// The motion lane has handed over its last keyframe.
     pub source_ended: bool,
@@ -116,7 +116,7 @@ impl State {
             reports,
             collected_frames: 0,
             requests: VecDeque::new(),
-            pending: Pending::default(),
+            pending: PendingKeyframes::default(),
             movements: Movements::default(),
             utterances: VecDeque::new(),
             forgettings: VecDeque::new(),
@@ -158,7 +158,7 @@ impl State {
 
     pub fn drop_abandoned(&mut self) {
         let before = self.requests.len();
-        self.requests.retain(|request| !(request.asker.has_left)());
+        self.requests.retain(|request| !(request.requester.has_left)());
         self.status.cancelled += (before - self.requests.len()) as u64;
     }
 }
@@ -218,7 +218,7 @@ impl Shared {
         // Pictures go only to the one who asked for them.
         let pictures = std::mem::take(&mut answer.pictures);
         self.sink.answer(&answer);
-        (request.asker.reply)(Answer { pictures, ..answer });
+        (request.requester.reply)(Answer { pictures, ..answer });
     }
 
     pub fn refuse(&self, request: Request, status: AnswerStatus, why: &str) {
@@ -239,8 +239,8 @@ impl Shared {
         waiting.into_iter().for_each(|request| self.refuse(request, AnswerStatus::Error, &why));
         utterances
             .into_iter()
-            .filter_map(|utterance| utterance.asker)
-            .for_each(|asker| (asker.reply)(Answer::refusal(&why)));
+            .filter_map(|utterance| utterance.requester)
+            .for_each(|requester| (requester.reply)(Answer::refusal(&why)));
         forgettings.into_iter().for_each(|(_, reply)| reply(Err(Error::Stopped)));
     }
 }
@@ -252,17 +252,17 @@ pub struct Handle(pub(super) Arc<Shared>);
 impl Handle {
     /// Queues a query, and returns at once. `reply` is called once, perhaps from another thread.
     pub fn submit(&self, query: Query, reply: impl FnOnce(Answer) + Send + 'static) {
-        self.submit_for(query, Asker::new(reply));
+        self.submit_for(query, Requester::new(reply));
     }
 
-    pub(crate) fn submit_for(&self, query: Query, asker: Asker) {
-        self.enqueue(Request { query, arrived: Instant::now(), asker });
+    pub(crate) fn submit_for(&self, query: Query, requester: Requester) {
+        self.enqueue(Request { query, arrived: Instant::now(), requester });
     }
 
     pub(super) fn enqueue(&self, mut request: Request) {
-        request.query.pictures |= request.asker.pictures;
-        request.query.conversation = request.query.conversation.or(request.asker.conversation.take());
-        if let Some(id) = request.asker.id.take() {
+        request.query.pictures |= request.requester.pictures;
+        request.query.conversation = request.query.conversation.or(request.requester.conversation.take());
+        if let Some(id) = request.requester.id.take() {
             request.query.id = id.into();
         }
         self.0.state.lock().drop_abandoned();

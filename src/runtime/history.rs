@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::commands::DatedFix;
-use crate::scene::{Fix, Step};
+use crate::scene::{Step, TrackCorrection};
 
 /// A fix is usually a frame old at most. These cover a sender that is preempted for 17 s at 60 frames a second.
 const MOST_STEPS: usize = 1024;
@@ -31,7 +31,7 @@ impl History {
     }
 
     /// Carries a fix through the frames since its date. If those are too many, the way to it is lost.
-    pub fn carry(&self, dated: &DatedFix) -> Fix {
+    pub fn carry(&self, dated: &DatedFix) -> TrackCorrection {
         let mut fix = dated.fix;
         let missed = self.frames.saturating_sub(dated.frames) as usize;
         match self.steps.len().checked_sub(missed) {

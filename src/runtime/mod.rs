@@ -8,42 +8,42 @@
 //! ```
 
 mod commands;
-mod ear;
 mod handle;
 mod health;
 mod history;
-mod listener;
 mod mailbox;
 mod motion_lane;
 mod observer;
 mod pool;
+mod query_engine;
 mod query_lane;
-mod recall;
+mod ram_check;
 mod report;
-mod room;
 mod settings;
 mod sink;
-mod speaker;
+mod speech_to_text;
 mod standing;
+mod text_to_speech;
 mod tracker;
 mod tracks;
+mod voice_input;
 mod watches;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 
-pub use ear::Ear;
 pub use handle::Handle;
 use handle::Shared;
-pub(crate) use handle::{Asker, Listing};
-pub use listener::Listener;
+pub(crate) use handle::{Listing, Requester};
 pub use observer::Observer;
-use pool::Pool;
+use pool::ModelPool;
 pub use settings::Settings;
 pub use sink::Sink;
-pub use speaker::Speaker;
+pub use speech_to_text::SpeechToText;
+pub use text_to_speech::TextToSpeech;
 pub use tracker::Tracker;
+pub use voice_input::VoiceInput;
 
 use crate::capture::{Feed, Source, Stream};
 use crate::message::Status;
@@ -64,7 +64,7 @@ fn yield_to_motion() {
 pub struct Runtime {
     handle: Handle,
     threads: Vec<JoinHandle<()>>,
-    pool: Arc<Pool>,
+    pool: Arc<ModelPool>,
 }
 
 impl Runtime {
@@ -85,7 +85,7 @@ impl Runtime {
         repeat: bool,
         settings: &Settings,
         sink: Box<dyn Sink>,
-        pool: Option<Arc<Pool>>,
+        pool: Option<Arc<ModelPool>>,
     ) -> Result<Self> {
         settings.check()?;
         if settings.unmeasured {
@@ -96,7 +96,7 @@ impl Runtime {
         // A bad source is reported before any model is touched. It is opened afresh afterwards, or
         // a camera's first frames would have gone stale meanwhile. Opening alone does not start Argus.
         Stream::check(source, settings.capture(), settings.wait_for_source)?;
-        let pool = pool.map_or_else(|| Pool::new(settings).map(Arc::new), Ok)?;
+        let pool = pool.map_or_else(|| ModelPool::new(settings).map(Arc::new), Ok)?;
         let memory = settings.open_memory(&pool.models.files)?;
         let tracker = Tracker::on(&pool.compute, settings)?;
         let memory_fault = memory.fault().inspect(|fault| tracing::warn!("{fault}"));
@@ -117,7 +117,7 @@ impl Runtime {
         })?;
         runtime.spawn("speech", move |handle| {
             yield_to_motion();
-            ear::run(handle, &ear_pool, phrase.as_deref())
+            voice_input::run(handle, &ear_pool, phrase.as_deref())
         })?;
         runtime.spawn("status", health::run)?;
         Ok(runtime)

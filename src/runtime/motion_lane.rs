@@ -17,8 +17,8 @@ use super::tracks::Tracking;
 use super::watches::Watches;
 use crate::capture::Next;
 use crate::message::Tracks;
-use crate::motion::{Estimator, Segmenter};
-use crate::scene::{Integral, Monitor, Reduced, Selector, View};
+use crate::motion::{Estimator, EventSegmenter};
+use crate::scene::{Integral, KeyframeCandidate, KeyframeSelector, OutageMonitor, Reduced};
 use crate::{Error, Frame, Motion, Result};
 
 /// The motion lane's ends of its channels.
@@ -35,7 +35,7 @@ struct MotionLane<'a> {
     /// That of the last frame.
     t: f64,
     history: History,
-    monitor: Monitor,
+    monitor: OutageMonitor,
     watches: Watches,
     tracking: Tracking,
     /// See [`Commands`].
@@ -62,7 +62,7 @@ impl<'a> MotionLane<'a> {
                 wake,
                 t: origin,
                 history: History::default(),
-                monitor: Monitor::default(),
+                monitor: OutageMonitor::default(),
                 watches: Watches::default(),
                 tracking: Tracking::default(),
                 wants_keyframe: false,
@@ -95,14 +95,14 @@ impl<'a> MotionLane<'a> {
     fn offer_snapshot(&mut self, frame: &Frame, motion: &Motion) {
         if self.fresh.as_ref().is_some_and(|arrivals| *arrivals.start() <= frame.captured) {
             self.fresh.take_if(|arrivals| *arrivals.end() <= frame.captured);
-            let view = View { frame: frame.retained(), movers: motion.movers, unchanged_until: f64::MIN };
+            let view = KeyframeCandidate { frame: frame.retained(), movers: motion.movers, unchanged_until: f64::MIN };
             self.ports.reports.send(|report| report.snapshot = Some(view));
             self.wake_query_lane();
         }
     }
 
     /// Reports a frame's movements, and follows the watches and the tracks into it.
-    fn follow(&mut self, frame: &Frame, motion: &Motion, events: &Segmenter) {
+    fn follow(&mut self, frame: &Frame, motion: &Motion, events: &EventSegmenter) {
         self.take_commands();
         let aspect = frame.layout.aspect();
         let outage = self.monitor.check(frame, self.shared.feed.is_live());
@@ -131,7 +131,7 @@ impl<'a> MotionLane<'a> {
         self.shared.sink.end_frame(motion);
     }
 
-    fn hand_over(&mut self, keyframe: Option<View>, unchanged_until: f64) {
+    fn hand_over(&mut self, keyframe: Option<KeyframeCandidate>, unchanged_until: f64) {
         let is_news = keyframe.is_some();
         self.ports.reports.send(|report| {
             report.unchanged_until = Some(unchanged_until);
@@ -160,7 +160,7 @@ impl<'a> MotionLane<'a> {
 pub(super) fn run(shared: &Shared, mut estimator: Estimator, origin: f64) -> Result<()> {
     MotionLane::with_relay(shared, origin, |mut lane| {
         let mut frame = Frame::default();
-        let mut selector = Selector::default();
+        let mut selector = KeyframeSelector::default();
         while shared.feed.next(&mut frame)? == Next::Frame {
             frame.t += origin;
             let motion = estimator.step(&frame)?;

@@ -2,19 +2,19 @@
 
 use std::time::Instant;
 
-use super::recall::{Models, Recall};
+use super::query_engine::{Models, QueryEngine};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
 use crate::motion::Estimator;
 use crate::nets::encoder::{Encoder, Sampling};
-use crate::query::{Answered, Circumstances, Conversations};
-use crate::scene::{Memory, Reel, Selector};
+use crate::query::{Answered, Conversations, QueryContext};
+use crate::scene::{FrameSampler, KeyframeSelector, Memory};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
 
 /// Looks through a video, a photo or a folder of frames, and answers queries about it.
 pub struct Observer {
     tracker: Tracker,
-    pub(crate) recall: Recall,
+    pub(crate) engine: QueryEngine,
     conversations: Conversations,
     /// For [`Settings::unmeasured`], with the number of frames that it is given.
     clip_encoder: Option<(Encoder, usize)>,
@@ -22,7 +22,7 @@ pub struct Observer {
 
 /// Takes one source's frames into memory.
 struct Intake {
-    selector: Selector,
+    selector: KeyframeSelector,
     /// The file's, if a stored memory is to know it again.
     digest: Option<String>,
     origin: f64,
@@ -31,27 +31,39 @@ struct Intake {
 impl Intake {
     fn begin(memory: &mut Memory, digest: Option<String>, origin: f64) -> Self {
         memory.movements.t = origin;
-        Self { selector: Selector::default(), digest, origin }
+        Self { selector: KeyframeSelector::default(), digest, origin }
     }
 
-    fn step(&mut self, recall: &mut Recall, estimator: &mut Estimator, frame: &Frame, motion: &Motion) -> Result<()> {
-        recall.memory.movements.record(motion, frame.layout.aspect(), &estimator.events);
-        self.digest.iter().for_each(|digest| recall.memory.note_file(digest, self.origin..=frame.t));
+    fn step(
+        &mut self,
+        engine: &mut QueryEngine,
+        estimator: &mut Estimator,
+        frame: &Frame,
+        motion: &Motion,
+    ) -> Result<()> {
+        engine.memory.movements.record(motion, frame.layout.aspect(), &estimator.events);
+        self.digest.iter().for_each(|digest| engine.memory.note_file(digest, self.origin..=frame.t));
         if let Some(view) = self.selector.consider(estimator, frame, motion)? {
-            recall.digest(&view)?;
-            recall.memory.save()?;
+            engine.digest(&view)?;
+            engine.memory.save()?;
         }
         Ok(())
     }
 
-    fn finish(mut self, recall: &mut Recall, estimator: &mut Estimator, last: &Frame, is_whole: bool) -> Result<()> {
+    fn finish(
+        mut self,
+        engine: &mut QueryEngine,
+        estimator: &mut Estimator,
+        last: &Frame,
+        is_whole: bool,
+    ) -> Result<()> {
         if let Some(view) = self.selector.finish(estimator, last)? {
-            recall.digest(&view)?;
+            engine.digest(&view)?;
         }
-        recall.memory.extend(self.selector.unchanged_until());
-        recall.memory.movements.finish();
-        recall.memory.finish_file(self.origin, is_whole);
-        recall.memory.save()
+        engine.memory.extend(self.selector.unchanged_until());
+        engine.memory.movements.finish();
+        engine.memory.finish_file(self.origin, is_whole);
+        engine.memory.save()
     }
 }
 
@@ -63,13 +75,13 @@ impl Observer {
         let memory = settings.open_memory(&models.files)?;
         let tracker = Tracker::on(&compute, settings)?;
         memory.check_read()?;
-        let recall = Recall::load(&compute, &models, memory, settings)?;
+        let engine = QueryEngine::load(&compute, &models, memory, settings)?;
         let for_clips = || -> Result<_> {
             let Sampling { frames, size } = Sampling::of(&models.files.video_llm)?;
-            Ok((Encoder::for_clips(&*recall.lane, &models.files.video_llm, size)?, frames))
+            Ok((Encoder::for_clips(&*engine.stream, &models.files.video_llm, size)?, frames))
         };
         let clip_encoder = settings.unmeasured.then(for_clips).transpose()?;
-        Ok(Self { tracker, recall, conversations: Conversations::default(), clip_encoder })
+        Ok(Self { tracker, engine, conversations: Conversations::default(), clip_encoder })
     }
 
     /// Reads `source` to its end. `each` gets every frame's motion. What it saw before is forgotten, unless
@@ -77,8 +89,8 @@ impl Observer {
     ///
     /// A file that is cut short is an error, but the part that it holds can be asked about.
     pub fn watch(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<()> {
-        if !self.recall.memory.is_stored() {
-            self.recall.memory = Memory::new(self.tracker.settings.memory_budget);
+        if !self.engine.memory.is_stored() {
+            self.engine.memory = Memory::new(self.tracker.settings.memory_budget);
             self.conversations = Conversations::default();
         }
         let setup = self.tracker.settings.capture();
@@ -88,15 +100,15 @@ impl Observer {
                 "{source} is live and has no end; start `egosense run` on it, and ask that"
             )));
         }
-        let memory = &self.recall.memory;
+        let memory = &self.engine.memory;
         let digest = memory.is_stored().then(|| source.digest(&setup)).flatten();
         let stored_at = digest.as_ref().and_then(|digest| memory.ends_with_file(digest));
         let origin = stored_at.unwrap_or(memory.resumes_at());
-        let mut intake = stored_at.is_none().then(|| Intake::begin(&mut self.recall.memory, digest, origin));
+        let mut intake = stored_at.is_none().then(|| Intake::begin(&mut self.engine.memory, digest, origin));
 
         self.tracker.finish();
         let estimator = &mut self.tracker.estimator;
-        let mut reel = Reel::default();
+        let mut reel = FrameSampler::default();
         let mut frame = Frame::default();
         let mut next = Frame::default();
         let ended = loop {
@@ -110,32 +122,32 @@ impl Observer {
             if self.clip_encoder.is_some() {
                 reel.offer(&frame);
             }
-            intake.iter_mut().try_for_each(|intake| intake.step(&mut self.recall, estimator, &frame, &motion))?;
+            intake.iter_mut().try_for_each(|intake| intake.step(&mut self.engine, estimator, &frame, &motion))?;
             each(&motion);
         };
         if let Some(intake) = intake {
-            intake.finish(&mut self.recall, estimator, &frame, ended.is_ok())?;
+            intake.finish(&mut self.engine, estimator, &frame, ended.is_ok())?;
         }
         if let Some((encoder, frames)) = &mut self.clip_encoder {
-            let tokens = reel.spread(*frames).map(|frame| encoder.encode(&mut *self.recall.lane, frame));
-            self.recall.memory.reel = Some(tokens.collect::<Result<_>>()?);
+            let tokens = reel.spread(*frames).map(|frame| encoder.encode(&mut *self.engine.stream, frame));
+            self.engine.memory.reel = Some(tokens.collect::<Result<_>>()?);
         }
         ended.map(drop)
     }
 
     /// How many keyframes it holds.
     pub fn keyframes(&self) -> usize {
-        self.recall.memory.keyframes().len()
+        self.engine.memory.keyframes().len()
     }
 
     /// What is unsaved here can be made again, so a full or read-only disk is no reason to give no answer.
     fn save(&mut self) {
-        self.recall.memory.save().unwrap_or_else(|error| tracing::debug!("{error}"));
+        self.engine.memory.save().unwrap_or_else(|error| tracing::debug!("{error}"));
     }
 
     /// Loads what is otherwise loaded on first use, so that it is compiled too.
     pub(crate) fn warm_up(&mut self) -> Result<()> {
-        self.recall.answerer.models.verifier.embed_text(&*self.recall.lane, "ready").map(drop)
+        self.engine.answerer.models.verifier.embed_text(&*self.engine.stream, "ready").map(drop)
     }
 
     /// Answers from what it last watched.
@@ -145,13 +157,13 @@ impl Observer {
         }
         let start = Instant::now();
         // A stored memory may hold what a runtime had no time for, or what another detector saw.
-        while let Some(keyframe) = self.recall.memory.newest_waiting() {
-            self.recall.examine(keyframe)?;
+        while let Some(keyframe) = self.engine.memory.newest_waiting() {
+            self.engine.examine(keyframe)?;
             self.save();
         }
-        let circumstances = Circumstances { earlier: self.conversations.earlier(query), alerts: None };
-        let Answered { mut answer, leads, .. } = self.recall.answer(query, circumstances)?;
-        answer.warnings.extend(self.recall.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
+        let context = QueryContext { earlier: self.conversations.earlier(query), alerts: None };
+        let Answered { mut answer, leads, .. } = self.engine.answer(query, context)?;
+        answer.warnings.extend(self.engine.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
         self.save();
         self.conversations.note(query, &answer, &leads);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })

@@ -2,18 +2,18 @@
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::recall::{Models, Recall};
-use super::{Listener, Settings};
+use super::query_engine::{Models, QueryEngine};
+use super::{Settings, SpeechToText};
 use crate::Result;
 use crate::compute::Compute;
 use crate::scene::Memory;
 
-pub(super) struct Pool {
+pub(super) struct ModelPool {
     pub compute: Compute,
     pub models: Models,
     settings: Settings,
-    recall: Mutex<Option<Recall>>,
-    listener: Mutex<Option<Listener>>,
+    engine: Mutex<Option<QueryEngine>>,
+    listener: Mutex<Option<SpeechToText>>,
 }
 
 fn loaded<T>(slot: &Mutex<Option<T>>, load: impl FnOnce() -> Result<T>) -> Result<MappedMutexGuard<'_, T>> {
@@ -22,30 +22,30 @@ fn loaded<T>(slot: &Mutex<Option<T>>, load: impl FnOnce() -> Result<T>) -> Resul
     Ok(MutexGuard::map(slot, |slot| slot.insert(value)))
 }
 
-impl Pool {
+impl ModelPool {
     /// Checks the models' files. They are loaded when they are first used.
     pub fn new(settings: &Settings) -> Result<Self> {
         let compute = settings.compute()?;
         let models = Models::open(settings, &compute)?;
-        Ok(Self { compute, models, settings: settings.clone(), recall: Mutex::default(), listener: Mutex::default() })
+        Ok(Self { compute, models, settings: settings.clone(), engine: Mutex::default(), listener: Mutex::default() })
     }
 
     /// Waits for its turn, and does `work` with `memory` in the networks' hands.
-    pub fn recall<T>(&self, memory: &mut Memory, work: impl FnOnce(&mut Recall) -> Result<T>) -> Result<T> {
-        let load = || Recall::load(&self.compute, &self.models, Memory::new(None), &self.settings);
-        let mut recall = loaded(&self.recall, load)?;
-        std::mem::swap(&mut recall.memory, memory);
-        let done = work(&mut recall);
-        std::mem::swap(&mut recall.memory, memory);
-        MappedMutexGuard::unlock_fair(recall);
+    pub fn engine<T>(&self, memory: &mut Memory, work: impl FnOnce(&mut QueryEngine) -> Result<T>) -> Result<T> {
+        let load = || QueryEngine::load(&self.compute, &self.models, Memory::new(None), &self.settings);
+        let mut engine = loaded(&self.engine, load)?;
+        std::mem::swap(&mut engine.memory, memory);
+        let done = work(&mut engine);
+        std::mem::swap(&mut engine.memory, memory);
+        MappedMutexGuard::unlock_fair(engine);
         done
     }
 
-    pub fn is_without(&self, part: crate::Part) -> bool {
+    pub fn is_without(&self, part: crate::Ablation) -> bool {
         self.settings.without.contains(&part)
     }
 
     pub fn transcribe(&self, samples: &[f32]) -> Result<Option<String>> {
-        loaded(&self.listener, || Listener::on(&self.compute, &self.settings))?.transcribe(samples)
+        loaded(&self.listener, || SpeechToText::on(&self.compute, &self.settings))?.transcribe(samples)
     }
 }

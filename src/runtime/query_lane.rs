@@ -3,13 +3,13 @@
 use std::time::{Duration, Instant};
 
 use super::handle::{Forgetting, Listing, Request, Shared, State};
-use super::pool::Pool;
-use super::recall::Recall;
+use super::pool::ModelPool;
+use super::query_engine::QueryEngine;
 use super::standing::Standing;
 use crate::message::{AnswerStatus, Audience, Forget, Forgotten, Intent, SourceState};
-use crate::query::{Answered, Circumstances, Conversations};
-use crate::scene::{Chore, Memory, Outage, View};
-use crate::{Answer, Error, Frame, Part, Query, Result};
+use crate::query::{Answered, Conversations, QueryContext};
+use crate::scene::{IdleTask, KeyframeCandidate, Memory, Outage};
+use crate::{Ablation, Answer, Error, Frame, Query, Result};
 
 /// A network cannot be interrupted, so idle work waits this long after a query in case another follows.
 const QUIET: Duration = Duration::from_secs(2);
@@ -26,26 +26,26 @@ enum Job {
     Forget(Forgetting),
     Answer(Request),
     /// With the frame to answer from, if one came.
-    Fresh(Request, Option<Box<View>>),
+    Fresh(Request, Option<Box<KeyframeCandidate>>),
     List(Listing),
     /// Compresses new keyframes into the backlog.
-    Keep(Vec<View>),
+    Keep(Vec<KeyframeCandidate>),
     /// The same, and detects the newest meanwhile.
-    Digest(Vec<View>),
+    Digest(Vec<KeyframeCandidate>),
     Examine(usize),
-    Chore(Chore),
+    IdleTask(IdleTask),
     Encode,
     Save,
 }
 
 struct QueryLane<'a> {
     shared: &'a Shared,
-    pool: &'a Pool,
+    pool: &'a ModelPool,
     memory: Memory,
     standing: Standing<'a>,
     /// The number of the keyframe that the tracks were last renewed from.
     tracked: Option<u64>,
-    next_chore: Option<Chore>,
+    next_chore: Option<IdleTask>,
     kept_last: bool,
     conversations: Conversations,
     quiet_at: Instant,
@@ -104,8 +104,8 @@ impl QueryLane<'_> {
         let bytes = self.memory.bytes() as u64;
         let backlog = self.memory.backlog();
         let examined = self.memory.examined().count();
-        let takes_second_looks = self.works_ahead && backlog == 0 && !self.pool.is_without(Part::Check);
-        self.next_chore = takes_second_looks.then(|| self.memory.chore()).flatten();
+        let takes_second_looks = self.works_ahead && backlog == 0 && !self.pool.is_without(Ablation::Check);
+        self.next_chore = takes_second_looks.then(|| self.memory.idle_task()).flatten();
         self.share_pictures();
         let mut state = shared.state.lock();
         state.working = false;
@@ -152,7 +152,7 @@ impl QueryLane<'_> {
             let encode = memory.unencoded().filter(|_| self.works_ahead).map(|_| Job::Encode);
             let deadlines = [
                 memory.is_stored().then_some((self.save_at, Some(Job::Save))),
-                self.next_chore.map(Job::Chore).or(encode).map(|job| (self.quiet_at, Some(job))),
+                self.next_chore.map(Job::IdleTask).or(encode).map(|job| (self.quiet_at, Some(job))),
                 state.requests.front().map(|request| (request.arrived + PATIENCE, None)),
             ];
             match deadlines.into_iter().flatten().min_by_key(|(deadline, _)| *deadline) {
@@ -207,21 +207,21 @@ impl QueryLane<'_> {
     }
 
     /// Gives the keyframes' numbers.
-    fn add(&mut self, views: Vec<View>) -> Result<Vec<u64>> {
+    fn add(&mut self, views: Vec<KeyframeCandidate>) -> Result<Vec<u64>> {
         let numbers = views.into_iter().map(|view| self.memory.add(&view)).collect::<Result<_>>()?;
         self.save();
         Ok(numbers)
     }
 
-    fn keep(&mut self, views: Vec<View>) -> Result<()> {
+    fn keep(&mut self, views: Vec<KeyframeCandidate>) -> Result<()> {
         self.add(views)?.into_iter().rev().try_for_each(|number| self.follow_up(number))
     }
 
-    fn digest(&mut self, mut views: Vec<View>) -> Result<()> {
+    fn digest(&mut self, mut views: Vec<KeyframeCandidate>) -> Result<()> {
         let Some(newest) = views.pop() else { return Ok(()) };
         let mut numbers = if views.is_empty() { Vec::new() } else { self.add(views)? };
         // Memory stays here, so the keyframe is saved even while another camera has its turn at the detector.
-        let detect = |frame: &Frame| self.pool.recall(&mut Memory::new(None), |recall| recall.detect(frame));
+        let detect = |frame: &Frame| self.pool.engine(&mut Memory::new(None), |engine| engine.detect(frame));
         numbers.push(self.memory.digest(&newest, detect)?);
         let followed = numbers.into_iter().rev().try_for_each(|number| self.follow_up(number));
         self.save();
@@ -230,16 +230,15 @@ impl QueryLane<'_> {
 
     fn examine(&mut self, keyframe: usize) -> Result<()> {
         let number = self.memory.keyframes()[keyframe].number;
-        self.pool.recall(&mut self.memory, |recall| recall.examine(keyframe))?;
+        self.pool.engine(&mut self.memory, |engine| engine.examine(keyframe))?;
         let followed = self.follow_up(number);
         self.save();
         followed
     }
 
     fn answer(&mut self, query: &Query) -> Result<Answer> {
-        let circumstances =
-            Circumstances { earlier: self.conversations.earlier(query), alerts: Some(&self.shared.alerts) };
-        let answered = self.pool.recall(&mut self.memory, |recall| recall.answer(query, circumstances))?;
+        let context = QueryContext { earlier: self.conversations.earlier(query), alerts: Some(&self.shared.alerts) };
+        let answered = self.pool.engine(&mut self.memory, |engine| engine.answer(query, context))?;
         let watch = query.watch.then(|| self.standing.begin_watch(query, &answered, &self.memory)).flatten();
         let Answered { mut answer, leads, .. } = answered;
         self.conversations.note(query, &answer, &leads);
@@ -265,7 +264,7 @@ impl QueryLane<'_> {
             listing.name.is_none() && !(state.requests.is_empty() && state.forgettings.is_empty())
         };
         let name = listing.name.as_deref();
-        match self.pool.recall(&mut self.memory, |recall| recall.catalogue(name, &is_interrupted)).transpose() {
+        match self.pool.engine(&mut self.memory, |engine| engine.catalogue(name, &is_interrupted)).transpose() {
             Some(objects) => (listing.reply)(objects, start.elapsed()),
             None => {
                 self.answered_last = false;
@@ -313,9 +312,8 @@ impl QueryLane<'_> {
             Job::Fresh(request, view) => {
                 let none = || Error::Query("no fresh frame came: the source has ended or is down".into());
                 let answered = view.ok_or_else(none).and_then(|view| {
-                    let circumstances = Circumstances { earlier: &[], alerts: Some(&self.shared.alerts) };
-                    self.pool
-                        .recall(&mut self.memory, |recall| recall.answer_from(&view, &request.query, circumstances))
+                    let context = QueryContext { earlier: &[], alerts: Some(&self.shared.alerts) };
+                    self.pool.engine(&mut self.memory, |engine| engine.answer_from(&view, &request.query, context))
                 });
                 // Its objects are not in memory, so nothing can refer to them.
                 answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
@@ -326,16 +324,16 @@ impl QueryLane<'_> {
             Job::Digest(views) => self.digest(views)?,
             Job::Examine(keyframe) => self.examine(keyframe)?,
             Job::Forget((forget, reply)) => reply(self.forget(&forget)),
-            Job::Chore(chore) => self.pool.recall(&mut self.memory, |recall| recall.do_chore(chore))?,
-            Job::Encode => self.pool.recall(&mut self.memory, Recall::encode_one)?,
+            Job::IdleTask(idle_task) => self.pool.engine(&mut self.memory, |engine| engine.run_idle_task(idle_task))?,
+            Job::Encode => self.pool.engine(&mut self.memory, QueryEngine::encode_one)?,
             Job::Save => self.save(),
         }
         Ok(())
     }
 }
 
-pub(super) fn run(shared: &Shared, pool: &Pool, mut memory: Memory) -> Result<()> {
-    pool.recall(&mut memory, |_| Ok(()))?;
+pub(super) fn run(shared: &Shared, pool: &ModelPool, mut memory: Memory) -> Result<()> {
+    pool.engine(&mut memory, |_| Ok(()))?;
     shared.update(|state| state.status.ready = true);
     tracing::info!("ready for queries");
     let quiet_at = Instant::now() + QUIET;

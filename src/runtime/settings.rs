@@ -2,15 +2,15 @@
 
 use std::path::PathBuf;
 
-use crate::capture::{CameraFormat, Resolution, Setup};
+use crate::capture::{CameraFormat, CaptureConfig, Resolution};
 use crate::compute::{Backend, Compute};
 use crate::frame::Mount;
-use crate::motion::{Head, Rig};
+use crate::motion::{CameraRig, Head};
 use crate::nets::{
     DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VERIFIER, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family,
     Manifest, Model, is_built_in_adapter,
 };
-use crate::query::{Checkpoints, Part, Reasoner};
+use crate::query::{Ablation, Checkpoints, Reasoner};
 use crate::scene::{Memory, Networks};
 use crate::space::Topics;
 use crate::{Error, Result};
@@ -121,7 +121,7 @@ pub struct Settings {
     pub(crate) zenoh_config: Option<PathBuf>,
     /// Switch off parts of the reasoning.
     #[arg(long, global = true, value_delimiter = ',', value_name = "PARTS")]
-    pub without: Vec<Part>,
+    pub without: Vec<Ablation>,
     /// An OpenAI-compatible server whose model names what a task needs, and answers open questions from keyframes.
     #[arg(long, global = true, value_name = "URL", help_heading = "Reasoner")]
     pub reasoner: Option<String>,
@@ -293,9 +293,9 @@ impl Settings {
         }
     }
 
-    pub(crate) fn capture(&self) -> Setup {
+    pub(crate) fn capture(&self) -> CaptureConfig {
         let Self { fps, resolution, camera_format: format, hardware_decoding, rotate, mirror, .. } = *self;
-        Setup {
+        CaptureConfig {
             fps,
             resolution,
             format,
@@ -312,7 +312,7 @@ impl Settings {
         }
     }
 
-    pub(crate) fn rig(&self) -> Result<Rig> {
-        Rig::load(self.calibration.as_deref(), self.topic.as_deref(), self.mask.as_deref(), self.capture().mount)
+    pub(crate) fn rig(&self) -> Result<CameraRig> {
+        CameraRig::load(self.calibration.as_deref(), self.topic.as_deref(), self.mask.as_deref(), self.capture().mount)
     }
 }

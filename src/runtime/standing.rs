@@ -2,11 +2,11 @@
 
 use super::commands::DatedFix;
 use super::handle::{Shared, State};
-use super::pool::Pool;
+use super::pool::ModelPool;
 use super::tracks::Found;
 use crate::message::{Alert, Object};
 use crate::query::{Answered, Lead, Spotted, Wanted};
-use crate::scene::{Fix, Memory};
+use crate::scene::{Memory, TrackCorrection};
 use crate::{Query, Result};
 
 enum Subject {
@@ -23,20 +23,20 @@ struct Watched {
 
 pub(super) struct Standing<'a> {
     shared: &'a Shared,
-    pool: &'a Pool,
+    pool: &'a ModelPool,
     watched: Vec<Watched>,
     /// What `--detect` names.
     detected: Option<Wanted>,
 }
 
 impl<'a> Standing<'a> {
-    pub fn new(shared: &'a Shared, pool: &'a Pool) -> Self {
+    pub fn new(shared: &'a Shared, pool: &'a ModelPool) -> Self {
         let detected = (!shared.detect.is_empty()).then(|| Wanted::named(&shared.detect));
         Self { shared, pool, watched: Vec::new(), detected }
     }
 
     /// Carries a fix through the frames that have come since memory last took them in. The motion lane does the rest.
-    fn up_to_date(mut fix: Fix, state: &State, memory: &Memory) -> DatedFix {
+    fn up_to_date(mut fix: TrackCorrection, state: &State, memory: &Memory) -> DatedFix {
         let aspect = memory.keyframes().last().map_or(1.0, |newest| newest.aspect);
         state.movements.path.between(f64::MIN, f64::MAX).iter().for_each(|step| fix.bearing.carry(step, aspect));
         DatedFix { fix, frames: state.collected_frames }
@@ -84,8 +84,8 @@ impl<'a> Standing<'a> {
     }
 
     fn spot(&self, memory: &mut Memory, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
-        self.pool.recall(memory, |recall| {
-            let (answerer, mut scene) = recall.split();
+        self.pool.engine(memory, |engine| {
+            let (answerer, mut scene) = engine.split();
             answerer.spot(&mut scene, wanted, keyframe)
         })
     }

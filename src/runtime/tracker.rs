@@ -3,7 +3,7 @@
 use super::Settings;
 use crate::capture::{Source, Stream};
 use crate::compute::{Compute, Priority};
-use crate::motion::{Estimator, Net};
+use crate::motion::{Estimator, MotionAccumulator};
 use crate::{Event, Frame, Motion, Result, Summary};
 
 /// Reads motion from frames.
@@ -20,8 +20,8 @@ impl Tracker {
 
     pub(crate) fn on(compute: &Compute, settings: &Settings) -> Result<Self> {
         let model = settings.open_motion()?;
-        let lane = compute.lane(Priority::Motion)?;
-        let estimator = Estimator::new(lane, &model, settings.head, settings.rig()?, settings.still_speed)?;
+        let stream = compute.stream(Priority::Motion)?;
+        let estimator = Estimator::new(stream, &model, settings.head, settings.rig()?, settings.still_speed)?;
         Ok(Self { estimator, settings: settings.clone() })
     }
 
@@ -62,7 +62,7 @@ impl Tracker {
     ) -> Result<()> {
         let mut stream = Stream::open(source, self.settings.capture())?;
         let mut frame = Frame::default();
-        let mut net = Net::default();
+        let mut net = MotionAccumulator::default();
         summary.source = source.to_string();
         // What an earlier file left under way is not this one's.
         self.finish();

@@ -3,7 +3,7 @@
 use super::commands::DatedFix;
 use super::history::History;
 use crate::message::{Track, Tracks};
-use crate::scene::{Follower, Integral, Reduced, Step};
+use crate::scene::{BoxTracker, Integral, Reduced, Step};
 
 /// More are not followed, so that the motion lane keeps its deadline. Those that score highest are.
 const MOST_TRACKS: usize = 16;
@@ -24,7 +24,7 @@ struct Tracked {
     track_id: u64,
     label: String,
     score: f32,
-    follower: Follower,
+    follower: BoxTracker,
     missed: u8,
 }
 
@@ -53,7 +53,7 @@ impl Tracking {
                     track_id: *track_id,
                     label: std::mem::take(label),
                     score: *score,
-                    follower: Follower::new(fix),
+                    follower: BoxTracker::new(fix),
                     missed: 0,
                 }),
                 None => {}

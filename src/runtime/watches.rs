@@ -4,7 +4,7 @@ use super::commands::DatedFix;
 use super::history::History;
 use crate::Frame;
 use crate::message::Watch;
-use crate::scene::{Follower, Integral, Reduced, Step};
+use crate::scene::{BoxTracker, Integral, Reduced, Step};
 
 pub const MOST_WATCHES: usize = 8;
 
@@ -22,7 +22,7 @@ struct Watched {
     number: u64,
     track_id: u64,
     /// There is none while it waits for a thing that has not been seen.
-    follower: Option<Follower>,
+    follower: Option<BoxTracker>,
     ended: bool,
 }
 
@@ -34,10 +34,10 @@ impl Watched {
             track_id: self.track_id,
             t,
             stamp_ns,
-            rect: follower.and_then(Follower::in_view),
-            turn: follower.and_then(Follower::turn),
+            rect: follower.and_then(BoxTracker::in_view),
+            turn: follower.and_then(BoxTracker::turn),
             confidence: follower.map_or(0.0, |follower| follower.confidence),
-            gone: follower.is_some_and(Follower::is_gone),
+            gone: follower.is_some_and(BoxTracker::is_gone),
             ended: self.ended,
         }
     }
@@ -72,7 +72,7 @@ impl Watches {
         watched.track_id = change.track_id.unwrap_or(watched.track_id);
         watched.ended = change.ends;
         if let Some(fix) = change.fix.as_ref().map(|dated| history.carry(dated)) {
-            watched.follower.get_or_insert(Follower::new(fix)).correct(fix);
+            watched.follower.get_or_insert(BoxTracker::new(fix)).correct(fix);
         }
     }
 

@@ -1,6 +1,6 @@
 //! Tells whether two keyframes show one place, from their boxes alone. It holds across cuts and restarts.
 
-use super::sight::Sight;
+use super::observation::Observation;
 use crate::compute::cpu::dot;
 use crate::nets::detector::Detection;
 
@@ -21,11 +21,11 @@ pub struct Alignment {
     pub share: f32,
 }
 
-fn compared(sight: &Sight) -> Vec<&Detection> {
-    sight.boxes[..sight.whole].iter().filter(|seen| seen.rect.area() < LARGEST).take(COMPARED).collect()
+fn compared(observation: &Observation) -> Vec<&Detection> {
+    observation.boxes[..observation.whole].iter().filter(|seen| seen.rect.area() < LARGEST).take(COMPARED).collect()
 }
 
-pub fn align(first: &Sight, second: &Sight) -> Option<Alignment> {
+pub fn align(first: &Observation, second: &Observation) -> Option<Alignment> {
     let ours = compared(first);
     let theirs = compared(second);
     let partner = |seen: &&Detection| {

@@ -33,8 +33,8 @@ impl Memory {
     /// What its keyframes and the path take.
     pub fn bytes(&self) -> usize {
         let mut counted = HashSet::new();
-        let sights = self.keyframes.iter().filter(|keyframe| counted.insert(keyframe.id));
-        sights.map(|keyframe| keyframe.bytes()).sum::<usize>()
+        let observations = self.keyframes.iter().filter(|keyframe| counted.insert(keyframe.id));
+        observations.map(|keyframe| keyframe.bytes()).sum::<usize>()
             // A stored keyframe's movers are text, and about twice as large.
             + 2 * size_of_val(&self.keyframes[..])
             + LOCATED_BYTES * self.keyframes.iter().filter(|keyframe| keyframe.located.is_some()).count()
@@ -48,7 +48,7 @@ impl Memory {
     /// Notes how much of its nearest lookalikes among the older keyframes this one shows again.
     pub(super) fn note_repeats(&mut self, keyframe: usize) {
         let (older, rest) = self.keyframes.split_at_mut(keyframe);
-        let newer = &*rest[0].sight;
+        let newer = &*rest[0].observation;
         let mut others: Vec<&mut Keyframe> = older.iter_mut().filter(|seen| seen.repeated < 1.0).collect();
         others.sort_by_cached_key(|seen| seen.distance(newer));
         for seen in others.into_iter().take(LOOKALIKES) {

@@ -2,8 +2,8 @@
 
 use half::f16;
 
-use super::sight::{MOST_BOXES, cut_out};
-use super::{Memory, Place};
+use super::observation::{MOST_BOXES, cut_out};
+use super::{BoxRef, Memory};
 use crate::nets::detector::Detection;
 use crate::{Frame, Rect, Result};
 
@@ -42,8 +42,8 @@ pub struct Zoom {
 
 /// What an idle lane can do ahead of any query.
 #[derive(Clone, Copy)]
-pub enum Chore {
-    Verify(Place),
+pub enum IdleTask {
+    Verify(BoxRef),
     Tile(Zoom),
 }
 
@@ -65,18 +65,18 @@ fn grown(rect: Rect, factor: f32, least: f32, most_aspect: f32, aspect: f32) -> 
 
 impl Memory {
     /// The box at `place` with `factor` times its size around it, unless a look at that would add nothing.
-    pub fn zoom_on(&self, place: Place, factor: f32) -> Option<Zoom> {
-        let sight = &self.keyframes[place.keyframe];
-        let region = grown(self.detection(place).rect, factor, LEAST_SIDE, 1.5, sight.aspect);
+    pub fn zoom_on(&self, place: BoxRef, factor: f32) -> Option<Zoom> {
+        let observation = &self.keyframes[place.keyframe];
+        let region = grown(self.detection(place).rect, factor, LEAST_SIDE, 1.5, observation.aspect);
         Some(Zoom { keyframe: place.keyframe, region })
             .filter(|zoom| region.area() <= LARGEST_ZOOM && self.is_new(zoom))
     }
 
     /// Whether it has not been looked at, and its keyframe has room for its boxes.
     pub fn is_new(&self, zoom: &Zoom) -> bool {
-        let sight = &self.keyframes[zoom.keyframe];
-        sight.boxes.len() + BOXES_PER_ZOOM <= MOST_BOXES
-            && sight.zooms.iter().all(|known| known.iou(zoom.region) < SAME_REGION)
+        let observation = &self.keyframes[zoom.keyframe];
+        observation.boxes.len() + BOXES_PER_ZOOM <= MOST_BOXES
+            && observation.zooms.iter().all(|known| known.iou(zoom.region) < SAME_REGION)
     }
 
     /// Adds the boxes that `detect` finds in a region. Those that look like a `wanted` name are kept before the rest.
@@ -97,58 +97,59 @@ impl Memory {
         found.retain(|seen| !wanted.is_empty() || seen.rect.area() < SMALL);
         let worth = |seen: &Detection| wanted.iter().map(|name| seen.logit(name) + 2.0).fold(seen.best_logit, f32::max);
         found.sort_by(|a, b| worth(b).total_cmp(&worth(a)));
-        self.revise(keyframe, |sight| {
-            sight.keep(&picture, found, BOXES_PER_ZOOM);
-            sight.zooms.push(region);
+        self.revise(keyframe, |observation| {
+            observation.keep(&picture, found, BOXES_PER_ZOOM);
+            observation.zooms.push(region);
         });
         self.link_zoomed(keyframe);
         Ok(())
     }
 
     /// The verifier's embedding of a box, if it has one.
-    pub fn crop_embedding(&self, place: Place) -> Option<&[f16]> {
-        let sight = &self.keyframes[place.keyframe];
-        let is_same = |index: usize| sight.boxes[index].rect.iou(sight.boxes[place.index].rect) >= SAME_CROP;
-        let near = || sight.crops.iter().find(|(index, _)| is_same(**index)).map(|(_, embedding)| embedding);
-        sight.crops.get(&place.index).or_else(near).map(|embedding| &**embedding)
+    pub fn crop_embedding(&self, place: BoxRef) -> Option<&[f16]> {
+        let observation = &self.keyframes[place.keyframe];
+        let is_same =
+            |index: usize| observation.boxes[index].rect.iou(observation.boxes[place.index].rect) >= SAME_CROP;
+        let near = || observation.crops.iter().find(|(index, _)| is_same(**index)).map(|(_, embedding)| embedding);
+        observation.crops.get(&place.index).or_else(near).map(|embedding| &**embedding)
     }
 
     /// A box with a little around it.
-    pub fn crop(&self, place: Place) -> Result<Frame> {
+    pub fn crop(&self, place: BoxRef) -> Result<Frame> {
         self.crop_of(place.keyframe, self.detection(place).rect)
     }
 
     /// The same for any part of a keyframe.
     pub fn crop_of(&self, keyframe: usize, rect: Rect) -> Result<Frame> {
-        let sight = &self.keyframes[keyframe];
-        let region = grown(rect, 1.0 + 2.0 * CROP_MARGIN, 0.0, CROP_ASPECT, sight.aspect);
-        Ok(Frame::from_rgb(cut_out(&sight.picture()?, region), 0.0))
+        let observation = &self.keyframes[keyframe];
+        let region = grown(rect, 1.0 + 2.0 * CROP_MARGIN, 0.0, CROP_ASPECT, observation.aspect);
+        Ok(Frame::from_rgb(cut_out(&observation.picture()?, region), 0.0))
     }
 
     /// Keeps what `embed` makes of a box's crop.
-    pub fn verify(&mut self, place: Place, embed: impl FnOnce(&Frame) -> Result<Box<[f16]>>) -> Result<()> {
+    pub fn verify(&mut self, place: BoxRef, embed: impl FnOnce(&Frame) -> Result<Box<[f16]>>) -> Result<()> {
         let embedding = embed(&self.crop(place)?)?;
-        self.revise(place.keyframe, |sight| drop(sight.crops.insert(place.index, embedding)));
+        self.revise(place.keyframe, |observation| drop(observation.crops.insert(place.index, embedding)));
         Ok(())
     }
 
     /// The best crop of each plain instance in the newest keyframes comes first, and then the tiles of the sharpest.
-    pub fn chore(&self) -> Option<Chore> {
+    pub fn idle_task(&self) -> Option<IdleTask> {
         let newest: Vec<usize> = self.examined().rev().take(STUDIED).collect();
-        let logit = |place: &Place| self.detection(*place).best_logit;
+        let logit = |place: &BoxRef| self.detection(*place).best_logit;
         let plain = newest.iter().flat_map(|&keyframe| self.places_in(keyframe).take(STUDIED_BOXES));
         let best =
-            |place: Place| self.instance(place).sightings.into_iter().max_by(|a, b| logit(a).total_cmp(&logit(b)));
+            |place: BoxRef| self.instance(place).sightings.into_iter().max_by(|a, b| logit(a).total_cmp(&logit(b)));
         let mut crops = plain.filter(|place| logit(place) >= PLAIN).filter_map(best);
         if let Some(place) = crops.find(|place| self.crop_embedding(*place).is_none()) {
-            return Some(Chore::Verify(place));
+            return Some(IdleTask::Verify(place));
         }
         let sharpness = |keyframe: &&usize| self.keyframes[**keyframe].sharpness.unwrap_or(0.0);
         let sharpest = newest.iter().max_by(|a, b| sharpness(a).total_cmp(&sharpness(b)));
         let lasting = newest.first().filter(|&&at| self.keyframes[at].until - self.keyframes[at].t >= DWELL_S);
         let mut tiles =
             lasting.into_iter().chain(sharpest).flat_map(|&keyframe| TILES.map(|region| Zoom { keyframe, region }));
-        tiles.find(|zoom| self.is_new(zoom)).map(Chore::Tile)
+        tiles.find(|zoom| self.is_new(zoom)).map(IdleTask::Tile)
     }
 }
 

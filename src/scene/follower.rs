@@ -29,14 +29,14 @@ const DISPLACED: f32 = 1.0;
 
 /// What memory knows of an object, for a follower to start from or to be corrected by.
 #[derive(Clone, Copy)]
-pub struct Fix {
+pub struct TrackCorrection {
     pub bearing: Bearing,
     /// Its latest box's.
     appearance: Appearance,
     box_id: u64,
 }
 
-impl Fix {
+impl TrackCorrection {
     pub fn of(memory: &Memory, tube: &Tube) -> Result<Self> {
         let latest = tube.latest();
         let mut reduced = Reduced::default();
@@ -48,9 +48,9 @@ impl Fix {
 
 /// It allocates nothing.
 #[derive(Clone, Copy)]
-pub struct Follower {
+pub struct BoxTracker {
     /// Memory's word, carried on by the camera's motion.
-    fix: Fix,
+    fix: TrackCorrection,
     /// Where it was last found, carried on likewise. It may lie outside the picture.
     rect: Option<Rect>,
     /// Its own shift in the last frame, apart from the camera's.
@@ -124,19 +124,19 @@ impl Search<'_> {
     }
 }
 
-impl Follower {
-    pub fn new(fix: Fix) -> Self {
+impl BoxTracker {
+    pub fn new(fix: TrackCorrection) -> Self {
         Self { fix, rect: None, drift: [0.0; 2], is_loose: false, confidence: 0.0 }
     }
 
     /// A new detection renews the appearance. Where it is now is settled by the next frame.
-    pub fn correct(&mut self, fix: Fix) {
+    pub fn correct(&mut self, fix: TrackCorrection) {
         let is_new = fix.box_id != self.fix.box_id;
         // Memory may have taken another thing in its place for it.
         if is_new && fix.appearance.resemblance(&self.fix.appearance) < RESEMBLES[1] {
             return;
         }
-        self.fix = if is_new { fix } else { Fix { bearing: fix.bearing, ..self.fix } };
+        self.fix = if is_new { fix } else { TrackCorrection { bearing: fix.bearing, ..self.fix } };
         if is_new && self.confidence == 0.0 {
             self.rect = None;
             self.is_loose = false;
@@ -235,8 +235,11 @@ mod tests {
     fn it_follows_what_is_carried_boxes_no_bare_floor_and_finds_it_again() {
         let start = [30, 40];
         let bearing = Bearing { rect: Some(rect(start)), hidden: false, gone: false };
-        let mut follower =
-            Follower::new(Fix { bearing, appearance: Appearance::of(&frame(Some(start)), rect(start)), box_id: 0 });
+        let mut follower = BoxTracker::new(TrackCorrection {
+            bearing,
+            appearance: Appearance::of(&frame(Some(start)), rect(start)),
+            box_id: 0,
+        });
         let carried = (0..20).map(|step| Some([30 + 8 * step, 40 + 3 * step]));
         for corner in carried.chain([None; 5]).chain([Some([60, 170]); 3]) {
             follower.step(&Step::default(), 0.75, &frame(corner), &mut Integral::default());

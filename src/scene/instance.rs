@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::align::align;
 use super::memory::Keyframe;
 use super::track::{SHOWING, carried_to};
-use super::{Memory, Place, colour};
+use super::{BoxRef, Memory, colour};
 use crate::Rect;
 use crate::compute::cpu::dot;
 
@@ -29,7 +29,7 @@ const MOST_SIGHTINGS: usize = 24;
 /// One thing, in all of memory.
 pub struct Instance {
     /// Oldest first. A picture that several keyframes share counts once.
-    pub sightings: Vec<Place>,
+    pub sightings: Vec<BoxRef>,
     /// The pictures that showed its place in full, and had no box there.
     pub misses: usize,
 }
@@ -44,12 +44,12 @@ struct Reference {
 
 impl Memory {
     /// The id of the instance that a box belongs to.
-    pub fn instance_id(&self, place: Place) -> u64 {
+    pub fn instance_id(&self, place: BoxRef) -> u64 {
         self.keyframes[place.keyframe].instances[place.index]
     }
 
     /// The instance that a box belongs to. Of a long history it has the sightings nearest to that box.
-    pub fn instance(&self, place: Place) -> Instance {
+    pub fn instance(&self, place: BoxRef) -> Instance {
         let id = self.instance_id(place);
         let mut instance = Instance { sightings: Vec::new(), misses: 0 };
         let mut pictures = HashSet::new();
@@ -67,14 +67,15 @@ impl Memory {
     }
 
     /// The cosine of two boxes' embeddings, and the distance between their colours.
-    pub fn likeness(&self, a: Place, b: Place) -> (f32, f32) {
-        let palette = |place: Place| &self.keyframes[place.keyframe].palettes[place.index];
+    pub fn likeness(&self, a: BoxRef, b: BoxRef) -> (f32, f32) {
+        let palette = |place: BoxRef| &self.keyframes[place.keyframe].palettes[place.index];
         (dot(&self.detection(a).embedding, &self.detection(b).embedding), colour::distance(palette(a), palette(b)))
     }
 
     /// Between two boxes, in metres, if both were measured in one map.
-    pub fn distance(&self, a: Place, b: Place) -> Option<f64> {
-        let in_map = |place: Place| self.keyframes[place.keyframe].located.as_ref()?.in_map(self.detection(place).rect);
+    pub fn distance(&self, a: BoxRef, b: BoxRef) -> Option<f64> {
+        let in_map =
+            |place: BoxRef| self.keyframes[place.keyframe].located.as_ref()?.in_map(self.detection(place).rect);
         let (map, a) = in_map(a)?;
         let (other_map, b) = in_map(b)?;
         (map == other_map).then(|| a.iter().zip(b).map(|(a, b)| (a - b).powi(2)).sum::<f64>().sqrt())
@@ -100,14 +101,14 @@ impl Memory {
     }
 
     /// Where a box of `reference` should be in `keyframe`: by the boxes around it, and by the camera's path.
-    fn expected(&self, reference: &Reference, place: Place, keyframe: usize) -> Vec<Rect> {
+    fn expected(&self, reference: &Reference, place: BoxRef, keyframe: usize) -> Vec<Rect> {
         let aligned = reference.shift.map(|shift| self.detection(place).rect.moved(shift));
         let is_near = reference.is_neighbour || reference.keyframe.abs_diff(keyframe) <= COMPARED / 2;
         aligned.into_iter().chain(is_near.then(|| carried_to(self, place, keyframe)).flatten()).collect()
     }
 
     /// How well the box `new` continues `old`, if it can. `expected` is where that should be.
-    fn continuity(&self, old: Place, new: Place, expected: &[Rect], is_neighbour: bool) -> Option<f32> {
+    fn continuity(&self, old: BoxRef, new: BoxRef, expected: &[Rect], is_neighbour: bool) -> Option<f32> {
         let before = self.detection(old).rect;
         let rect = self.detection(new).rect;
         let (cosine, colours) = self.likeness(old, new);
@@ -161,23 +162,23 @@ impl Memory {
                 instances[index] = Some(id);
             }
         }
-        let own = |(index, id): (usize, Option<u64>)| id.unwrap_or(self.id(Place { keyframe, index }));
+        let own = |(index, id): (usize, Option<u64>)| id.unwrap_or(self.id(BoxRef { keyframe, index }));
         let instances: Vec<u64> = instances.into_iter().enumerate().map(own).collect();
         due.retain(|id| !instances.contains(id));
         due.sort_unstable();
         due.dedup();
-        self.revise(keyframe, |sight| (sight.instances, sight.missed) = (instances, due));
+        self.revise(keyframe, |observation| (observation.instances, observation.missed) = (instances, due));
     }
 
     /// Gives the boxes of a closer look their instances: those of the boxes that they repeat, or new ones.
     pub(super) fn link_zoomed(&mut self, keyframe: usize) {
         let mut instances = self.keyframes[keyframe].instances.clone();
         for new in self.places_in(keyframe).skip(instances.len()) {
-            let iou = |old: &Place| self.detection(*old).rect.iou(self.detection(new).rect);
+            let iou = |old: &BoxRef| self.detection(*old).rect.iou(self.detection(new).rect);
             let known = self.places_in(keyframe).take(new.index).max_by(|a, b| iou(a).total_cmp(&iou(b)));
             let known = known.filter(|old| iou(old) >= SAME_BOX);
             instances.push(known.map_or(self.id(new), |old| instances[old.index]));
         }
-        self.revise(keyframe, |sight| sight.instances = instances);
+        self.revise(keyframe, |observation| observation.instances = instances);
     }
 }

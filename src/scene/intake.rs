@@ -2,8 +2,8 @@
 
 use image::RgbImage;
 
-use super::sight::{self, WHOLE_BOXES};
-use super::{Memory, View};
+use super::observation::{self, WHOLE_BOXES};
+use super::{KeyframeCandidate, Memory};
 use crate::nets::detector::Detection;
 use crate::{Error, Frame, Result};
 
@@ -19,9 +19,13 @@ fn join<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) 
 
 impl Memory {
     /// Adds a view and examines it, and gives its keyframe's number.
-    pub fn digest(&mut self, view: &View, detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>) -> Result<u64> {
+    pub fn digest(
+        &mut self,
+        view: &KeyframeCandidate,
+        detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>,
+    ) -> Result<u64> {
         let waiting = |memory: &Self, number| memory.numbered(number).filter(|&at| !memory.keyframes[at].is_examined);
-        let rough = sight::rough_thumbnail(&view.frame);
+        let rough = observation::rough_thumbnail(&view.frame);
         // A picture that is here already is not detected again, and only its exact thumbnail can tell.
         if self.keyframes.iter().any(|seen| seen.may_look_like(&rough)) {
             let number = self.add(view)?;
@@ -29,7 +33,7 @@ impl Memory {
             return Ok(number);
         }
         let keep = || -> Result<(u64, RgbImage)> {
-            let picture = view.frame.to_rgb(sight::LONGEST_SIDE);
+            let picture = view.frame.to_rgb(observation::LONGEST_SIDE);
             let number = self.add_picture(view, &picture)?;
             // The save that follows the detection tries again, and reports it.
             self.save().unwrap_or_else(|error| tracing::debug!("{error}"));
@@ -52,15 +56,16 @@ impl Memory {
         frame: Option<&Frame>,
         detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>,
     ) -> Result<()> {
-        let sight = &self.keyframes[keyframe].sight;
+        let observation = &self.keyframes[keyframe].observation;
         let examined = match frame.or(self.original(keyframe)) {
             Some(frame) => {
-                let (picture, found) = join(|| sight.picture(), || detect(frame))?;
+                let (picture, found) = join(|| observation.picture(), || detect(frame))?;
                 picture.map(|picture| (picture, found))
             }
-            None => sight.picture().map(|picture| (picture.clone(), detect(&Frame::from_rgb(picture, 0.0)))),
+            None => observation.picture().map(|picture| (picture.clone(), detect(&Frame::from_rgb(picture, 0.0)))),
         };
-        let (picture, found) = examined.inspect_err(|_| self.revise(keyframe, |sight| sight.is_examined = true))?;
+        let (picture, found) =
+            examined.inspect_err(|_| self.revise(keyframe, |observation| observation.is_examined = true))?;
         self.keep_boxes(keyframe, &picture, found?);
         Ok(())
     }
@@ -68,10 +73,10 @@ impl Memory {
     /// `picture` gives the boxes their colours.
     fn keep_boxes(&mut self, keyframe: usize, picture: &RgbImage, mut found: Vec<Detection>) {
         found.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
-        self.revise(keyframe, |sight| {
-            sight.keep(picture, found, WHOLE_BOXES);
-            sight.whole = sight.boxes.len();
-            sight.is_examined = true;
+        self.revise(keyframe, |observation| {
+            observation.keep(picture, found, WHOLE_BOXES);
+            observation.whole = observation.boxes.len();
+            observation.is_examined = true;
         });
         let id = self.keyframes[keyframe].id;
         for sharing in 0..self.keyframes.len() {
@@ -92,12 +97,12 @@ pub(super) mod tests {
     use crate::message::Forget;
 
     /// Blocks of random grey, in a format that no decoded JPEG has.
-    pub fn view(seed: u64, t: f64) -> View {
+    pub fn view(seed: u64, t: f64) -> KeyframeCandidate {
         let layout = Layout::packed(Format::Nv12, 192, 144);
         let grey = |at: u64| fastrand::Rng::with_seed(seed << 32 | (at / 192 / 7) << 16 | (at % 192 / 7)).u8(..);
         let mut data = Vec::from_iter((0..192 * 144).map(grey));
         data.resize(layout.bytes(), 128);
-        View { frame: Frame::new(layout, data, t), movers: Default::default(), unchanged_until: f64::MIN }
+        KeyframeCandidate { frame: Frame::new(layout, data, t), movers: Default::default(), unchanged_until: f64::MIN }
     }
 
     fn memory(keyframes: u32) -> Memory {

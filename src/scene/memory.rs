@@ -8,16 +8,16 @@ use std::sync::Arc;
 use image::RgbImage;
 
 use super::files::StoredFile;
+use super::observation::{self, Observation, WHOLE_BOXES};
 use super::originals::Originals;
-use super::sight::{self, Sight, WHOLE_BOXES};
 use super::store::Store;
-use super::{Movements, View, budget};
-use crate::compute::Lane;
+use super::{KeyframeCandidate, Movements, budget};
+use crate::compute::ComputeStream;
 use crate::frame::Mount;
 use crate::message::Movers;
 use crate::nets::detector::Detection;
 use crate::nets::encoder::{Encoder, Tokens};
-use crate::space::{Located, Surround};
+use crate::space::{Located, SpatialContext};
 use crate::{Frame, Result};
 
 const CAMERA: &str = "camera-";
@@ -53,24 +53,24 @@ pub struct Keyframe {
     pub movers: Movers,
     /// The share of its boxes that a later keyframe has too.
     pub(super) repeated: f32,
-    pub(super) sight: Arc<Sight>,
+    pub(super) observation: Arc<Observation>,
     /// Where its boxes were, if it came with depth.
     pub(super) located: Option<Box<Located>>,
     /// Its depth and its pose, until it is examined.
-    pub(super) surround: Option<(Arc<Surround>, Mount)>,
+    pub(super) spatial: Option<(Arc<SpatialContext>, Mount)>,
 }
 
 impl std::ops::Deref for Keyframe {
-    type Target = Sight;
+    type Target = Observation;
 
-    fn deref(&self) -> &Sight {
-        &self.sight
+    fn deref(&self) -> &Observation {
+        &self.observation
     }
 }
 
 /// One box of one keyframe.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Place {
+pub struct BoxRef {
     /// Its index in [`Memory::keyframes`].
     pub keyframe: usize,
     /// Its index in that keyframe's boxes.
@@ -150,21 +150,21 @@ impl Memory {
         }
         for keyframe in 0..self.keyframes.len() {
             if is_other_detector && self.keyframes[keyframe].is_examined {
-                self.revise(keyframe, |sight| *sight = sight.unexamined());
+                self.revise(keyframe, |observation| *observation = observation.unexamined());
             } else if before.verifier != self.networks.verifier && !self.keyframes[keyframe].crops.is_empty() {
-                self.revise(keyframe, |sight| sight.crops.clear());
+                self.revise(keyframe, |observation| observation.crops.clear());
             }
         }
     }
 
     /// Changes a keyframe's sight, for all the keyframes that share it.
-    pub(super) fn revise(&mut self, keyframe: usize, change: impl FnOnce(&mut Sight)) {
-        let mut sight = Sight::clone(&self.keyframes[keyframe].sight);
-        change(&mut sight);
-        sight.revision += 1;
-        let sight = Arc::new(sight);
-        for sharing in self.keyframes.iter_mut().filter(|other| other.id == sight.id) {
-            sharing.sight = sight.clone();
+    pub(super) fn revise(&mut self, keyframe: usize, change: impl FnOnce(&mut Observation)) {
+        let mut observation = Observation::clone(&self.keyframes[keyframe].observation);
+        change(&mut observation);
+        observation.revision += 1;
+        let observation = Arc::new(observation);
+        for sharing in self.keyframes.iter_mut().filter(|other| other.id == observation.id) {
+            sharing.observation = observation.clone();
             self.unsaved.insert(sharing.number);
         }
     }
@@ -263,22 +263,22 @@ impl Memory {
     }
 
     /// The box at `place`.
-    pub fn detection(&self, place: Place) -> &Detection {
+    pub fn detection(&self, place: BoxRef) -> &Detection {
         &self.keyframes[place.keyframe].boxes[place.index]
     }
 
     /// A number that no other box has, or will have.
-    pub fn id(&self, place: Place) -> u64 {
+    pub fn id(&self, place: BoxRef) -> u64 {
         let page = place.index / WHOLE_BOXES;
         let index = place.index % WHOLE_BOXES;
         page as u64 * ZOOMED_IDS + self.keyframes[place.keyframe].number * WHOLE_BOXES as u64 + index as u64
     }
 
     /// The box with that [`id`](Self::id), if it is still here.
-    pub fn place(&self, id: u64) -> Option<Place> {
+    pub fn place(&self, id: u64) -> Option<BoxRef> {
         let keyframe = self.numbered(id % ZOOMED_IDS / WHOLE_BOXES as u64)?;
         let index = (id / ZOOMED_IDS) as usize * WHOLE_BOXES + id as usize % WHOLE_BOXES;
-        (index < self.keyframes[keyframe].boxes.len()).then_some(Place { keyframe, index })
+        (index < self.keyframes[keyframe].boxes.len()).then_some(BoxRef { keyframe, index })
     }
 
     /// Notes that the newest keyframe's view had not changed by `t`.
@@ -291,12 +291,12 @@ impl Memory {
     }
 
     /// The boxes of one keyframe.
-    pub fn places_in(&self, keyframe: usize) -> impl Iterator<Item = Place> + use<> {
-        (0..self.keyframes[keyframe].boxes.len()).map(move |index| Place { keyframe, index })
+    pub fn places_in(&self, keyframe: usize) -> impl Iterator<Item = BoxRef> + use<> {
+        (0..self.keyframes[keyframe].boxes.len()).map(move |index| BoxRef { keyframe, index })
     }
 
     /// Every box.
-    pub fn places(&self) -> impl Iterator<Item = Place> {
+    pub fn places(&self) -> impl Iterator<Item = BoxRef> {
         (0..self.keyframes.len()).flat_map(|keyframe| self.places_in(keyframe))
     }
 
@@ -306,28 +306,28 @@ impl Memory {
     }
 
     /// Keeps a view, compressed, and gives its keyframe's number. It joins the backlog, unless its picture is here already.
-    pub fn add(&mut self, view: &View) -> Result<u64> {
-        self.add_picture(view, &view.frame.to_rgb(sight::LONGEST_SIDE))
+    pub fn add(&mut self, view: &KeyframeCandidate) -> Result<u64> {
+        self.add_picture(view, &view.frame.to_rgb(observation::LONGEST_SIDE))
     }
 
     /// The same, with its frame converted for storage.
-    pub(super) fn add_picture(&mut self, view: &View, picture: &RgbImage) -> Result<u64> {
+    pub(super) fn add_picture(&mut self, view: &KeyframeCandidate, picture: &RgbImage) -> Result<u64> {
         self.extend(view.unchanged_until);
         let frame = &view.frame;
         let number = self.added;
-        let thumbnail = sight::thumbnail(picture);
+        let thumbnail = observation::thumbnail(picture);
         let same_shape = |seen: &Keyframe| (seen.aspect / frame.layout.aspect() - 1.0).abs() < 0.01;
-        let sight: Arc<Sight> =
+        let observation: Arc<Observation> =
             match self.keyframes.iter().rfind(|seen| same_shape(seen) && seen.looks_like(&thumbnail)) {
-                Some(same) => same.sight.clone(),
-                None => Sight::new(number, (frame.t, frame.stamp_ns), picture, thumbnail)?.into(),
+                Some(same) => same.observation.clone(),
+                None => Observation::new(number, (frame.t, frame.stamp_ns), picture, thumbnail)?.into(),
             };
         self.movements.path.thin(self.time_before(self.keyframes.len()), frame.t, MOST_STEPS);
         let t = frame.t;
         let stamp_ns = frame.stamp_ns;
         let movers = view.movers;
-        let surround = frame.surround.clone().map(|around| (around, frame.mount));
-        let is_examined = sight.is_examined;
+        let spatial = frame.spatial.clone().map(|around| (around, frame.mount));
+        let is_examined = observation.is_examined;
         self.keyframes.push(Keyframe {
             number,
             t,
@@ -335,11 +335,11 @@ impl Memory {
             until: t,
             movers,
             repeated: 0.0,
-            sight,
+            observation,
             located: None,
-            surround,
+            spatial,
         });
-        self.keyframes.iter_mut().rev().skip(MOST_DEPTHS).for_each(|older| older.surround = None);
+        self.keyframes.iter_mut().rev().skip(MOST_DEPTHS).for_each(|older| older.spatial = None);
         self.originals.push(number, frame);
         self.unsaved.insert(number);
         self.added = number + 1;
@@ -355,7 +355,7 @@ impl Memory {
     /// Measures where a keyframe's boxes are, if it came with depth.
     pub(super) fn locate(&mut self, keyframe: usize) {
         let seen = &mut self.keyframes[keyframe];
-        if let Some((around, mount)) = seen.surround.take() {
+        if let Some((around, mount)) = seen.spatial.take() {
             let boxes = seen.boxes[..seen.whole].iter().map(|one| one.rect).collect();
             seen.located = around.locate(boxes, mount, seen.aspect).map(Box::new);
         }
@@ -385,12 +385,12 @@ impl Memory {
     }
 
     /// Gives a keyframe its tokens, unless it has them.
-    pub fn encode(&mut self, keyframe: usize, encoder: &mut Encoder, lane: &mut dyn Lane) -> Result<()> {
-        let sight = &self.keyframes[keyframe].sight;
-        let known = self.tokens.iter().position(|(id, _)| *id == sight.id).and_then(|at| self.tokens.remove(at));
+    pub fn encode(&mut self, keyframe: usize, encoder: &mut Encoder, stream: &mut dyn ComputeStream) -> Result<()> {
+        let observation = &self.keyframes[keyframe].observation;
+        let known = self.tokens.iter().position(|(id, _)| *id == observation.id).and_then(|at| self.tokens.remove(at));
         let entry = match known {
             Some(entry) => entry,
-            None => (sight.id, encoder.encode(lane, &*self.frame(keyframe)?)?),
+            None => (observation.id, encoder.encode(stream, &*self.frame(keyframe)?)?),
         };
         self.tokens.push_back(entry);
         if self.tokens.len() > self.most_encoded() {

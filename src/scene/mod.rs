@@ -12,6 +12,7 @@ mod instance;
 mod intake;
 mod memory;
 mod movements;
+mod observation;
 mod originals;
 mod outage;
 mod path;
@@ -19,24 +20,23 @@ mod pending;
 mod pictures;
 mod reel;
 mod selector;
-mod sight;
 mod store;
 mod track;
 mod tube;
 
 pub use appearance::{Integral, Reduced};
-pub use closer::{Chore, Zoom};
-pub use follower::{Fix, Follower};
+pub use closer::{IdleTask, Zoom};
+pub use follower::{BoxTracker, TrackCorrection};
 pub use instance::{Instance, SAME_COLOURS, SAME_PLACE_M};
-pub use memory::{Memory, Networks, Place};
+pub use memory::{BoxRef, Memory, Networks};
 pub use movements::Movements;
-pub use outage::{Monitor, Outage};
+pub use observation::MOST_BOXES;
+pub use outage::{Outage, OutageMonitor};
 pub use path::Step;
-pub use pending::Pending;
+pub use pending::PendingKeyframes;
 pub use pictures::Pictures;
-pub use reel::{Reel, spread};
-pub use selector::Selector;
-pub use sight::MOST_BOXES;
+pub use reel::{FrameSampler, spread};
+pub use selector::KeyframeSelector;
 pub use track::carried_to;
 pub use tube::{Bearing, Tube};
 
@@ -45,7 +45,7 @@ use crate::message::Movers;
 
 /// A frame that was chosen as a keyframe, and has yet to be looked at.
 #[derive(Clone)]
-pub struct View {
+pub struct KeyframeCandidate {
     /// The picture.
     pub frame: Frame,
     /// What was moving in it.

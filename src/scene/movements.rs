@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 
 use super::Outage;
-use super::path::{Path, Step};
+use super::path::{CameraPath, Step};
 use crate::message::{Direction, Forget, Subject};
-use crate::motion::{SUBJECTS, Segmenter};
+use crate::motion::{EventSegmenter, SUBJECTS};
 use crate::{Event, Motion};
 
 /// At about 120 bytes each. The oldest go first.
@@ -20,7 +20,7 @@ pub struct Movements {
     ongoing: Vec<Event>,
     /// The last erasure, since a movement that was under way then is reported again.
     forgotten: Option<Forget>,
-    pub path: Path,
+    pub path: CameraPath,
     /// The time of the newest frame.
     pub t: f64,
     /// How long the source has run, how much of that motion could be measured for, and when it last could be.
@@ -44,7 +44,7 @@ impl Default for Movements {
             unsaved: 0,
             ongoing: Vec::with_capacity(SUBJECTS),
             forgotten: None,
-            path: Path::default(),
+            path: CameraPath::default(),
             t: 0.0,
             watched_s: 0.0,
             measured_s: 0.0,
@@ -59,15 +59,15 @@ impl Default for Movements {
 
 impl Movements {
     /// Takes a frame's motion and what `events` made of it, and gives the step that the camera took.
-    pub fn record(&mut self, motion: &Motion, aspect: f32, events: &Segmenter) -> Step {
+    pub fn record(&mut self, motion: &Motion, aspect: f32, events: &EventSegmenter) -> Step {
         let span = motion.t - self.t;
         self.arrived_ns = crate::frame::unix_ns();
         if motion.object.direction != Direction::Unknown {
-            self.measured_s = self.measured_s + span;
+            self.measured_s += span;
             self.measured_at = motion.t;
         }
         self.t = motion.t;
-        self.watched_s = self.watched_s + span;
+        self.watched_s += span;
         if events.is_in_doubt() {
             self.doubted_at = motion.t;
         }
@@ -124,7 +124,7 @@ impl Movements {
     pub fn present(&self) -> Self {
         let ended = VecDeque::new();
         let ongoing = self.ongoing.clone();
-        Self { ended, unsaved: 0, ongoing, path: Path::default(), ..*self }
+        Self { ended, unsaved: 0, ongoing, path: CameraPath::default(), ..*self }
     }
 
     /// The stored events must then be erased to match, or all be written again.

@@ -26,7 +26,7 @@ impl Originals {
         }
         let mut frame = frame.retained();
         // The keyframe keeps its depth, and only for as long as it needs it.
-        frame.surround = None;
+        frame.spatial = None;
         self.0.push_back((number, frame));
     }
 

@@ -41,7 +41,7 @@ impl std::fmt::Display for Outage {
 }
 
 /// It allocates nothing.
-pub struct Monitor {
+pub struct OutageMonitor {
     /// The last frame's hash and its `t`.
     hash: u64,
     t: f64,
@@ -54,13 +54,13 @@ pub struct Monitor {
     lit_at: Option<f64>,
 }
 
-impl Default for Monitor {
+impl Default for OutageMonitor {
     fn default() -> Self {
         Self { hash: 0, t: f64::MIN, differing: 0.0, probes: [0; PROBES], changed_at: None, lit_at: None }
     }
 }
 
-impl Monitor {
+impl OutageMonitor {
     fn has_changed(&mut self, frame: &Frame) -> bool {
         let bytes = frame.bytes();
         let hash = (bytes.iter().step_by(STRIDE))
@@ -102,7 +102,7 @@ mod tests {
 
     #[test]
     fn black_and_frozen_pictures_are_outages_until_they_change() {
-        let mut monitor = Monitor::default();
+        let mut monitor = OutageMonitor::default();
         let mut check = |t: f64, grey: u8, is_live: bool| {
             monitor.check(&Frame::from_rgb(image::RgbImage::from_pixel(64, 48, [grey; 3].into()), t), is_live)
         };
@@ -117,7 +117,7 @@ mod tests {
     fn a_codecs_refinements_hide_no_freeze_and_neither_noise_nor_repeated_frames_are_one() {
         // At 30 frames a second, the grey goes to and fro by `step` once in `period` frames.
         let freezes = |period: u32, step: u32| {
-            let mut monitor = Monitor::default();
+            let mut monitor = OutageMonitor::default();
             (0..300).any(|frame| {
                 let picture = image::RgbImage::from_pixel(64, 48, [(90 + frame / period % 2 * step) as u8; 3].into());
                 monitor.check(&Frame::from_rgb(picture, f64::from(frame) / 30.0), true).is_some()

@@ -99,15 +99,15 @@ impl Step {
 
 /// Steps, oldest first.
 #[derive(Clone)]
-pub struct Path(pub(super) Vec<Step>);
+pub struct CameraPath(pub(super) Vec<Step>);
 
-impl Default for Path {
+impl Default for CameraPath {
     fn default() -> Self {
         Self(Vec::with_capacity(MOST_LOOSE))
     }
 }
 
-impl Path {
+impl CameraPath {
     /// Adds the newest step.
     pub(super) fn record(&mut self, step: Step) {
         match self.0.last_mut() {
@@ -170,7 +170,7 @@ mod tests {
     #[test]
     fn thinning_keeps_where_a_box_ends_up() {
         let step = |t| Step { t: f64::from(t), slide: [-0.01, 0.002], flags: MOVING, ..Step::default() };
-        let mut path = Path((1..=100).map(step).collect());
+        let mut path = CameraPath((1..=100).map(step).collect());
         path.thin(10.0, 90.0, 7);
         assert_eq!(path.0.len(), 10 + 7 + 10);
         let end = path.0.iter().fold(Rect([0.4, 0.4, 0.6, 0.6]), |rect, step| step.carry(rect, 1.0, 1.0));

@@ -2,23 +2,23 @@
 
 use std::collections::VecDeque;
 
-use super::View;
+use super::KeyframeCandidate;
 use crate::message::Forget;
 
 const CAPACITY: usize = 16;
 
 /// A bounded queue. When keyframes come faster than they are taken it thins itself evenly.
-pub struct Pending(VecDeque<View>);
+pub struct PendingKeyframes(VecDeque<KeyframeCandidate>);
 
-impl Default for Pending {
+impl Default for PendingKeyframes {
     fn default() -> Self {
         Self(VecDeque::with_capacity(CAPACITY + 1))
     }
 }
 
-impl Pending {
+impl PendingKeyframes {
     /// Adds the newest. If the queue is full, the view that leaves the smallest gap in time goes.
-    pub fn push(&mut self, view: View) {
+    pub fn push(&mut self, view: KeyframeCandidate) {
         self.0.push_back(view);
         if self.0.len() > CAPACITY {
             let gap = |index: usize| self.0[index + 1].frame.t - self.0[index - 1].frame.t;
@@ -31,7 +31,7 @@ impl Pending {
     }
 
     /// Takes the oldest.
-    pub fn pop(&mut self) -> Option<View> {
+    pub fn pop(&mut self) -> Option<KeyframeCandidate> {
         self.0.pop_front()
     }
 
@@ -65,17 +65,17 @@ mod tests {
 
             #[test]
             fn it_stays_bounded_and_in_order_and_never_loses_either_end(steps in prop::collection::vec(prop::option::weighted(0.8, 0.01..9.0), 0..200)) {
-                let mut pending = Pending::default();
+                let mut pending = PendingKeyframes::default();
     let mut t = 0.0;
                 for step in steps {
-                    let times = |pending: &Pending| pending.0.iter().map(|view| view.frame.t).collect::<Vec<_>>();
+                    let times = |pending: &PendingKeyframes| pending.0.iter().map(|view| view.frame.t).collect::<Vec<_>>();
                     let oldest = times(&pending).first().copied();
                     let Some(step) = step else {
                         prop_assert_eq!(pending.pop().map(|view| view.frame.t), oldest);
                         continue;
                     };
                     t += step;
-                    pending.push(View { frame: crate::Frame { t, ..Default::default() }, movers: Default::default(), unchanged_until: 0.0 });
+                    pending.push(KeyframeCandidate { frame: crate::Frame { t, ..Default::default() }, movers: Default::default(), unchanged_until: 0.0 });
                     let times = times(&pending);
                     prop_assert!(times.len() <= CAPACITY && times.is_sorted());
                     prop_assert_eq!((times[0], times[times.len() - 1]), (oldest.unwrap_or(t), t));
@@ -85,9 +85,9 @@ mod tests {
 
     #[test]
     fn a_flood_keeps_both_ends_and_an_even_spread() {
-        let mut pending = Pending::default();
+        let mut pending = PendingKeyframes::default();
         for t in 0..200 {
-            pending.push(View {
+            pending.push(KeyframeCandidate {
                 frame: crate::Frame { t: f64::from(t), ..Default::default() },
                 movers: Default::default(),
                 unchanged_until: 0.0,

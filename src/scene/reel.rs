@@ -7,12 +7,12 @@ const MOST: usize = 32;
 
 /// Every so-manyth frame. When it fills up, every other one goes.
 #[derive(Default)]
-pub struct Reel {
+pub struct FrameSampler {
     frames: Vec<Frame>,
     halvings: u32,
 }
 
-impl Reel {
+impl FrameSampler {
     pub fn offer(&mut self, frame: &Frame) {
         if frame.index.is_multiple_of(1 << self.halvings) {
             self.frames.push(frame.retained());

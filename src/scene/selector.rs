@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::View;
+use super::KeyframeCandidate;
 use crate::message::{Direction, Motion, Movers};
 use crate::motion::{Estimator, components};
-use crate::space::Surround;
+use crate::space::SpatialContext;
 use crate::{Frame, Result};
 
 /// Camera travel, in picture widths, after which the view is new. Any point then shows in about three keyframes.
@@ -25,7 +25,7 @@ const MOVER_INTERVAL_S: f64 = 4.0;
 
 /// Follows the camera's travel and the tokens' change since the last keyframe.
 #[derive(Default)]
-pub struct Selector {
+pub struct KeyframeSelector {
     travel: [f32; 4],
     usual_speed: f32,
     t: f64,
@@ -36,16 +36,21 @@ pub struct Selector {
     dominant: (Option<u64>, f64),
     mover_keyframe: Option<f64>,
     /// The depth and pose of the last keyframe, and of the frame before this one.
-    surrounds: [Option<Arc<Surround>>; 2],
+    surrounds: [Option<Arc<SpatialContext>>; 2],
 }
 
 fn size(parts: [f32; 4]) -> f32 {
     parts.iter().map(|part| part * part).sum::<f32>().sqrt()
 }
 
-impl Selector {
+impl KeyframeSelector {
     /// Gives the frame that `estimator` last stepped as a view, if it is a keyframe.
-    pub fn consider(&mut self, estimator: &mut Estimator, frame: &Frame, motion: &Motion) -> Result<Option<View>> {
+    pub fn consider(
+        &mut self,
+        estimator: &mut Estimator,
+        frame: &Frame,
+        motion: &Motion,
+    ) -> Result<Option<KeyframeCandidate>> {
         let aspect = frame.layout.aspect();
         let speeds = components(&motion.camera, aspect);
         let dt = (frame.t - std::mem::replace(&mut self.t, frame.t)) as f32;
@@ -60,7 +65,7 @@ impl Selector {
         // A still camera's only keyframe may be from before its depth or its poses began to come.
         let [kept, latest] =
             self.surrounds.each_ref().map(|around| around.as_ref().map_or(0, |around| around.completeness()));
-        self.surrounds[1] = frame.surround.clone();
+        self.surrounds[1] = frame.spatial.clone();
         let wanted = self.last_keyframe.is_none_or(|last| {
             size(self.travel) > if slowing { NEW_VIEW } else { OVERDUE }
                 || ((changed > SOME_CHANGE || latest > kept) && frame.t - last >= CHANGE_INTERVAL_S)
@@ -95,17 +100,17 @@ impl Selector {
     }
 
     /// Gives a stream's last frame, if it shows anything that the last keyframe does not.
-    pub fn finish(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<Option<View>> {
+    pub fn finish(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<Option<KeyframeCandidate>> {
         let wanted = self.last_keyframe.is_some() && self.unchanged_until < frame.t;
         wanted.then(|| self.take(estimator, frame)).transpose()
     }
 
-    fn take(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<View> {
+    fn take(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<KeyframeCandidate> {
         estimator.mark()?;
-        self.surrounds[0] = frame.surround.clone();
+        self.surrounds[0] = frame.spatial.clone();
         self.travel = [0.0; 4];
         self.last_keyframe = Some(frame.t);
         let unchanged_until = std::mem::replace(&mut self.unchanged_until, frame.t);
-        Ok(View { frame: frame.retained(), movers: self.movers, unchanged_until })
+        Ok(KeyframeCandidate { frame: frame.retained(), movers: self.movers, unchanged_until })
     }
 }

@@ -1,6 +1,6 @@
 //! An object's box in the frames between keyframes, carried there by the measured motion.
 
-use super::{Memory, Place, Step};
+use super::{BoxRef, Memory, Step};
 use crate::Rect;
 use crate::message::{Appearance, Sighting};
 
@@ -16,7 +16,7 @@ pub fn steps_between(memory: &Memory, earlier: usize, later: usize) -> &[Step] {
 }
 
 /// Where the box at `place` would be in another keyframe had it kept still, unless the way there was lost.
-pub fn carried_to(memory: &Memory, place: Place, keyframe: usize) -> Option<Rect> {
+pub fn carried_to(memory: &Memory, place: BoxRef, keyframe: usize) -> Option<Rect> {
     let from = &memory.keyframes()[place.keyframe];
     let to = &memory.keyframes()[keyframe];
     let steps = steps_between(memory, place.keyframe.min(keyframe), place.keyframe.max(keyframe));
@@ -29,14 +29,14 @@ pub fn carried_to(memory: &Memory, place: Place, keyframe: usize) -> Option<Rect
     })
 }
 
-pub fn sighting(memory: &Memory, place: Place) -> Sighting {
+pub fn sighting(memory: &Memory, place: BoxRef) -> Sighting {
     let keyframe = &memory.keyframes()[place.keyframe];
     Sighting { t: keyframe.t, stamp_ns: keyframe.stamp_ns, rect: memory.detection(place).rect }
 }
 
 /// The box at `place` in each frame up to the next keyframe, or back to the one before; and whether the step
 /// that led there was lost.
-fn carried(memory: &Memory, place: Place, forwards: bool) -> Vec<(Sighting, bool)> {
+fn carried(memory: &Memory, place: BoxRef, forwards: bool) -> Vec<(Sighting, bool)> {
     let keyframe = &memory.keyframes()[place.keyframe];
     let mut rect = memory.detection(place).rect;
     let mut at = |moment: &Step, step: &Step, sign| {
@@ -54,7 +54,7 @@ fn carried(memory: &Memory, place: Place, forwards: bool) -> Vec<(Sighting, bool
 }
 
 /// The frames beyond an appearance's last or first keyframe in which it was still in view.
-fn fringe(memory: &Memory, place: Place, forwards: bool) -> Vec<Sighting> {
+fn fringe(memory: &Memory, place: BoxRef, forwards: bool) -> Vec<Sighting> {
     let all = memory.keyframes();
     let boxes = carried(memory, place, forwards);
     let ours = &all[place.keyframe];
@@ -73,7 +73,7 @@ fn fringe(memory: &Memory, place: Place, forwards: bool) -> Vec<Sighting> {
 }
 
 /// The frames between two keyframes, blended from both. An edge that the picture cut off has little say.
-fn bridge(memory: &Memory, from: Place, to: Place) -> Vec<Sighting> {
+fn bridge(memory: &Memory, from: BoxRef, to: BoxRef) -> Vec<Sighting> {
     let first = sighting(memory, from);
     let last = sighting(memory, to);
     let mut back = carried(memory, to, false);
@@ -92,7 +92,7 @@ fn bridge(memory: &Memory, from: Place, to: Place) -> Vec<Sighting> {
 }
 
 /// `places` are in neighbouring keyframes. With more than `most` frames, only every so-manyth is given.
-pub fn appearance(memory: &Memory, places: &[Place], most: usize) -> Appearance {
+pub fn appearance(memory: &Memory, places: &[BoxRef], most: usize) -> Appearance {
     let first = places[0];
     let last = places[places.len() - 1];
     let mut track: Vec<Sighting> = fringe(memory, first, false).into_iter().rev().collect();

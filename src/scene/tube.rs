@@ -4,7 +4,7 @@ use half::f16;
 
 use super::align::align;
 use super::track::{SHOWING, UNWATCHED_S, appearance, sighting, steps_between};
-use super::{Memory, Place, SAME_COLOURS, Step};
+use super::{BoxRef, Memory, SAME_COLOURS, Step};
 use crate::Rect;
 use crate::compute::cpu::dot;
 use crate::message::{Appearance, Object, Position, Turn};
@@ -62,8 +62,8 @@ impl Bearing {
 
 pub struct Tube {
     /// In order of time, and at most one in a keyframe.
-    pub places: Vec<Place>,
-    best: Place,
+    pub places: Vec<BoxRef>,
+    best: BoxRef,
     /// As of the newest keyframe.
     bearing: Bearing,
 }
@@ -72,7 +72,7 @@ pub struct Tube {
 /// nothing like it there and nothing new in front of it.
 fn is_empty(
     memory: &Memory,
-    known: Place,
+    known: BoxRef,
     keyframe: usize,
     expected: Rect,
     remains: impl Fn(&Detection) -> bool,
@@ -93,20 +93,25 @@ fn is_empty(
 }
 
 /// Whether the box at `place` looks like the one at `known`, and nothing else in either keyframe does.
-fn is_unmistakable(memory: &Memory, known: Place, place: Place) -> bool {
-    let is_like = |a: Place, b: Place| {
+fn is_unmistakable(memory: &Memory, known: BoxRef, place: BoxRef) -> bool {
+    let is_like = |a: BoxRef, b: BoxRef| {
         let (cosine, colours) = memory.likeness(a, b);
         cosine > LEAST_LIKENESS && colours <= SAME_COLOURS
     };
-    let has_twin = |one: Place| {
-        let is_apart = |other: &Place| memory.detection(*other).rect.overlap(memory.detection(one).rect) < 0.3;
+    let has_twin = |one: BoxRef| {
+        let is_apart = |other: &BoxRef| memory.detection(*other).rect.overlap(memory.detection(one).rect) < 0.3;
         memory.places_in(one.keyframe).filter(is_apart).any(|other| is_like(one, other))
     };
     is_like(known, place) && !has_twin(known) && !has_twin(place)
 }
 
 /// Follows the box at `best` through `keyframes`, which lead away from it.
-fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<Item = usize>) -> (Vec<Place>, Bearing) {
+fn sweep(
+    memory: &Memory,
+    best: BoxRef,
+    name: &[f16],
+    keyframes: impl Iterator<Item = usize>,
+) -> (Vec<BoxRef>, Bearing) {
     let all = memory.keyframes();
     let logit = memory.detection(best).logit(name);
     let mut places = Vec::new();
@@ -125,8 +130,8 @@ fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<It
         });
         let measured = carried.filter(|_| !steps.iter().any(Step::is_lost));
         let is_linked =
-            |place: Place| [best, known].iter().any(|own| memory.instance_id(*own) == memory.instance_id(place));
-        let likely: Vec<(Place, f32)> = (memory.places_in(keyframe))
+            |place: BoxRef| [best, known].iter().any(|own| memory.instance_id(*own) == memory.instance_id(place));
+        let likely: Vec<(BoxRef, f32)> = (memory.places_in(keyframe))
             .map(|place| (place, memory.detection(place).logit(name) - logit + FADE[0]))
             .filter(|&(place, lead)| lead > if is_linked(place) { FADE[0] - FADE[1] } else { 0.0 })
             .collect();
@@ -138,7 +143,7 @@ fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<It
         let guesses = [aligned, if adjacent { carried } else { measured }];
         // A lookalike elsewhere is not the object if that should have left the picture, or may still be in its place.
         let may_jump = bearing.gone || (aligned.is_none() && measured.is_none_or(|rect| rect.showing() >= SHOWING[1]));
-        let fit = |&(place, lead): &(Place, f32)| {
+        let fit = |&(place, lead): &(BoxRef, f32)| {
             let seen = memory.detection(place);
             let overlap = guesses.iter().flatten().map(|rect| rect.clipped().iou(seen.rect)).fold(0.0, f32::max);
             let is_in_place = overlap > LEAST_OVERLAP[usize::from(!adjacent)]
@@ -163,7 +168,7 @@ fn sweep(memory: &Memory, best: Place, name: &[f16], keyframes: impl Iterator<It
 
 impl Tube {
     /// The object at `best`. `name` is the embedding of what it was found as.
-    pub fn follow(memory: &Memory, best: Place, name: &[f16]) -> Self {
+    pub fn follow(memory: &Memory, best: BoxRef, name: &[f16]) -> Self {
         let (mut places, _) = sweep(memory, best, name, (0..best.keyframe).rev());
         places.reverse();
         let (later, bearing) = sweep(memory, best, name, best.keyframe + 1..memory.keyframes().len());
@@ -171,7 +176,7 @@ impl Tube {
         Self { places, best, bearing }
     }
 
-    pub fn latest(&self) -> Place {
+    pub fn latest(&self) -> BoxRef {
         self.places[self.places.len() - 1]
     }
 
@@ -208,13 +213,13 @@ impl Tube {
     }
 
     pub fn object(&self, memory: &Memory, label: String, score: f32) -> Object {
-        let unbroken = |a: &Place, b: &Place| {
+        let unbroken = |a: &BoxRef, b: &BoxRef| {
             let steps = steps_between(memory, a.keyframe, b.keyframe);
             let watched: f64 = steps.iter().map(Step::span).sum();
             let gap = memory.keyframes()[b.keyframe].t - memory.keyframes()[a.keyframe].t;
             a.keyframe + 1 == b.keyframe && gap - watched < UNWATCHED_S
         };
-        let (main, others): (Vec<&[Place]>, Vec<_>) =
+        let (main, others): (Vec<&[BoxRef]>, Vec<_>) =
             self.places.chunk_by(unbroken).partition(|run| run.contains(&self.best));
         let Appearance { start, end, track } = appearance(memory, main[0], MOST_BOXES[0]);
         let newest = &others[others.len().saturating_sub(MOST_OTHERS)..];

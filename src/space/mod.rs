@@ -57,20 +57,20 @@ struct Nearest {
 }
 
 /// The depth and the pose nearest to one frame. They may come after it, so they are filled in as they do.
-pub struct Surround {
+pub struct SpatialContext {
     stamp_ns: u64,
     frame: String,
     /// The standard library's, which keeps [`crate::Frame`] unwind-safe.
     nearest: Mutex<Nearest>,
 }
 
-impl std::fmt::Debug for Surround {
+impl std::fmt::Debug for SpatialContext {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "Surround({})", self.stamp_ns)
     }
 }
 
-impl Surround {
+impl SpatialContext {
     fn new(stamp_ns: u64, frame: String) -> Self {
         Self { stamp_ns, frame, nearest: Mutex::default() }
     }

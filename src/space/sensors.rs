@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::poses::Poses;
-use super::{Depth, Surround};
+use super::{Depth, SpatialContext};
 use crate::Frame;
 use crate::frame::Lens;
 use crate::message::ros::{self, CameraInfo, Header};
@@ -38,14 +38,14 @@ impl Topics {
 #[derive(Default)]
 pub struct Sensors {
     named: Topics,
-    frames: VecDeque<Arc<Surround>>,
+    frames: VecDeque<Arc<SpatialContext>>,
     depths: VecDeque<Arc<Depth>>,
     lens: Option<Lens>,
     poses: Poses,
     is_rectified: bool,
     /// The size of the frames, once one has been decoded.
     layout: Option<crate::frame::Layout>,
-    /// The frames that have stopped waiting, by their [`Surround::completeness`].
+    /// The frames that have stopped waiting, by their [`SpatialContext::completeness`].
     passed: [usize; 3],
 }
 
@@ -72,12 +72,12 @@ impl Sensors {
         format!("{}/camera_info", base.rsplit_once('/').unwrap_or_default().0)
     }
 
-    pub fn add_frame(&mut self, header: &Header) -> Arc<Surround> {
+    pub fn add_frame(&mut self, header: &Header) -> Arc<SpatialContext> {
         if let Some(oldest) = self.frames.front().filter(|_| self.frames.len() == Self::WINDOW) {
             self.passed[usize::from(oldest.completeness())] += 1;
         }
         let frame_id = self.named.optical_frame.as_ref().unwrap_or(&header.frame_id);
-        let frame = Arc::new(Surround::new(header.time_ns(), frame_id.clone()));
+        let frame = Arc::new(SpatialContext::new(header.time_ns(), frame_id.clone()));
         self.depths.iter().for_each(|depth| frame.offer_depth(depth));
         frame.nearest().lens = self.lens;
         self.place(&frame);
@@ -114,7 +114,7 @@ impl Sensors {
         Ok(())
     }
 
-    fn place(&self, frame: &Surround) {
+    fn place(&self, frame: &SpatialContext) {
         if let Ok(pose) = self.poses.camera(&frame.frame, frame.stamp_ns) {
             frame.nearest().pose = Some(pose);
         }

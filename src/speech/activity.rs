@@ -17,7 +17,7 @@ const PAUSE: usize = 35;
 const SHORTEST: usize = 8;
 
 #[derive(Default)]
-pub struct Activity {
+pub struct VoiceActivityDetector {
     /// The lead-in or the utterance so far, and how much of that has been judged.
     samples: Vec<f32>,
     judged: usize,
@@ -34,7 +34,7 @@ fn level(slice: &[f32]) -> f32 {
     10.0 * (energy / slice.len() as f32 + 1e-10).log10()
 }
 
-impl Activity {
+impl VoiceActivityDetector {
     fn is_voiced(&mut self, level: f32) -> bool {
         if self.levels.len() == BACKGROUND {
             self.levels.pop_front();
@@ -46,7 +46,7 @@ impl Activity {
     }
 
     /// Takes more samples, and gives the utterances that ended in them.
-    pub fn hear(&mut self, more: &[f32]) -> Vec<Vec<f32>> {
+    pub fn push(&mut self, more: &[f32]) -> Vec<Vec<f32>> {
         let mut ended = Vec::new();
         for part in more.chunks(SLICE) {
             self.samples.extend(part);
@@ -83,13 +83,13 @@ mod tests {
     /// The seconds of each utterance in steady noise, with bursts of a tone where `sounds` says.
     fn lengths(seconds: usize, sounds: impl Fn(f32) -> bool) -> Vec<f32> {
         let mut random = fastrand::Rng::with_seed(0);
-        let mut activity = Activity::default();
+        let mut activity = VoiceActivityDetector::default();
         let sample = |at: usize| {
             0.02 * (random.f32() - 0.5) + 0.3 * f32::from(sounds(at as f32 / RATE as f32)) * (at as f32 * 0.3).sin()
         };
         let all: Vec<f32> = (0..seconds * RATE).map(sample).collect();
         all.chunks(777)
-            .flat_map(|part| activity.hear(part))
+            .flat_map(|part| activity.push(part))
             .map(|one| (one.len() as f32 / RATE as f32).round())
             .collect()
     }

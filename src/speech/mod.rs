@@ -10,7 +10,7 @@ use mel::Filters;
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
-use crate::compute::{Buffer, Lane, Network, Transfer};
+use crate::compute::{Buffer, ComputeStream, Network, Transfer};
 use crate::nets::kv_cache::KvCache;
 use crate::nets::logits::LogitReader;
 use crate::nets::whisper::{self, Config, MAX_TOKENS};
@@ -44,7 +44,7 @@ struct Generation {
 
 /// Whisper, for English.
 pub struct Transcriber {
-    lane: Box<dyn Lane>,
+    stream: Box<dyn ComputeStream>,
     config: Config,
     filters: Filters,
     end: u32,
@@ -78,7 +78,7 @@ struct Reading {
 
 impl Transcriber {
     /// Loads it on a lane of its own.
-    pub fn load(lane: Box<dyn Lane>, model: &Model) -> Result<Self> {
+    pub fn load(stream: Box<dyn ComputeStream>, model: &Model) -> Result<Self> {
         let config = model.config::<Config>()?;
         let filters = model.json::<Filters>("preprocessor_config.json")?;
         if filters.mel_filters.len() != config.num_mel_bins.max(1) {
@@ -93,7 +93,7 @@ impl Transcriber {
         // All after the end's token are special.
         let ban = |more: &[u32]| {
             let is_banned = |token| generation.suppress_tokens.contains(&token) || more.contains(&token);
-            lane.upload(&Vec::from_iter((0..=end).map(|token| u8::from(is_banned(token)))))
+            stream.upload(&Vec::from_iter((0..=end).map(|token| u8::from(is_banned(token)))))
         };
         let positions = config.max_source_positions;
         Ok(Self {
@@ -102,17 +102,17 @@ impl Transcriber {
             prompt: PROMPT.into_iter().map(special).collect::<Result<_>>()?,
             tokens: weights.table("embed_tokens.weight", config.d_model)?,
             positions: weights.table("embed_positions.weight", config.d_model)?,
-            encoder: lane.load(&|precision| whisper::encoder_graph(model, precision))?,
-            decoder: lane.load(&|precision| whisper::decoder_graph(model, precision))?,
-            reader: LogitReader::new(&*lane)?,
-            mel: lane.alloc_shared(2 * positions * config.num_mel_bins)?,
-            numbers: lane.upload(&Vec::from_iter(0..positions as i32))?,
-            heard: KvCache::new(&*lane, config.cross_cache())?,
-            said: KvCache::new(&*lane, config.self_cache())?,
-            embedded: lane.alloc_shared(config.d_model)?,
-            new_kv: lane.alloc(positions * config.cross_cache().per_token())?,
-            log_probs: lane.alloc(config.vocab_size)?,
-            lane,
+            encoder: stream.load(&|precision| whisper::encoder_graph(model, precision))?,
+            decoder: stream.load(&|precision| whisper::decoder_graph(model, precision))?,
+            reader: LogitReader::new(&*stream)?,
+            mel: stream.alloc_shared(2 * positions * config.num_mel_bins)?,
+            numbers: stream.upload(&Vec::from_iter(0..positions as i32))?,
+            heard: KvCache::new(&*stream, config.cross_cache())?,
+            said: KvCache::new(&*stream, config.self_cache())?,
+            embedded: stream.alloc_shared(config.d_model)?,
+            new_kv: stream.alloc(positions * config.cross_cache().per_token())?,
+            log_probs: stream.alloc(config.vocab_size)?,
+            stream,
             config,
             filters,
             tokenizer,
@@ -121,15 +121,15 @@ impl Transcriber {
 
     /// Encodes the first `window` positions of 16 kHz samples, with silence after them.
     fn hear(&mut self, samples: &[f32], window: usize) -> Result<()> {
-        let lane = &mut *self.lane;
-        lane.write(&self.filters.spectrogram(samples, 2 * window), &mut self.mel)?;
+        let stream = &mut *self.stream;
+        stream.write(&self.filters.spectrogram(samples, 2 * window), &mut self.mel)?;
         self.heard.set_tokens(0);
-        self.heard.publish(lane)?;
+        self.heard.publish(stream)?;
         self.encoder.run(&[window], &[self.mel.input(), self.numbers.input()], &mut [self.new_kv.output()])?;
-        self.heard.append(lane, window, &self.new_kv)?;
+        self.heard.append(stream, window, &self.new_kv)?;
         self.heard.set_tokens(window);
         self.said.set_tokens(0);
-        self.heard.publish(lane)
+        self.heard.publish(stream)
     }
 
     /// Reads one more token, and gives the likeliest to follow it, with its log-probability.
@@ -137,10 +137,10 @@ impl Transcriber {
     fn step(&mut self, token: u32) -> Result<Option<(u32, f32)>> {
         let place = self.said.tokens();
         let embedded = self.tokens.row(token as usize)?.into_iter().zip(self.positions.row(place)?);
-        self.lane.write(&Vec::from_iter(embedded.map(|(token, position)| token + position)), &mut self.embedded)?;
-        self.said.publish(&*self.lane)?;
+        self.stream.write(&Vec::from_iter(embedded.map(|(token, position)| token + position)), &mut self.embedded)?;
+        self.said.publish(&*self.stream)?;
         let banned = &self.banned[usize::from(place >= self.prompt.len())];
-        self.lane.replay(&mut |device| {
+        self.stream.replay(&mut |device| {
             let inputs = Vec::from_iter(
                 [self.embedded.input()].into_iter().chain(self.said.inputs()).chain(self.heard.inputs()),
             );
@@ -149,14 +149,14 @@ impl Transcriber {
             self.reader.pick(device, &self.log_probs, banned)
         })?;
         self.said.set_tokens(place + 1);
-        self.reader.picked(&*self.lane)
+        self.reader.picked(&*self.stream)
     }
 
     /// The log-probability of each token after `said`, on a whole window, as `transformers` computes it.
     pub fn log_probs_after(&mut self, samples: &[f32], said: &[u32]) -> Result<Vec<f32>> {
         self.hear(samples, self.config.max_source_positions)?;
         said.iter().take(MAX_TOKENS).try_for_each(|&token| self.step(token).map(drop))?;
-        self.lane.download(&self.log_probs, self.config.vocab_size)
+        self.stream.download(&self.log_probs, self.config.vocab_size)
     }
 
     /// Decodes greedily, up to `most` tokens with the prompt.
@@ -165,7 +165,7 @@ impl Transcriber {
         let mut picked = self.step(self.prompt[0])?;
         // The token for "no speech" has had two names, and always stands just before the prompt's last.
         let token = self.prompt[PROMPT.len() - 1].saturating_sub(1);
-        let no_speech = self.reader.scores(&mut *self.lane, &self.log_probs, &[token])?[0].exp();
+        let no_speech = self.reader.scores(&mut *self.stream, &self.log_probs, &[token])?[0].exp();
         let mut reading = Reading { tokens: Vec::new(), has_ended: false, mean_log_prob: 0.0, no_speech };
         if no_speech > NO_SPEECH {
             return Ok(reading);

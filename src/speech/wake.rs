@@ -7,7 +7,7 @@ const ALIKE: f64 = 0.75;
 /// After the phrase alone, the next utterance is a query if it ends within this.
 const AWAKE: Duration = Duration::from_secs(10);
 
-pub struct Wake {
+pub struct WakePhrase {
     phrase: Option<String>,
     woken: Option<Instant>,
 }
@@ -16,7 +16,7 @@ fn letters(text: &str) -> String {
     text.to_lowercase().chars().filter(|letter| letter.is_alphanumeric()).collect()
 }
 
-impl Wake {
+impl WakePhrase {
     /// With no phrase, everything is admitted.
     pub fn new(phrase: Option<&str>) -> Self {
         Self { phrase: phrase.map(letters), woken: None }
@@ -44,7 +44,7 @@ mod tests {
 
     #[test]
     fn a_query_follows_the_phrase_at_once_or_soon() {
-        let mut wake = Wake::new(Some("hey robot"));
+        let mut wake = WakePhrase::new(Some("hey robot"));
         let now = Instant::now();
         assert_eq!(wake.admit("Hay, Robot! Find the cup.", now).as_deref(), Some("Find the cup."));
         assert_eq!(wake.admit("They wrote to find the cup.", now), None);

@@ -15,7 +15,7 @@ use tokio::sync::broadcast::error::RecvError;
 
 use super::metrics;
 use super::request::{Camera, Refusal, Views, conversation, json, read_query, read_recording, reply, typed};
-use crate::runtime::Asker;
+use crate::runtime::Requester;
 use crate::{Answer, Error};
 
 /// A request for a picture gets the last one, if no newer comes within this.
@@ -52,24 +52,24 @@ async fn picture(Camera { view, .. }: Camera) -> Result<Response, StatusCode> {
 }
 
 /// A client that leaves drops this future, and so its query.
-async fn ask(submit: impl FnOnce(Asker)) -> Response {
+async fn ask(submit: impl FnOnce(Requester)) -> Response {
     let (sender, answer) = tokio::sync::oneshot::channel();
     let waiting = Arc::new(());
     let alive = Arc::downgrade(&waiting);
-    let mut asker = Asker::new(|answer| drop(sender.send(answer))).unless(move || alive.strong_count() == 0);
-    asker.pictures = true;
-    submit(asker);
+    let mut requester = Requester::new(|answer| drop(sender.send(answer))).unless(move || alive.strong_count() == 0);
+    requester.pictures = true;
+    submit(requester);
     reply(&answer.await.unwrap_or_else(|_| Answer::refusal(Error::Stopped)))
 }
 
 async fn query(camera: Camera, body: Body) -> Result<Response, Refusal> {
     let query = read_query(body).await?;
-    Ok(ask(|asker| camera.runtime.submit_for(query, asker)).await)
+    Ok(ask(|requester| camera.runtime.submit_for(query, requester)).await)
 }
 
 async fn voice(camera: Camera, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
     let file = read_recording(body).await?;
-    Ok(ask(|asker| camera.runtime.submit_recording(file, asker.in_conversation(conversation(&headers)))).await)
+    Ok(ask(|requester| camera.runtime.submit_recording(file, requester.in_conversation(conversation(&headers)))).await)
 }
 
 pub fn routes() -> Router<Views> {

@@ -14,7 +14,7 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
 use guard::Guard;
-pub use view::View;
+pub use view::LivePage;
 
 use crate::{Error, Result};
 
@@ -63,7 +63,7 @@ impl Server {
     }
 
     /// Serves on a thread of its own, for as long as the process lasts.
-    pub fn start(self, views: Vec<View>) -> Result<()> {
+    pub fn start(self, views: Vec<LivePage>) -> Result<()> {
         let routes = api::routes()
             .merge(page::routes())
             .layer(axum::middleware::from_fn_with_state(Arc::new(self.guard), guard::check))

@@ -21,7 +21,7 @@ use super::request::{Camera, Refusal, Views, conversation, json, read_json, read
 use super::video::EncodedFrame;
 use crate::Query;
 use crate::message::{Chosen, MAX_QUERY_CHARS};
-use crate::runtime::Asker;
+use crate::runtime::Requester;
 
 const SCRIPT: &str = "text/javascript";
 const FILES: [(&str, &str, &str); 12] = [
@@ -103,18 +103,18 @@ async fn update(Camera { view, runtime }: Camera, Parameters(mut cursor): Parame
 }
 
 /// Adds a turn that waits for its answer.
-fn begin_turn(camera: &Camera, headers: &HeaderMap, text: Option<&str>) -> Asker {
+fn begin_turn(camera: &Camera, headers: &HeaderMap, text: Option<&str>) -> Requester {
     let view = camera.view.clone();
     let page = conversation(headers);
     let waiting = Content::Waiting(text.map(String::from));
     let turn = view.change_conversation(|conversation| conversation.push(page.map(String::from), waiting));
     let complete = move |answer| view.change_conversation(|conversation| conversation.complete(turn, answer));
-    Asker::new(complete).in_conversation(page).with_id(query_id(turn))
+    Requester::new(complete).in_conversation(page).with_id(query_id(turn))
 }
 
 fn submit(camera: &Camera, headers: &HeaderMap, query: Query) -> StatusCode {
-    let asker = begin_turn(camera, headers, Some(query.text()));
-    camera.runtime.submit_for(query, asker);
+    let requester = begin_turn(camera, headers, Some(query.text()));
+    camera.runtime.submit_for(query, requester);
     StatusCode::ACCEPTED
 }
 

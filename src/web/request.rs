@@ -9,7 +9,7 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
-use super::view::{Inner, View};
+use super::view::{Inner, LivePage};
 use crate::message::{AnswerStatus, MOST_QUERY_BYTES, MOST_RECORDING_BYTES, Message};
 use crate::{Answer, Handle, Query};
 
@@ -18,7 +18,7 @@ const BODY_PATIENCE: Duration = Duration::from_secs(30);
 /// Recordings that may be on their way in at once.
 static UPLOADS: tokio::sync::Semaphore = tokio::sync::Semaphore::const_new(4);
 
-pub type Views = Arc<[View]>;
+pub type Views = Arc<[LivePage]>;
 
 /// The one that the route's `{camera}` counts.
 pub struct Camera {
@@ -32,7 +32,7 @@ impl FromRequestParts<Views> for Camera {
     async fn from_request_parts(parts: &mut Parts, views: &Views) -> Result<Self, Response> {
         let Path(camera) =
             Path::<usize>::from_request_parts(parts, views).await.map_err(IntoResponse::into_response)?;
-        let View(view) = views.get(camera).cloned().ok_or_else(|| StatusCode::NOT_FOUND.into_response())?;
+        let LivePage(view) = views.get(camera).cloned().ok_or_else(|| StatusCode::NOT_FOUND.into_response())?;
         let runtime = view.runtime.get().cloned();
         Ok(Self { view, runtime: runtime.ok_or_else(|| Refusal::busy("the runtime is starting").into_response())? })
     }

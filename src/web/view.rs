@@ -59,11 +59,11 @@ impl Inner {
     }
 }
 
-/// Give a clone to the runtime as a sink, then call [`View::serve`].
+/// Give a clone to the runtime as a sink, then call [`LivePage::serve`].
 #[derive(Clone)]
-pub struct View(pub(super) Arc<Inner>);
+pub struct LivePage(pub(super) Arc<Inner>);
 
-impl View {
+impl LivePage {
     pub fn new(name: &str) -> Result<Self> {
         let changes = watch::Sender::default();
         Ok(Self(Arc::new(Inner {
@@ -92,7 +92,7 @@ impl View {
     }
 }
 
-impl Sink for View {
+impl Sink for LivePage {
     fn reads_data(&self) -> bool {
         false
     }

@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use clap::Parser;
 use egosense::compute::graph::{Graph, Precision};
 use egosense::compute::tensorrt::{Library, Limits, Shim};
-use egosense::compute::{Compute, Lane, Preprocessor, Priority, Transfer};
+use egosense::compute::{Compute, ComputeStream, Preprocessor, Priority, Transfer};
 use egosense::frame::{Format, Layout};
 use egosense::nets::decoder::{Decoder, Piece};
 use egosense::nets::{self, Family, Manifest, Model};
 use egosense::speech::Transcriber;
-use egosense::{Frame, Listener, Settings};
+use egosense::{Frame, Settings, SpeechToText};
 use half::f16;
 use serde_json::{Value, json};
 
@@ -55,10 +55,10 @@ fn frame(path: &PathBuf) -> Result<Frame> {
     Ok(Frame::new(layout, picture.into_raw(), 0.0))
 }
 
-fn pixels(lane: &mut dyn Lane, model: &Model, frame: &Frame) -> Result<Vec<f32>> {
-    let mut preprocessor = Preprocessor::new(lane, model.manifest.preprocess)?;
-    let pixels = preprocessor.run(lane, frame)?;
-    Ok(lane.download(pixels, 3 * model.manifest.preprocess.size.pow(2))?)
+fn pixels(stream: &mut dyn ComputeStream, model: &Model, frame: &Frame) -> Result<Vec<f32>> {
+    let mut preprocessor = Preprocessor::new(stream, model.manifest.preprocess)?;
+    let pixels = preprocessor.run(stream, frame)?;
+    Ok(stream.download(pixels, 3 * model.manifest.preprocess.size.pow(2))?)
 }
 
 fn floats(halves: Vec<f16>) -> Vec<f32> {
@@ -85,45 +85,45 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
         all.map(|(family, graph)| Ok(graph(&open(family)?, precision)?)).collect()
     };
     let compute = Compute::select(settings.backend, settings.exact)?;
-    let lane = &mut *compute.lane(Priority::Query)?;
+    let stream = &mut *compute.stream(Priority::Query)?;
     Ok(match command {
         Command::VideoLlm { picture, prompt, continuations } => {
             let model = open(Family::Smolvlm)?;
             let frame = frame(&picture)?;
-            let pixels = pixels(lane, &model, &frame)?;
-            let tokens = nets::encoder::Encoder::load(lane, &model)?.encode(lane, &frame)?;
-            let mut decoder = Decoder::load(lane, &model)?;
-            let mut context = decoder.context(lane, 512)?;
+            let pixels = pixels(stream, &model, &frame)?;
+            let tokens = nets::encoder::Encoder::load(stream, &model)?.encode(stream, &frame)?;
+            let mut decoder = Decoder::load(stream, &model)?;
+            let mut context = decoder.context(stream, 512)?;
             let prompt = decoder.vocabulary.chat(&[&tokens], &prompt)?;
-            decoder.feed(lane, &mut context, &prompt)?;
-            let next = decoder.log_probs(lane, &context, &Vec::from_iter(0..decoder.tokens() as u32))?;
+            decoder.feed(stream, &mut context, &prompt)?;
+            let next = decoder.log_probs(stream, &context, &Vec::from_iter(0..decoder.tokens() as u32))?;
             let continuations = continuations
                 .iter()
                 .map(|text| decoder.vocabulary.encode(text))
                 .collect::<egosense::Result<Vec<_>>>()?;
             let scores =
-                decoder.score(lane, &mut context, &continuations.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+                decoder.score(stream, &mut context, &continuations.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
             let text_tokens: Vec<_> =
                 prompt.iter().map(|piece| if let Piece::Token(token) = piece { Some(token) } else { None }).collect();
             json!({
                 "pixels": pixels,
-                "tokens": floats(lane.download(&tokens.buffer, tokens.shape[0] * tokens.shape[1])?),
+                "tokens": floats(stream.download(&tokens.buffer, tokens.shape[0] * tokens.shape[1])?),
                 "prompt": text_tokens,
                 "next": next,
                 "scores": scores,
-                "reply": decoder.generate(lane, &mut context, 20)?.iter().map(|(token, _)| token).collect::<Vec<_>>(),
+                "reply": decoder.generate(stream, &mut context, 20)?.iter().map(|(token, _)| token).collect::<Vec<_>>(),
             })
         }
         Command::Detector { picture, texts } => {
             let model = open(Family::Owlvit)?;
-            let mut names = nets::names::NameEncoder::load(lane, &model)?;
-            let built_in = names.embed_built_in(lane)?;
-            let texts = names.embed(lane, &texts)?;
-            let found = nets::detector::Detector::load(lane, &model, &built_in)?.detect(lane, &frame(&picture)?)?;
+            let mut names = nets::names::NameEncoder::load(stream, &model)?;
+            let built_in = names.embed_built_in(stream)?;
+            let texts = names.embed(stream, &texts)?;
+            let found = nets::detector::Detector::load(stream, &model, &built_in)?.detect(stream, &frame(&picture)?)?;
             let logits: Vec<Vec<f32>> =
                 found.iter().map(|one| texts.chunks(names.width()).map(|text| one.logit(text)).collect()).collect();
             json!({
-                "pixels": pixels(lane, &model, &frame(&picture)?)?,
+                "pixels": pixels(stream, &model, &frame(&picture)?)?,
                 "texts": floats(texts),
                 "embeddings": found.iter().map(|one| floats(one.embedding.to_vec())).collect::<Vec<_>>(),
                 "boxes": found.iter().map(|one| one.rect).collect::<Vec<_>>(),
@@ -131,37 +131,37 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             })
         }
         Command::Verifier { picture, texts } => {
-            let mut verifier = nets::verifier::Verifier::load(lane, &open(Family::Siglip)?)?;
-            let picture = verifier.embed_picture(lane, &frame(&picture)?)?;
+            let mut verifier = nets::verifier::Verifier::load(stream, &open(Family::Siglip)?)?;
+            let picture = verifier.embed_picture(stream, &frame(&picture)?)?;
             let mut embedded = Vec::new();
             let mut names = Vec::new();
             for text in &texts {
-                embedded.push(floats(verifier.embed_text(lane, &nets::names::caption(text))?.into()));
-                names.push(floats(verifier.embed_name(lane, text)?.into()));
+                embedded.push(floats(verifier.embed_text(stream, &nets::names::caption(text))?.into()));
+                names.push(floats(verifier.embed_name(stream, text)?.into()));
             }
             json!({"picture": floats(picture.into()), "texts": embedded, "names": names, "line": [verifier.scale, verifier.bias]})
         }
         Command::Motion { before, after } => {
-            let mut net = nets::motion::MotionNet::load(lane, &open(Family::Smolvlm)?)?;
-            let mut first = net.tokens(lane)?;
-            let mut second = net.tokens(lane)?;
+            let mut net = nets::motion::MotionNet::load(stream, &open(Family::Smolvlm)?)?;
+            let mut first = net.tokens(stream)?;
+            let mut second = net.tokens(stream)?;
             let [before, after] = [frame(&before)?, frame(&after)?];
-            net.upload(lane, &before)?;
-            net.queue(lane, &before, None, &mut first)?;
-            net.upload(lane, &after)?;
-            net.queue(lane, &after, Some(&first), &mut second)?;
+            net.upload(stream, &before)?;
+            net.queue(stream, &before, None, &mut first)?;
+            net.upload(stream, &after)?;
+            net.queue(stream, &after, Some(&first), &mut second)?;
             let mut flow = vec![0.0; nets::motion::FIELDS * net.grid.cells().pow(2)];
-            net.read_flow(lane, &mut flow)?;
+            net.read_flow(stream, &mut flow)?;
             json!({"flow": flow})
         }
         Command::Speech { recording, tokens } => {
-            let mut whisper = Transcriber::load(compute.lane(Priority::Query)?, &open(Family::Whisper)?)?;
-            let samples = Listener::read(&recording)?;
+            let mut whisper = Transcriber::load(compute.stream(Priority::Query)?, &open(Family::Whisper)?)?;
+            let samples = SpeechToText::read(&recording)?;
             let next = (!tokens.is_empty()).then(|| whisper.log_probs_after(&samples, &tokens)).transpose()?;
             json!({"text": whisper.transcribe(&samples)?, "next": next})
         }
         Command::Reader { text } => {
-            let logits = nets::reader::Reader::load(lane, &open(Family::Bert)?)?.read(lane, &text)?;
+            let logits = nets::reader::Reader::load(stream, &open(Family::Bert)?)?.read(stream, &text)?;
             json!({"query": logits.query, "words": Vec::from_iter(logits.words.iter().map(|word| &word.logits))})
         }
         Command::Costs { folder } => {

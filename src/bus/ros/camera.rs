@@ -8,7 +8,7 @@ use zenoh::bytes::ZBytes;
 use super::node::Node;
 use super::subscription::Origin;
 use crate::capture::ros_image::{Codec, Converter, Picture};
-use crate::capture::{Inlet, PacketDecoder, PacketFeed, Read};
+use crate::capture::{FrameSubscription, PacketDecoder, PacketFeed, Read};
 use crate::message::ros::{self, Header, Kind};
 use crate::space::{Depth, Sensors, Topics};
 use crate::{Error, Frame, Result};
@@ -19,7 +19,7 @@ const LACKING_FRAMES: usize = 2 * Sensors::WINDOW;
 const MOST_PACKETS: u64 = 60;
 
 struct Camera {
-    inlet: Inlet,
+    subscription: FrameSubscription,
     sensors: Mutex<Sensors>,
     has_depth: bool,
     lacking: Mutex<usize>,
@@ -36,7 +36,7 @@ impl Camera {
         frame.t = frame.sender_ns.map_or(f64::NAN, |stamp_ns| stamp_ns as f64 / 1e9);
         let mut sensors = self.sensors.lock();
         sensors.calibrate(frame);
-        frame.surround = (self.has_depth && frame.sender_ns.is_some()).then(|| sensors.add_frame(header));
+        frame.spatial = (self.has_depth && frame.sender_ns.is_some()).then(|| sensors.add_frame(header));
         let shortfall = sensors.shortfall();
         let mut lacking = self.lacking.lock();
         *lacking = if shortfall.is_some() { *lacking + 1 } else { 0 };
@@ -50,7 +50,7 @@ impl Camera {
         }
         let this = self.clone();
         let payload = payload.clone();
-        self.inlet.offer(move |frame| {
+        self.subscription.offer(move |frame| {
             let message = payload.to_bytes();
             let (header, picture) = Picture::parse(&message)?;
             this.converter.lock().convert(&picture, frame).map(|()| this.describe(frame, &header))
@@ -59,7 +59,7 @@ impl Camera {
 
     fn fail(&self, error: &Error) {
         let why = format!("its decoder {error}");
-        self.inlet.offer(|_| Err(why));
+        self.subscription.offer(|_| Err(why));
     }
 
     fn push(self: &Arc<Self>, packet: &[u8], codec: Codec, header: Header) -> Result<()> {
@@ -85,7 +85,7 @@ impl Camera {
             match decoder.read(&mut decoded)? {
                 (_, Some(header)) => {
                     self.describe(&mut decoded, &header);
-                    self.inlet.offer(move |frame| {
+                    self.subscription.offer(move |frame| {
                         *frame = decoded;
                         Ok(())
                     });
@@ -98,10 +98,15 @@ impl Camera {
 }
 
 /// `frame_id` is kept at that of the newest frame.
-pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mutex<String>>) -> Result<()> {
+pub fn receive(
+    node: &mut Node,
+    subscription: &FrameSubscription,
+    topics: &Topics,
+    frame_id: Arc<Mutex<String>>,
+) -> Result<()> {
     let camera = Arc::new(Camera {
-        inlet: inlet.clone(),
-        sensors: Sensors::new(inlet.key(), topics).into(),
+        subscription: subscription.clone(),
+        sensors: Sensors::new(subscription.key(), topics).into(),
         has_depth: topics.depth.is_some(),
         lacking: Mutex::default(),
         frame_id,
@@ -109,9 +114,9 @@ pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mu
         video: Mutex::default(),
     });
     let mut kinds = ros::PICTURES;
-    kinds.swap(0, usize::from(inlet.key().ends_with("/compressed")));
+    kinds.swap(0, usize::from(subscription.key().ends_with("/compressed")));
     let theirs = camera.clone();
-    node.subscribe(inlet.key(), &kinds, Origin::Stream, move |payload| theirs.receive(payload))?;
+    node.subscribe(subscription.key(), &kinds, Origin::Stream, move |payload| theirs.receive(payload))?;
 
     type Take = fn(&mut Sensors, Vec<u8>) -> Result<(), String>;
     let mut follow = |topic: &str, kinds: &[Kind], origin, take: Take| {
@@ -124,7 +129,7 @@ pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mu
             }
         })
     };
-    let info = topics.camera_info.clone().unwrap_or_else(|| Sensors::camera_info_beside(inlet.key()));
+    let info = topics.camera_info.clone().unwrap_or_else(|| Sensors::camera_info_beside(subscription.key()));
     follow(&info, &[ros::CAMERA_INFO], Origin::Latched, |sensors, message| sensors.add_camera_info(&message))?;
     if let Some(depth) = &topics.depth {
         follow(depth, &[ros::IMAGE, ros::COMPRESSED_IMAGE], Origin::Stream, |sensors, message| {
@@ -139,6 +144,6 @@ pub fn receive(node: &mut Node, inlet: &Inlet, topics: &Topics, frame_id: Arc<Mu
             follow(pose, &ros::POSES, Origin::Stream, |sensors, message| sensors.add_pose(&message))?;
         }
     }
-    inlet.attach();
+    subscription.attach();
     Ok(())
 }

@@ -82,8 +82,8 @@ impl Ros {
     pub fn open(bus: &Bus, dialect: Dialect, options: &Options, source: &Source, topics: &Topics) -> Result<Self> {
         let mut node = Node::new(bus.session(), bus.name(), dialect, options.ros_domain)?;
         let picture_frame = Arc::new(Mutex::new(options.ros_frame.clone()));
-        if let Source::Ros(inlet) = source {
-            camera::receive(&mut node, inlet, topics, picture_frame.clone())?;
+        if let Source::Ros(subscription) = source {
+            camera::receive(&mut node, subscription, topics, picture_frame.clone())?;
         }
         Ok(Self(Arc::new(Inner {
             twist: node.publisher("twist", ros::TWIST_STAMPED)?,

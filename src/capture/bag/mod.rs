@@ -24,7 +24,7 @@ use survey::Choice;
 use super::ros_image::{Converter, Picture};
 use super::{PacketDecoder, PacketFeed, Read, Reader};
 use crate::message::ros::{self, Header};
-use crate::space::{Sensors, Surround, Topics};
+use crate::space::{Sensors, SpatialContext, Topics};
 use crate::{Error, Frame, Result};
 
 /// Pictures are read ahead, since a frame's depth and poses may be logged after it; but not past this many bytes.
@@ -56,7 +56,7 @@ fn warn_once(text: &str) {
 struct Context {
     time_ns: u64,
     sender_ns: Option<u64>,
-    surround: Option<Arc<Surround>>,
+    spatial: Option<Arc<SpatialContext>>,
 }
 
 pub(super) struct Bag {
@@ -111,7 +111,7 @@ impl Bag {
                     let context = Context {
                         time_ns: self.clock.advance(stamp_ns, message.log_ns),
                         sender_ns: header.stamp_ns(),
-                        surround: follows_stamps.then(|| self.companions.sensors.add_frame(&header)),
+                        spatial: follows_stamps.then(|| self.companions.sensors.add_frame(&header)),
                     };
                     self.ahead.push_back((message.data, context));
                 }
@@ -165,11 +165,11 @@ impl Reader for Bag {
         let frames = self.frames;
         let unusable = |why| Error::Source(format!("has a picture that cannot be used, after {frames} frames: {why}"));
         match self.decode(frame).map_err(unusable)? {
-            (_, Some(Context { time_ns, sender_ns, surround })) if self.last_ns.replace(time_ns) != Some(time_ns) => {
+            (_, Some(Context { time_ns, sender_ns, spatial })) if self.last_ns.replace(time_ns) != Some(time_ns) => {
                 self.warn_of_unusable();
                 frame.t = time_ns.wrapping_sub(*self.origin_ns.get_or_insert(time_ns)) as i64 as f64 / 1e9;
                 frame.sender_ns = sender_ns;
-                frame.surround = surround;
+                frame.spatial = spatial;
                 self.companions.sensors.calibrate(frame);
                 self.frames += 1;
                 Ok(Read::Frame)

@@ -23,8 +23,8 @@ pub use wide::instruction_set;
 use super::buffer::Line;
 use super::graph::{Graph, Precision};
 use super::{
-    Access, Buffer, Bytes, CHANNELS, CacheShape, Device, EVIDENCE, Embeddings, Lane, Network, Picture, Priority,
-    Recipe, ResizeParams, TIMESTAMPS, Work,
+    Access, Buffer, Bytes, CHANNELS, CacheShape, ComputeStream, Device, EVIDENCE, Embeddings, GraphFactory, Network,
+    Picture, Priority, ResizeParams, TIMESTAMPS, Work,
 };
 use crate::Result;
 
@@ -42,7 +42,7 @@ impl Scratch {
 
 /// The motion lane keeps to one thread, since waking a second costs what it would save.
 pub(super) fn session(
-    recipe: Recipe<'_>,
+    factory: GraphFactory<'_>,
     precision: Precision,
     priority: Priority,
 ) -> Result<(Graph, onnxruntime::Session)> {
@@ -51,30 +51,30 @@ pub(super) fn session(
         Priority::Query => std::thread::available_parallelism().map_or(1, usize::from),
     };
     onnxruntime::load()?;
-    let mut graph = recipe(precision)?;
+    let mut graph = factory(precision)?;
     graph.quantise_from_f32();
     let session = onnxruntime::Session::open(&graph.cached()?, threads)?;
     Ok((graph, session))
 }
 
 /// Runs everything at once, on the calling thread and ONNX Runtime's helpers.
-pub struct CpuLane {
+pub struct CpuStream {
     priority: Priority,
     precision: Precision,
     scratch: Scratch,
     timestamps: [Option<Instant>; TIMESTAMPS],
 }
 
-impl CpuLane {
+impl CpuStream {
     /// It builds graphs at `precision`.
     pub fn new(priority: Priority, precision: Precision) -> Self {
         Self { priority, precision, scratch: Scratch::default(), timestamps: [None; TIMESTAMPS] }
     }
 }
 
-impl Lane for CpuLane {
-    fn load(&self, recipe: Recipe<'_>) -> Result<Network> {
-        let (graph, session) = session(recipe, self.precision, self.priority)?;
+impl ComputeStream for CpuStream {
+    fn load(&self, factory: GraphFactory<'_>) -> Result<Network> {
+        let (graph, session) = session(factory, self.precision, self.priority)?;
         Ok(Network::new(&graph, Box::new(session), false))
     }
 }
@@ -88,7 +88,7 @@ fn tokens<'a>(
     Ok(Tokens { width, before: before.host(count * width)?, after: after.host(count * width)?, out })
 }
 
-impl Device for CpuLane {
+impl Device for CpuStream {
     fn is_gpu(&self) -> bool {
         false
     }

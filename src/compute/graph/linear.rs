@@ -74,7 +74,7 @@ impl Graph {
     pub fn linear(&mut self, x: Value, layer: &Linear, activation: Option<Activation>) -> Value {
         let outputs = layer.weight.dims[0];
         let inputs = layer.weight.dims[1];
-        let is_large = inputs % ROTATION == 0 && outputs >= PANEL;
+        let is_large = inputs.is_multiple_of(ROTATION) && outputs >= PANEL;
         self.operations += 2 * inputs * outputs * self.tokens;
         let mut bias = layer.bias.clone();
         let product = match (self.precision, &layer.ranges) {

@@ -19,7 +19,7 @@ use store::Stored;
 
 use super::cuda::{CudaDevice, Gpu};
 use super::graph::Precision;
-use super::{Lane, Network, Priority, Recipe, cpu};
+use super::{ComputeStream, GraphFactory, Network, Priority, cpu};
 use crate::{Error, Result};
 
 /// A GPU and a TensorRT that both work.
@@ -55,10 +55,10 @@ pub(super) struct Loader {
     pub fallback: Option<Precision>,
 }
 
-impl Lane for CudaDevice<Loader> {
-    fn load(&self, recipe: Recipe<'_>) -> Result<Network> {
+impl ComputeStream for CudaDevice<Loader> {
+    fn load(&self, factory: GraphFactory<'_>) -> Result<Network> {
         let Loader { tensorrt, priority, fallback } = &self.loader;
-        let fault = match self.stored(recipe)? {
+        let fault = match self.stored(factory)? {
             Stored::Engine(network) => return Ok(network),
             Stored::Fault(fault) => fault,
         };
@@ -68,7 +68,7 @@ impl Lane for CudaDevice<Loader> {
             )));
         };
         tracing::warn!("{fault}; IT RUNS ON THE CPU until `egosense models` builds it");
-        let (graph, session) = cpu::session(recipe, *precision, *priority)?;
+        let (graph, session) = cpu::session(factory, *precision, *priority)?;
         tensorrt.fallbacks.add(fault);
         Ok(Network::new(&graph, Box::new(OnCpu::new(session, self.stream.clone())), true))
     }

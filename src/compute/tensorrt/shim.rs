@@ -17,7 +17,7 @@ const RUNTIME: &str = "libegosense_trt.so";
 const WORKSPACES: [usize; 2] = [1024, 256];
 
 /// Changes whenever an engine would be built otherwise.
-pub fn recipe() -> String {
+pub fn build_inputs() -> String {
     format!("{WORKSPACES:?} {}", SOURCES[1].1)
 }
 

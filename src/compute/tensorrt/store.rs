@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use super::engine::Engine;
 use super::shim::{self, Limits};
 use super::{Loader, TensorRt, trust};
-use crate::compute::cpu::{CpuLane, onnxruntime};
+use crate::compute::cpu::{CpuStream, onnxruntime};
 use crate::compute::cuda::CudaDevice;
 use crate::compute::graph::{Graph, Precision};
-use crate::compute::{Network, Priority, Recipe};
+use crate::compute::{GraphFactory, Network, Priority};
 use crate::{Error, Result, cache};
 
 /// The fastest first.
@@ -42,7 +42,7 @@ fn engine_file(folder: &Path, precision: Precision) -> PathBuf {
 impl TensorRt {
     /// The part of the cache that is for this GPU, in this power mode, with this TensorRT.
     fn folder(&self) -> String {
-        format!("engines/{}", cache::key(&[self.describe().as_bytes(), shim::recipe().as_bytes()]))
+        format!("engines/{}", cache::key(&[self.describe().as_bytes(), shim::build_inputs().as_bytes()]))
     }
 
     fn entries(&self) -> Result<Vec<PathBuf>> {
@@ -93,15 +93,15 @@ impl CudaDevice<Loader> {
     }
 
     /// An 8 GB Jetson cannot hold the CPU's network and the builder together, so they take turns.
-    fn make(&self, recipe: Recipe<'_>, name: &str, folder: &Path) -> Result<()> {
+    fn make(&self, factory: GraphFactory<'_>, name: &str, folder: &Path) -> Result<()> {
         static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();
         tracing::info!("building and checking the engine for {name}, once; it can take minutes");
         let expected = {
-            let exact = recipe(Precision::F32)?;
+            let exact = factory(Precision::F32)?;
             let scratch = tempfile::tempdir_in(folder).map_err(Error::at(folder))?;
             let session = onnxruntime::Session::open(&exact.save(scratch.path())?, 0)?;
-            let cpu = CpuLane::new(Priority::Query, Precision::F32);
+            let cpu = CpuStream::new(Priority::Query, Precision::F32);
             trust::probe(&cpu, &exact, &mut Network::new(&exact, Box::new(session), false))?
         };
         let mut causes = Vec::new();
@@ -109,7 +109,7 @@ impl CudaDevice<Loader> {
             if let Some(cause) = causes.last() {
                 tracing::warn!("the engine for {name} {cause}; building it again at a safer precision");
             }
-            match self.build_and_check(&recipe(precision)?, &expected, folder) {
+            match self.build_and_check(&factory(precision)?, &expected, folder) {
                 Err(Error::Backend(cause)) => causes.push(format!("failed in {precision:?} ({cause})")),
                 Ok(()) if !causes.is_empty() => {
                     let demotion =
@@ -124,13 +124,13 @@ impl CudaDevice<Loader> {
     }
 
     /// The network's engine, which is built if the cache has no word on it.
-    pub(super) fn stored(&self, recipe: Recipe<'_>) -> Result<Stored> {
-        let fastest = recipe(PRECISIONS[0])?;
+    pub(super) fn stored(&self, factory: GraphFactory<'_>) -> Result<Stored> {
+        let fastest = factory(PRECISIONS[0])?;
         let entry = format!("{}/{}", self.loader.tensorrt.folder(), fastest.key());
-        let folder = cache::entry(&entry, |folder| self.make(recipe, fastest.name(), folder))?;
+        let folder = cache::entry(&entry, |folder| self.make(factory, fastest.name(), folder))?;
         let graph = match PRECISIONS.iter().position(|&precision| engine_file(&folder, precision).exists()) {
             Some(0) => fastest,
-            Some(safer) => recipe(PRECISIONS[safer])?,
+            Some(safer) => factory(PRECISIONS[safer])?,
             None => {
                 return std::fs::read_to_string(folder.join(FAULT_FILE)).map(Stored::Fault).map_err(Error::at(&folder));
             }

@@ -48,7 +48,7 @@ pub fn make(library: &Library, out: &Path, count: usize, random: &mut Rng, each:
             };
             let video = format!("{:04}", rows.len());
             let stage = Stage { background, thing: &thing.picture, size: between(random, 0.14, 0.32), fault };
-            stage.film(&(0..FRAMES).map(pose).collect::<Vec<_>>(), &out.join(&video), random)?;
+            stage.video_writer(&(0..FRAMES).map(pose).collect::<Vec<_>>(), &out.join(&video), random)?;
             let group = format!(
                 "{condition}: {}, {}",
                 if is_shape { "shape" } else { "cut-out" },

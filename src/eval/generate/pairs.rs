@@ -109,7 +109,7 @@ pub fn make(library: &Library, out: &Path, count: usize, random: &mut Rng, each:
             let tremor = between(random, 0.0, 6.0);
             for (clip, (variant, movements)) in ["a", "b"].into_iter().zip(movements(number, random)).enumerate() {
                 let video = format!("videos/{id}_{variant}");
-                stage.film(&poses(&movements, height, tremor), &out.join(&video), random)?;
+                stage.video_writer(&poses(&movements, height, tremor), &out.join(&video), random)?;
                 rows.extend(phrases.iter().enumerate().map(|(asked, phrase)| {
                     json!({
                         "instance_id": id, "category": category, "subtype": thing.name, "video": video, "variant": variant,

@@ -84,7 +84,7 @@ impl Footage {
     }
 
     /// Writes the plays one after another, at `fps`. With more than one, each is followed by a pause.
-    fn film(&self, plays: &[Play], fps: f64, folder: &Path) -> Result<()> {
+    fn video_writer(&self, plays: &[Play], fps: f64, folder: &Path) -> Result<()> {
         std::fs::create_dir_all(folder).map_err(Error::at(folder))?;
         let pause = if plays.len() > 1 { PAUSE_S } else { 0.0 };
         let shown = plays.iter().flat_map(|play| {
@@ -136,7 +136,7 @@ pub fn make(clips: &[Clip], out: &Path, settings: &Settings, random: &mut Rng, e
             let is_measured = clip.is_measured && category.starts_with("direction");
             for (true_phrase, (variant, plays)) in ["a", "b"].into_iter().zip(variants).enumerate() {
                 let video = format!("videos/{id}_{variant}");
-                footage.film(&plays, settings.fps, &out.join(&video))?;
+                footage.video_writer(&plays, settings.fps, &out.join(&video))?;
                 rows.extend(phrases.iter().enumerate().map(|(asked, phrase)| {
                     json!({
                         "instance_id": id, "category": category, "subtype": clip.thing, "video": video,

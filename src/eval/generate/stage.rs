@@ -71,7 +71,7 @@ pub fn write_frame(folder: &Path, index: usize, frame: &RgbImage) -> Result<()> 
 
 impl Stage<'_> {
     /// Writes a frame for each pose into `folder`.
-    pub fn film(&self, poses: &[Pose], folder: &Path, random: &mut Rng) -> Result<()> {
+    pub fn video_writer(&self, poses: &[Pose], folder: &Path, random: &mut Rng) -> Result<()> {
         let width = WIDTH as f32;
         let height = HEIGHT as f32;
         let cover = (width / self.background.width() as f32).max(height / self.background.height() as f32);

@@ -13,18 +13,18 @@ use super::logits::LogitReader;
 use super::tree::{self, Tree};
 use super::weights::Table;
 use super::{Model, smolvlm};
-use crate::compute::{Buffer, CacheShape, Device, Lane, Network, Transfer};
+use crate::compute::{Buffer, CacheShape, ComputeStream, Device, Network, Transfer};
 use crate::{Error, Result};
 
 /// What the decoder has read so far.
-pub struct Context {
+pub struct DecoderState {
     cache: KvCache,
     /// Each token's log-probability of coming after what was last fed.
     next: Buffer<f32>,
     capacity: usize,
 }
 
-impl Context {
+impl DecoderState {
     /// Tokens read.
     pub fn position(&self) -> usize {
         self.cache.tokens()
@@ -109,12 +109,12 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Loads it on `lane`.
-    pub fn load(lane: &dyn Lane, model: &Model) -> Result<Self> {
+    /// Loads it on `stream`.
+    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let config = model.config::<smolvlm::Config>()?.text_config;
         let width = config.tower.width;
         let shape = llama::cache_shape(&config.tower);
-        let network = lane.load(&|precision| graph(model, precision))?;
+        let network = stream.load(&|precision| graph(model, precision))?;
         let table = model.weights()?.table("model.text_model.embed_tokens.weight", width)?;
         if table.rows != config.vocab_size {
             return Err(model.fault("its embeddings and its vocabulary differ in size"));
@@ -122,27 +122,27 @@ impl Decoder {
         Ok(Self {
             vocabulary: Vocabulary::load(model)?,
             shape,
-            reader: LogitReader::new(lane)?,
-            banned: lane.alloc(table.rows)?,
-            branches: lane.alloc(MAX_ROWS * table.rows)?,
+            reader: LogitReader::new(stream)?,
+            banned: stream.alloc(table.rows)?,
+            branches: stream.alloc(MAX_ROWS * table.rows)?,
             runner: Runner {
                 network,
                 table,
-                embeddings: lane.alloc_shared(MAX_NEW * width)?,
-                positions: lane.alloc_shared(MAX_NEW)?,
-                mask: lane.alloc_shared(MAX_NEW * MAX_NEW)?,
-                wanted: lane.alloc_shared(MAX_ROWS)?,
-                new_kv: lane.alloc(MAX_NEW * shape.per_token())?,
-                states: lane.alloc_shared(MAX_ROWS * width)?,
+                embeddings: stream.alloc_shared(MAX_NEW * width)?,
+                positions: stream.alloc_shared(MAX_NEW)?,
+                mask: stream.alloc_shared(MAX_NEW * MAX_NEW)?,
+                wanted: stream.alloc_shared(MAX_ROWS)?,
+                new_kv: stream.alloc(MAX_NEW * shape.per_token())?,
+                states: stream.alloc_shared(MAX_ROWS * width)?,
             },
         })
     }
 
     /// An empty context with room for `capacity` tokens, or as many as the graph allows.
-    pub fn context(&self, lane: &dyn Lane, capacity: usize) -> Result<Context> {
-        Ok(Context {
-            cache: KvCache::new(lane, self.shape)?,
-            next: lane.alloc(self.tokens())?,
+    pub fn context(&self, stream: &dyn ComputeStream, capacity: usize) -> Result<DecoderState> {
+        Ok(DecoderState {
+            cache: KvCache::new(stream, self.shape)?,
+            next: stream.alloc(self.tokens())?,
             capacity: capacity.min(CAPACITY),
         })
     }
@@ -154,7 +154,7 @@ impl Decoder {
 
     /// Adds `prompt` to the context, and waits for that.
     #[tracing::instrument(name = "decode", level = "debug", skip_all, fields(tokens = prompt.len()))]
-    pub fn feed(&mut self, lane: &mut dyn Lane, context: &mut Context, prompt: &[Piece]) -> Result<()> {
+    pub fn feed(&mut self, stream: &mut dyn ComputeStream, context: &mut DecoderState, prompt: &[Piece]) -> Result<()> {
         let needed = context.position() + prompt.len();
         if needed > context.capacity {
             let room = context.capacity;
@@ -162,46 +162,61 @@ impl Decoder {
                 "the query is too long: it needs {needed} tokens, and there is room for {room}"
             )));
         }
-        let Context { cache, next, .. } = context;
+        let DecoderState { cache, next, .. } = context;
         for part in prompt.chunks(MAX_NEW) {
             let chain: Vec<_> = part.iter().enumerate().map(|(index, piece)| (*piece, index.checked_sub(1))).collect();
-            self.runner.stage(lane, cache, &chain, &[part.len() as i32 - 1])?;
+            self.runner.stage(stream, cache, &chain, &[part.len() as i32 - 1])?;
             self.runner.run([part.len(), 1], cache, next)?;
-            cache.append(lane, part.len(), &self.runner.new_kv)?;
+            cache.append(stream, part.len(), &self.runner.new_kv)?;
             cache.set_tokens(cache.tokens() + part.len());
         }
-        lane.finish()
+        stream.finish()
     }
 
     /// Adds one token to a context that has room for it, and gives the likeliest to come next, with its
     /// log-probability. On a GPU this is one CUDA graph and one wait.
-    pub fn step(&mut self, lane: &mut dyn Lane, context: &mut Context, token: u32) -> Result<Option<(u32, f32)>> {
-        let Context { cache, next, .. } = context;
-        self.runner.stage(lane, cache, &[(Piece::Token(token), None)], &[0])?;
-        lane.replay(&mut |device| {
+    pub fn step(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        context: &mut DecoderState,
+        token: u32,
+    ) -> Result<Option<(u32, f32)>> {
+        let DecoderState { cache, next, .. } = context;
+        self.runner.stage(stream, cache, &[(Piece::Token(token), None)], &[0])?;
+        stream.replay(&mut |device| {
             self.runner.run([1, 1], cache, next)?;
             cache.append(device, 1, &self.runner.new_kv)?;
             self.reader.pick(device, next, &self.banned)
         })?;
         cache.set_tokens(cache.tokens() + 1);
-        self.reader.picked(lane)
+        self.reader.picked(stream)
     }
 
     /// The last layer's state after what [`Self::feed`] has just read.
-    pub fn state(&self, lane: &dyn Lane) -> Result<Vec<f32>> {
-        lane.download(&self.runner.states, self.runner.table.width)
+    pub fn state(&self, stream: &dyn ComputeStream) -> Result<Vec<f32>> {
+        stream.download(&self.runner.states, self.runner.table.width)
     }
 
     /// Each of these tokens' log-probability of coming next.
-    pub fn log_probs(&mut self, lane: &mut dyn Lane, context: &Context, tokens: &[u32]) -> Result<Vec<f32>> {
-        self.reader.scores(lane, &context.next, tokens)
+    pub fn log_probs(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        context: &DecoderState,
+        tokens: &[u32],
+    ) -> Result<Vec<f32>> {
+        self.reader.scores(stream, &context.next, tokens)
     }
 
     /// The log-probability of each continuation of what was last fed.
     #[tracing::instrument(name = "score", level = "debug", skip_all, fields(candidates = continuations.len()))]
-    pub fn score(&mut self, lane: &mut dyn Lane, context: &mut Context, continuations: &[&[u32]]) -> Result<Vec<f32>> {
+    pub fn score(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        context: &mut DecoderState,
+        continuations: &[&[u32]],
+    ) -> Result<Vec<f32>> {
         let firsts = Vec::from_iter(continuations.iter().filter_map(|tokens| tokens.first().copied()));
-        let mut firsts = self.log_probs(lane, context, &firsts)?.into_iter();
+        let mut firsts = self.log_probs(stream, context, &firsts)?.into_iter();
         let mut scores = Vec::from_iter(
             continuations.iter().map(|tokens| tokens.first().and_then(|_| firsts.next()).unwrap_or(0.0)),
         );
@@ -227,9 +242,9 @@ impl Decoder {
                 continue;
             }
             let pieces: Vec<_> = tree.nodes.iter().map(|node| (Piece::Token(node.token), node.parent)).collect();
-            self.runner.stage(lane, &mut context.cache, &pieces, &Vec::from_iter(0..pieces.len() as i32))?;
+            self.runner.stage(stream, &mut context.cache, &pieces, &Vec::from_iter(0..pieces.len() as i32))?;
             self.runner.run([pieces.len(); 2], &context.cache, &mut self.branches)?;
-            for (owner, score) in owners.into_iter().zip(self.reader.scores(lane, &self.branches, &places)?) {
+            for (owner, score) in owners.into_iter().zip(self.reader.scores(stream, &self.branches, &places)?) {
                 scores[owner] += score;
             }
         }
@@ -238,16 +253,21 @@ impl Decoder {
 
     /// Takes the likeliest token up to `most` times, until the turn ends or the context is full.
     /// It gives each with its log-probability.
-    pub fn generate(&mut self, lane: &mut dyn Lane, context: &mut Context, most: usize) -> Result<Vec<(u32, f32)>> {
+    pub fn generate(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        context: &mut DecoderState,
+        most: usize,
+    ) -> Result<Vec<(u32, f32)>> {
         let mut tokens = Vec::new();
-        self.reader.pick(lane, &context.next, &self.banned)?;
-        let mut picked = self.reader.picked(lane)?;
+        self.reader.pick(stream, &context.next, &self.banned)?;
+        let mut picked = self.reader.picked(stream)?;
         while let Some((token, log_prob)) = picked.filter(|(token, _)| *token != self.vocabulary.end) {
             tokens.push((token, log_prob));
             if tokens.len() >= most || context.position() >= context.capacity {
                 break;
             }
-            picked = self.step(lane, context, token)?;
+            picked = self.step(stream, context, token)?;
         }
         Ok(tokens)
     }

@@ -5,7 +5,7 @@ use serde_json::json;
 use crate::query::lexicon::Name;
 use crate::query::question::PLAINLY_THERE;
 use crate::query::run::Run;
-use crate::scene::{Memory, Place};
+use crate::scene::{BoxRef, Memory};
 use crate::{Rect, Result};
 
 /// The detector is sure of a box with this logit, if no other name's is higher by more than the second.
@@ -26,7 +26,7 @@ pub enum Look {
 }
 
 /// Whether the detector is sure that a box, with this logit for a name, shows that.
-pub fn is_sure(memory: &Memory, (place, logit): (Place, f32)) -> bool {
+pub fn is_sure(memory: &Memory, (place, logit): (BoxRef, f32)) -> bool {
     logit >= SURE[0].max(memory.detection(place).best_logit - SURE[1])
 }
 
@@ -34,9 +34,9 @@ impl Run<'_> {
     /// The Video-LLM says yes to anything in a crop, and the verifier names what the crop is of.
     pub(super) fn look(&mut self, keyframe: usize, rect: Rect, name: &Name) -> Result<Look> {
         let crop = self.memory.crop_of(keyframe, rect)?;
-        let embedding = self.models.verifier.embed_picture(self.lane, &crop)?;
+        let embedding = self.models.verifier.embed_picture(self.stream, &crop)?;
         let verified = self.crop(&self.opinion_of(&embedding), name)?.probability;
-        let ask = || self.models.video_llm.look_closely(self.lane, self.encoder, &crop, &name.text);
+        let ask = || self.models.video_llm.look_closely(self.stream, self.encoder, &crop, &name.text);
         let yes = (verified < VERIFIED).then(ask).transpose()?;
         let t = self.memory.keyframes()[keyframe].t;
         self.note("looks", json!({"name": name.text, "t": t, "box": rect, "verified": verified, "yes": yes}));
@@ -48,7 +48,7 @@ impl Run<'_> {
     }
 
     /// The same for a detected box, with its logit for the name.
-    pub(super) fn look_at_box(&mut self, found: (Place, f32), name: &Name) -> Result<Look> {
+    pub(super) fn look_at_box(&mut self, found: (BoxRef, f32), name: &Name) -> Result<Look> {
         if is_sure(self.memory, found) {
             return Ok(Look::Itself);
         }

@@ -5,7 +5,7 @@ use half::f16;
 use super::EPISODE_S;
 use crate::message::Subject;
 use crate::nets::detector::Detection;
-use crate::scene::{Memory, Place};
+use crate::scene::{BoxRef, Memory};
 use crate::{Event, Rect};
 
 /// A movement continues a trail if it begins on this share of the box where the trail ended.
@@ -116,13 +116,13 @@ impl Trail {
     }
 
     /// The detected boxes that are this thing, or part of it.
-    pub fn places(&self, memory: &Memory) -> Vec<Place> {
+    pub fn places(&self, memory: &Memory) -> Vec<BoxRef> {
         let in_view = |(keyframe, mover): (usize, Rect)| {
             let boxes = memory.keyframes()[keyframe].boxes.iter().enumerate().filter(move |(_, seen)| {
                 let iou = seen.rect.iou(mover);
                 iou >= SAME_BOX || (seen.rect.overlap(mover) >= PART_OF_BOX[0] && iou >= PART_OF_BOX[1])
             });
-            boxes.map(move |(index, _)| Place { keyframe, index })
+            boxes.map(move |(index, _)| BoxRef { keyframe, index })
         };
         self.views(memory).into_iter().flat_map(in_view).collect()
     }
@@ -145,7 +145,7 @@ impl Trail {
     }
 
     /// Whether the box at `place` is still there in a keyframe by which it would have gone, were it the mover's.
-    fn leaves_behind(&self, memory: &Memory, place: Place, name: &[f16], logit: f32) -> bool {
+    fn leaves_behind(&self, memory: &Memory, place: BoxRef, name: &[f16], logit: f32) -> bool {
         let views = self.views(memory);
         let keyframes = memory.keyframes();
         let Some(&view) = views.iter().find(|(keyframe, _)| *keyframe == place.keyframe) else { return false };
@@ -195,7 +195,7 @@ impl Trail {
     }
 
     /// Whether it was on the box at `place`, and that box cannot be seen to have stayed.
-    pub fn touches(&self, memory: &Memory, place: Place, name: &[f16]) -> bool {
+    pub fn touches(&self, memory: &Memory, place: BoxRef, name: &[f16]) -> bool {
         let seen = memory.detection(place);
         let on_it =
             |&(keyframe, mover): &(usize, Rect)| keyframe == place.keyframe && mover.overlap(seen.rect) > SAME_BOX;
@@ -203,7 +203,7 @@ impl Trail {
     }
 
     /// Its box that looks most like the thing with that name, and that logit. What it only passed in front of is left out.
-    pub fn best_box(&self, memory: &Memory, name: &[f16]) -> Option<(Place, f32)> {
+    pub fn best_box(&self, memory: &Memory, name: &[f16]) -> Option<(BoxRef, f32)> {
         let mut found: Vec<_> =
             self.places(memory).into_iter().map(|place| (place, memory.detection(place).logit(name))).collect();
         found.sort_by(|a, b| b.1.total_cmp(&a.1));

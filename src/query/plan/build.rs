@@ -151,7 +151,7 @@ fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan
     match reading.form {
         Form::Find => Plan::Find(things),
         Form::Identify if things[0].what != What::Anything => Plan::Question(ask(subject)),
-        Form::Identify if time.is_some() || things[0].sighting.is_some() => Plan::Recall(things.swap_remove(0)),
+        Form::Identify if time.is_some() || things[0].sighting.is_some() => Plan::QueryEngine(things.swap_remove(0)),
         Form::Identify if things[0] != Thing::default() => Plan::Find(vec![things.swap_remove(0)]),
         Form::Count if has_names => Plan::Count(things.swap_remove(0)),
         Form::List => {

@@ -147,7 +147,7 @@ pub enum Plan {
     /// Targets, then tools, then destinations.
     Find(Vec<Thing>),
     /// What a thing seen at some time was. It is a question, though an object answers it.
-    Recall(Thing),
+    QueryEngine(Thing),
     Count(Thing),
     /// The things that meet its demands. If the detector can name none, the question is asked.
     List(Thing, Box<Question>),

@@ -60,7 +60,7 @@ impl Plan {
     pub fn tree(&self, text: &str) -> Tree {
         let exact = match self {
             Self::Find(things) if things.len() == 1 => things[0].tree(),
-            Self::Recall(thing) => thing.tree(),
+            Self::QueryEngine(thing) => thing.tree(),
             Self::When(time) => time.tree(),
             Self::Question(question) | Self::Presence(_, question) => question.tree(),
             Self::State(.., question) => question.tree(),

@@ -12,7 +12,7 @@ use crate::nets::detector::Detection;
 use crate::runtime::commands::DatedFix;
 use crate::runtime::watches::MOST_WATCHES;
 use crate::runtime::{Handle, Settings, Sink};
-use crate::scene::{Fix, Memory, Place, Tube};
+use crate::scene::{BoxRef, Memory, TrackCorrection, Tube};
 use crate::{Query, Rect};
 
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -39,15 +39,15 @@ fn runtime() -> (Handle, mpsc::Receiver<Watch>) {
 /// A camera that pans right for two seconds and then left for two, again and again.
 struct Camera {
     frames: u32,
-    events: Segmenter,
+    events: EventSegmenter,
 }
 
 impl Camera {
     fn new() -> Self {
-        Self { frames: 0, events: Segmenter::new(0.02) }
+        Self { frames: 0, events: EventSegmenter::new(0.02) }
     }
 
-    fn step(&mut self, lane: &mut MotionLane) -> View {
+    fn step(&mut self, lane: &mut MotionLane) -> KeyframeCandidate {
         let (direction, speed) =
             [(Direction::Right, SPEED), (Direction::Left, -SPEED)][(self.frames / (2 * FPS) % 2) as usize];
         self.frames += 1;
@@ -61,9 +61,9 @@ impl Camera {
 }
 
 /// It is a strip, which an unoptimised build reduces quickly.
-fn view(t: f64) -> View {
+fn view(t: f64) -> KeyframeCandidate {
     let frame = Frame::from_rgb(RgbImage::from_pixel(64, 2, [128; 3].into()), t);
-    View { frame, movers: Default::default(), unchanged_until: f64::MIN }
+    KeyframeCandidate { frame, movers: Default::default(), unchanged_until: f64::MIN }
 }
 
 fn with_lane(handle: &Handle, work: impl FnOnce(MotionLane)) {
@@ -176,8 +176,8 @@ fn a_fix_is_carried_through_the_frames_since_it_was_made() {
     let found = Detection { rect, embedding: embedding.clone(), best_logit: 3.0, shift: 0.0, scale: 3.0 };
     let mut memory = Memory::new(None);
     memory.digest(&view(0.0), |_| Ok(vec![found])).unwrap();
-    let tube = Tube::follow(&memory, Place { keyframe: 0, index: 0 }, &embedding);
-    let dated = DatedFix { fix: Fix::of(&memory, &tube).unwrap(), frames: 10 };
+    let tube = Tube::follow(&memory, BoxRef { keyframe: 0, index: 0 }, &embedding);
+    let dated = DatedFix { fix: TrackCorrection::of(&memory, &tube).unwrap(), frames: 10 };
 
     let (handle, _watches) = runtime();
     with_lane(&handle, |mut lane| {

@@ -12,7 +12,7 @@ use super::pages::{Pages, Record};
 use crate::nets::detector::Detection;
 use crate::scene::files::StoredFile;
 use crate::scene::memory::{Keyframe, Memory, Networks};
-use crate::scene::sight::{MOST_BOXES, Sight};
+use crate::scene::observation::{MOST_BOXES, Observation};
 use crate::scene::{Step, budget};
 use crate::space::Located;
 use crate::{Event, Rect, Result};
@@ -91,7 +91,7 @@ fn bytes<T: bytemuck::Pod>(values: &[T]) -> &[u8] {
     cast_slice(values)
 }
 
-fn read_sight(row: &Row) -> Outcome<Sight> {
+fn read_sight(row: &Row) -> Outcome<Observation> {
     let fields = values::<[f32; 7]>(row, "boxes")?;
     let embeddings = values::<f16>(row, "embeddings")?;
     let palettes = values(row, "palettes")?;
@@ -114,7 +114,7 @@ fn read_sight(row: &Row) -> Outcome<Sight> {
         shift,
         scale,
     };
-    Ok(Sight {
+    Ok(Observation {
         id: row.get::<_, i64>("id")? as u64,
         taken: (row.get("t")?, row.get::<_, i64>("stamp_ns")? as u64),
         aspect: row.get("aspect")?,
@@ -143,11 +143,12 @@ fn read_about(row: &Row, memory: &mut Memory) -> Outcome<()> {
     Ok(())
 }
 
-fn read_keyframe(row: &Row, sights: &BTreeMap<u64, Arc<Sight>>) -> Outcome<Keyframe> {
-    let sight = sights.get(&(row.get::<_, i64>("sight")? as u64)).ok_or("a keyframe's picture is missing")?.clone();
+fn read_keyframe(row: &Row, observations: &BTreeMap<u64, Arc<Observation>>) -> Outcome<Keyframe> {
+    let observation =
+        observations.get(&(row.get::<_, i64>("sight")? as u64)).ok_or("a keyframe's picture is missing")?.clone();
     let mut located: Option<Box<Located>> = serde_json::from_str(row.get_ref("located")?.as_str()?)?;
     if let Some(located) = located.as_mut().filter(|located| located.boxes.is_empty()) {
-        located.boxes = sight.boxes.iter().map(|seen| seen.rect).collect();
+        located.boxes = observation.boxes.iter().map(|seen| seen.rect).collect();
     }
     Ok(Keyframe {
         number: row.get::<_, i64>("number")? as u64,
@@ -157,15 +158,25 @@ fn read_keyframe(row: &Row, sights: &BTreeMap<u64, Arc<Sight>>) -> Outcome<Keyfr
         movers: serde_json::from_str(row.get_ref("movers")?.as_str()?)?,
         repeated: row.get("repeated")?,
         located,
-        sight,
-        surround: None,
+        observation,
+        spatial: None,
     })
 }
 
-fn first_keyframe_of(sight: Arc<Sight>) -> Keyframe {
-    let (t, stamp_ns) = sight.taken;
+fn first_keyframe_of(observation: Arc<Observation>) -> Keyframe {
+    let (t, stamp_ns) = observation.taken;
     let movers = Default::default();
-    Keyframe { number: sight.id, t, stamp_ns, until: t, movers, repeated: 0.0, located: None, sight, surround: None }
+    Keyframe {
+        number: observation.id,
+        t,
+        stamp_ns,
+        until: t,
+        movers,
+        repeated: 0.0,
+        located: None,
+        observation,
+        spatial: None,
+    }
 }
 
 /// Fills an empty memory. It passes over rows that cannot be used, and gives what was wrong with the first.
@@ -182,11 +193,13 @@ pub fn read(connection: &Connection, memory: &mut Memory) -> Outcome<Option<Stri
         Ok(())
     };
     each("SELECT * FROM about", &mut |row| read_about(row, memory))?;
-    let mut sights = BTreeMap::new();
-    each("SELECT * FROM sights", &mut |row| read_sight(row).map(|sight| drop(sights.insert(sight.id, sight.into()))))?;
+    let mut observations = BTreeMap::new();
+    each("SELECT * FROM sights", &mut |row| {
+        read_sight(row).map(|observation| drop(observations.insert(observation.id, observation.into())))
+    })?;
     each("SELECT * FROM keyframes ORDER BY number", &mut |row| {
         memory.movements.path.0.extend(values::<Step>(row, "path")?);
-        read_keyframe(row, &sights).map(|keyframe| memory.keyframes.push(keyframe))
+        read_keyframe(row, &observations).map(|keyframe| memory.keyframes.push(keyframe))
     })?;
     each("SELECT json FROM events ORDER BY rowid", &mut |row| {
         memory.movements.ended.push_back(serde_json::from_str(row.get_ref(0)?.as_str()?)?);
@@ -202,7 +215,9 @@ pub fn read(connection: &Connection, memory: &mut Memory) -> Outcome<Option<Stri
 
     // A picture has its own time, so it outlasts its keyframe's row.
     let shown: HashSet<u64> = memory.keyframes.iter().map(|keyframe| keyframe.id).collect();
-    memory.keyframes.extend(sights.into_values().filter(|sight| !shown.contains(&sight.id)).map(first_keyframe_of));
+    memory.keyframes.extend(
+        observations.into_values().filter(|observation| !shown.contains(&observation.id)).map(first_keyframe_of),
+    );
     memory.keyframes.sort_by_key(|keyframe| keyframe.number);
 
     let movements = &mut memory.movements;
@@ -257,36 +272,36 @@ pub fn salvage(pages: &Pages, memory: &mut Memory) -> Outcome<()> {
     Ok(())
 }
 
-fn write_sight(connection: &Connection, sight: &Sight) -> Outcome<()> {
+fn write_sight(connection: &Connection, observation: &Observation) -> Outcome<()> {
     let mut stored = connection.prepare_cached("SELECT 1 FROM sights WHERE id = ? AND revision = ?")?;
-    if stored.exists([sight.id as i64, sight.revision.into()])? {
+    if stored.exists([observation.id as i64, observation.revision.into()])? {
         return Ok(());
     }
     let fields = |seen: &Detection| seen.rect.0.into_iter().chain([seen.shift, seen.scale, seen.best_logit]);
-    let boxes: Vec<f32> = sight.boxes.iter().flat_map(fields).collect();
-    let embeddings: Vec<f16> = sight.boxes.iter().flat_map(|seen| &seen.embedding).copied().collect();
-    let t = sight.taken.0;
-    let stamp_ns = sight.taken.1 as i64;
-    let zooms: Vec<[f32; 4]> = sight.zooms.iter().map(|region| region.0).collect();
-    let cropped: Vec<u8> = sight.crops.keys().map(|&index| index as u8).collect();
-    let crops: Vec<f16> = sight.crops.values().flatten().copied().collect();
+    let boxes: Vec<f32> = observation.boxes.iter().flat_map(fields).collect();
+    let embeddings: Vec<f16> = observation.boxes.iter().flat_map(|seen| &seen.embedding).copied().collect();
+    let t = observation.taken.0;
+    let stamp_ns = observation.taken.1 as i64;
+    let zooms: Vec<[f32; 4]> = observation.zooms.iter().map(|region| region.0).collect();
+    let cropped: Vec<u8> = observation.crops.keys().map(|&index| index as u8).collect();
+    let crops: Vec<f16> = observation.crops.values().flatten().copied().collect();
     connection.execute(
         "INSERT OR REPLACE INTO sights VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
-            sight.id as i64,
-            sight.aspect,
+            observation.id as i64,
+            observation.aspect,
             bytes(&boxes),
             bytes(&embeddings),
-            bytes(&sight.palettes),
-            sight.thumbnail,
-            sight.jpeg,
+            bytes(&observation.palettes),
+            observation.thumbnail,
+            observation.jpeg,
             t,
             stamp_ns,
-            sight.revision,
-            sight.sharpness,
-            sight.is_examined.then_some(sight.whole as i64),
-            bytes(&sight.instances),
-            bytes(&sight.missed),
+            observation.revision,
+            observation.sharpness,
+            observation.is_examined.then_some(observation.whole as i64),
+            bytes(&observation.instances),
+            bytes(&observation.missed),
             bytes(&zooms),
             cropped,
             bytes(&crops)
@@ -302,8 +317,9 @@ fn path_to(memory: &Memory, keyframe: usize) -> &[u8] {
 }
 
 fn write_keyframe(connection: &Connection, memory: &Memory, keyframe: usize) -> Outcome<()> {
-    let Keyframe { number, t, stamp_ns, until, movers, repeated, sight, located, .. } = &memory.keyframes[keyframe];
-    write_sight(connection, sight)?;
+    let Keyframe { number, t, stamp_ns, until, movers, repeated, observation, located, .. } =
+        &memory.keyframes[keyframe];
+    write_sight(connection, observation)?;
     connection.execute(
         "INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
@@ -312,7 +328,7 @@ fn write_keyframe(connection: &Connection, memory: &Memory, keyframe: usize) -> 
             *stamp_ns as i64,
             until,
             repeated,
-            sight.id as i64,
+            observation.id as i64,
             serde_json::to_string(movers)?,
             path_to(memory, keyframe),
             serde_json::to_string(located)?

@@ -27,25 +27,25 @@ struct Slot {
 
 /// The key on which frames come. [`Bus::receive`](crate::Bus::receive) subscribes to it.
 #[derive(Clone)]
-pub struct Inlet {
+pub struct FrameSubscription {
     key: String,
     /// [`Source`](super::Source) is unwind-safe, and this lock is never left half-way.
     shared: Arc<AssertUnwindSafe<(Mutex<Slot>, Condvar)>>,
 }
 
-impl PartialEq for Inlet {
+impl PartialEq for FrameSubscription {
     fn eq(&self, other: &Self) -> bool {
         self.key == other.key
     }
 }
 
-impl std::fmt::Debug for Inlet {
+impl std::fmt::Debug for FrameSubscription {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         self.key.fmt(f)
     }
 }
 
-impl Inlet {
+impl FrameSubscription {
     pub(super) fn new(key: &str) -> Self {
         Self { key: key.into(), shared: Arc::new(AssertUnwindSafe(Default::default())) }
     }
@@ -83,25 +83,25 @@ impl Inlet {
             ));
         }
         slot.skipped = 0;
-        Ok(Receiver { inlet: self.clone(), opened: Instant::now(), failing_since: None })
+        Ok(Receiver { subscription: self.clone(), opened: Instant::now(), failing_since: None })
     }
 }
 
 pub(super) struct Receiver {
-    inlet: Inlet,
+    subscription: FrameSubscription,
     opened: Instant,
     failing_since: Option<Instant>,
 }
 
 impl Reader for Receiver {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
-        let (slot, changed) = self.inlet.parts();
+        let (slot, changed) = self.subscription.parts();
         let mut slot = slot.lock();
         changed.wait_while_for(&mut slot, |slot| slot.newest.is_none(), POLL);
         let Some((arrived, arrived_ns, decode)) = slot.newest.take() else { return Ok(Read::Waiting) };
         drop(slot);
         if let Err(why) = decode(frame) {
-            self.inlet.skip();
+            self.subscription.skip();
             return match self.failing_since.get_or_insert(arrived).elapsed() > TOLERANCE {
                 true => Err(Error::Source(format!("sends frames that cannot be used: {why}"))),
                 false => Ok(Read::Waiting),
@@ -123,6 +123,6 @@ impl Reader for Receiver {
     }
 
     fn skipped(&mut self) -> u64 {
-        std::mem::take(&mut self.inlet.parts().0.lock().skipped)
+        std::mem::take(&mut self.subscription.parts().0.lock().skipped)
     }
 }

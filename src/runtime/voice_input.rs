@@ -3,12 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use super::handle::{Asker, Handle, Request};
-use super::pool::Pool;
+use super::handle::{Handle, Request, Requester};
+use super::pool::ModelPool;
 use crate::capture::audio;
 use crate::message::{AnswerStatus, Audience};
-use crate::speech::activity::Activity;
-use crate::speech::wake::Wake;
+use crate::speech::activity::VoiceActivityDetector;
+use crate::speech::wake::WakePhrase;
 use crate::{Answer, Error, Query, Result};
 
 /// Utterances that may wait for Whisper.
@@ -26,30 +26,30 @@ pub(super) struct Utterance {
     recording: Recording,
     ended: Instant,
     /// There is none for what a microphone overheard. That needs the wake phrase, and gets no refusal.
-    pub asker: Option<Asker>,
+    pub requester: Option<Requester>,
 }
 
 /// Takes a live microphone's sound, and makes a query of each utterance in it. The answers go to the runtime's sink.
-pub struct Ear {
+pub struct VoiceInput {
     runtime: Handle,
     number: u64,
-    activity: Activity,
+    activity: VoiceActivityDetector,
     /// Of what is heard while the runtime speaks.
-    interruption: Activity,
+    interruption: VoiceActivityDetector,
 }
 
-impl Ear {
+impl VoiceInput {
     /// Takes the next mono samples at 16 kHz, and returns at once.
-    pub fn hear(&mut self, samples: &[f32]) {
+    pub fn push(&mut self, samples: &[f32]) {
         let interruption = self.interruption.finish();
         self.utter(interruption, true);
-        let utterances = self.activity.hear(samples);
+        let utterances = self.activity.push(samples);
         self.utter(utterances, false);
     }
 
     /// The same while an answer is being said, when the sound may be the runtime's own voice. Only "Stop" is obeyed.
-    pub fn hear_over_speech(&mut self, samples: &[f32]) {
-        let utterances = self.interruption.hear(samples);
+    pub fn push_during_playback(&mut self, samples: &[f32]) {
+        let utterances = self.interruption.push(samples);
         self.utter(utterances, true);
     }
 
@@ -70,41 +70,48 @@ impl Ear {
 
 impl Handle {
     /// For one microphone, whose queries form one conversation.
-    pub fn ear(&self) -> Ear {
+    pub fn voice_input(&self) -> VoiceInput {
         let number = MICROPHONES.fetch_add(1, Ordering::Relaxed);
-        Ear { runtime: self.clone(), number, activity: Activity::default(), interruption: Activity::default() }
+        VoiceInput {
+            runtime: self.clone(),
+            number,
+            activity: VoiceActivityDetector::default(),
+            interruption: VoiceActivityDetector::default(),
+        }
     }
 
     /// As [`Self::submit`], for the bytes of a sound file of up to 30 s.
-    pub(crate) fn submit_recording(&self, file: Vec<u8>, asker: Asker) {
-        self.utter(Recording::File(file), Some(asker));
+    pub(crate) fn submit_recording(&self, file: Vec<u8>, requester: Requester) {
+        self.utter(Recording::File(file), Some(requester));
     }
 
-    fn utter(&self, recording: Recording, asker: Option<Asker>) {
+    fn utter(&self, recording: Recording, requester: Option<Requester>) {
         let refused = self.0.update(|state| {
             if state.stopped || state.utterances.len() >= MOST_WAITING {
-                return Some((asker, state.stopped));
+                return Some((requester, state.stopped));
             }
-            state.utterances.push_back(Utterance { recording, ended: Instant::now(), asker });
+            state.utterances.push_back(Utterance { recording, ended: Instant::now(), requester });
             None
         });
         let why = "too many recordings are waiting; try again";
         match refused {
-            Some((Some(asker), true)) => (asker.reply)(Answer::refusal(Error::Stopped)),
-            Some((Some(asker), false)) => (asker.reply)(Answer { status: AnswerStatus::Busy, ..Answer::refusal(why) }),
+            Some((Some(requester), true)) => (requester.reply)(Answer::refusal(Error::Stopped)),
+            Some((Some(requester), false)) => {
+                (requester.reply)(Answer { status: AnswerStatus::Busy, ..Answer::refusal(why) })
+            }
             Some((None, _)) => tracing::warn!("an utterance was dropped: {why}"),
             None => {}
         }
     }
 }
 
-pub(super) fn run(runtime: &Handle, pool: &Pool, phrase: Option<&str>) -> Result<()> {
+pub(super) fn run(runtime: &Handle, pool: &ModelPool, phrase: Option<&str>) -> Result<()> {
     let shared = &runtime.0;
-    let mut wake = Wake::new(phrase);
+    let mut wake = WakePhrase::new(phrase);
     loop {
         let mut state = shared.state.lock();
         shared.changed.wait_while(&mut state, |state| !state.stopped && state.utterances.is_empty());
-        let Some(Utterance { recording, ended, asker }) = state.utterances.pop_front() else { return Ok(()) };
+        let Some(Utterance { recording, ended, requester }) = state.utterances.pop_front() else { return Ok(()) };
         drop(state);
         let understand = || match recording {
             Recording::File(bytes) => pool.transcribe(&audio::decode(bytes)?)?.as_deref().map(Query::heard).transpose(),
@@ -121,12 +128,14 @@ pub(super) fn run(runtime: &Handle, pool: &Pool, phrase: Option<&str>) -> Result
                 Ok(Some(query))
             }
         };
-        match (understand(), asker) {
-            (Ok(Some(query)), asker) => {
-                runtime.enqueue(Request { query, arrived: ended, asker: asker.unwrap_or_else(|| Asker::new(drop)) })
-            }
-            (Ok(None), Some(asker)) => (asker.reply)(Answer::no_speech()),
-            (Err(error), Some(asker)) => (asker.reply)(Answer::refusal(error)),
+        match (understand(), requester) {
+            (Ok(Some(query)), requester) => runtime.enqueue(Request {
+                query,
+                arrived: ended,
+                requester: requester.unwrap_or_else(|| Requester::new(drop)),
+            }),
+            (Ok(None), Some(requester)) => (requester.reply)(Answer::no_speech()),
+            (Err(error), Some(requester)) => (requester.reply)(Answer::refusal(error)),
             (Ok(None), None) => tracing::debug!("an utterance held no query"),
             (Err(error), None) => tracing::warn!("an utterance was dropped: {error}"),
         }

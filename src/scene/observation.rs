@@ -28,7 +28,7 @@ const ROUGH_SAMPLES: usize = 8;
 const ROUGH_ERROR: u8 = 24;
 
 #[derive(Clone, Default)]
-pub struct Sight {
+pub struct Observation {
     /// The number of the keyframe that first showed it.
     pub id: u64,
     /// When the picture was taken, as `t` and `stamp_ns`.
@@ -105,7 +105,7 @@ fn sharpness(picture: &RgbImage) -> f32 {
     along([1, 0]).min(along([0, 1]))
 }
 
-impl Sight {
+impl Observation {
     pub(super) fn new(id: u64, taken: (f64, u64), picture: &RgbImage, thumbnail: Vec<u8>) -> Result<Self> {
         let aspect = picture.height() as f32 / picture.width() as f32;
         let sharpness = Some(sharpness(picture));
@@ -135,12 +135,12 @@ impl Sight {
     /// From 0 to 255: how unlike a box of this picture is to a box of another, by their thumbnails.
     pub(super) fn difference(&self, rect: Rect, other: &Self, other_rect: Rect) -> f32 {
         const SAMPLES: usize = 4;
-        let sample = |sight: &Self, rect: Rect, at: usize| {
+        let sample = |observation: &Self, rect: Rect, at: usize| {
             let [x, y] = [(0, at / 3 % SAMPLES), (1, at / 3 / SAMPLES)].map(|(axis, step)| {
                 let along = rect.0[axis] + (step + 1) as f32 / (SAMPLES + 1) as f32 * rect.size()[axis];
                 ((along * CELLS as f32) as usize).min(CELLS as usize - 1)
             });
-            sight.thumbnail.get(3 * (y * CELLS as usize + x) + at % 3).copied().unwrap_or(0)
+            observation.thumbnail.get(3 * (y * CELLS as usize + x) + at % 3).copied().unwrap_or(0)
         };
         let count = 3 * SAMPLES * SAMPLES;
         let total: f32 =

@@ -52,13 +52,13 @@ impl Total {
 
 /// Adds up a file's motion messages.
 #[derive(Default)]
-pub struct Net {
+pub struct MotionAccumulator {
     camera: Total,
     object: Total,
     t: f64,
 }
 
-impl Net {
+impl MotionAccumulator {
     /// `aspect` is the picture's height over its width.
     pub fn add(&mut self, motion: &Motion, aspect: f32) {
         let Motion { camera, object, .. } = motion;

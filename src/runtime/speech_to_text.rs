@@ -9,17 +9,17 @@ use crate::nets::Family;
 use crate::speech::Transcriber;
 
 /// Turns recordings of English into the text of queries.
-pub struct Listener(Transcriber);
+pub struct SpeechToText(Transcriber);
 
-impl Listener {
+impl SpeechToText {
     /// Loads Whisper.
     pub fn new(settings: &Settings) -> Result<Self> {
         Self::on(&settings.compute()?, settings)
     }
 
     pub(super) fn on(compute: &Compute, settings: &Settings) -> Result<Self> {
-        let lane = compute.lane(Priority::Query)?;
-        Transcriber::load(lane, &settings.open(Family::Whisper)?).map(Self)
+        let stream = compute.stream(Priority::Query)?;
+        Transcriber::load(stream, &settings.open(Family::Whisper)?).map(Self)
     }
 
     /// Reads a recording of up to 30 s, in any format that GStreamer decodes, as mono samples at 16 kHz.

@@ -1,14 +1,14 @@
 //! The query lane's work: keyframes into memory, and queries out of it.
 
 use super::Settings;
-use crate::compute::{Compute, Lane, Priority};
+use crate::compute::{Compute, ComputeStream, Priority};
 use crate::message::Object;
 use crate::nets::Family;
 use crate::nets::detector::{Detection, Detector};
 use crate::nets::encoder::Encoder;
 use crate::nets::names::{self, NameEncoder};
-use crate::query::{Answered, Answerer, Checkpoints, Circumstances, Grounding, Listed, Scene};
-use crate::scene::{Chore, Memory, View};
+use crate::query::{Answered, Answerer, Checkpoints, Grounding, NameList, QueryContext, Scene};
+use crate::scene::{IdleTask, KeyframeCandidate, Memory};
 use crate::{Answer, Frame, Query, Result};
 
 /// All that queries need from files, checked.
@@ -31,57 +31,62 @@ impl Models {
         };
         let models = [&files.video_llm, &files.detector, &files.reader, &files.verifier];
         let weights = models.iter().map(|model| Ok(model.weights()?.count())).sum::<Result<_>>()?;
-        super::room::check(weights, compute.precision(), settings.ram).map(|()| Self { files, own_names, grounding })
+        super::ram_check::check(weights, compute.precision(), settings.ram).map(|()| Self {
+            files,
+            own_names,
+            grounding,
+        })
     }
 }
 
 /// The large networks and the memory, on one lane.
-pub struct Recall {
+pub struct QueryEngine {
     detector: Detector,
     encoder: Encoder,
     pub answerer: Answerer,
     pub memory: Memory,
-    pub lane: Box<dyn Lane>,
+    pub stream: Box<dyn ComputeStream>,
 }
 
-impl Recall {
+impl QueryEngine {
     pub fn load(compute: &Compute, models: &Models, memory: Memory, settings: &Settings) -> Result<Self> {
         let Models { files, own_names, grounding } = models;
-        let mut lane = compute.lane(Priority::Query)?;
-        let mut encoder = NameEncoder::load(&*lane, &files.detector)?;
-        let mut embeddings = encoder.embed_built_in(&*lane)?;
+        let mut stream = compute.stream(Priority::Query)?;
+        let mut encoder = NameEncoder::load(&*stream, &files.detector)?;
+        let mut embeddings = encoder.embed_built_in(&*stream)?;
         if !own_names.is_empty() {
-            embeddings.extend(encoder.embed_names(&*lane, own_names)?);
+            embeddings.extend(encoder.embed_names(&*stream, own_names)?);
         }
-        let detector = Detector::load(&*lane, &files.detector, &embeddings)?;
+        let detector = Detector::load(&*stream, &files.detector, &embeddings)?;
         let names = names::built_in().map(String::from).chain(own_names.iter().cloned()).collect();
-        let mut answerer = Answerer::load(&mut *lane, files, Listed { names, encoder, embeddings }, grounding.clone())?;
+        let mut answerer =
+            Answerer::load(&mut *stream, files, NameList { names, encoder, embeddings }, grounding.clone())?;
         answerer.without = settings.without.clone();
         answerer.models.reasoner = settings.open_reasoner()?;
-        Ok(Self { detector, encoder: Encoder::load(&*lane, &files.video_llm)?, answerer, memory, lane })
+        Ok(Self { detector, encoder: Encoder::load(&*stream, &files.video_llm)?, answerer, memory, stream })
     }
 
     pub fn detect(&mut self, frame: &Frame) -> Result<Vec<Detection>> {
-        self.detector.detect(&mut *self.lane, frame)
+        self.detector.detect(&mut *self.stream, frame)
     }
 
     /// Runs the detector on a keyframe of the backlog.
     pub fn examine(&mut self, keyframe: usize) -> Result<()> {
-        self.memory.examine(keyframe, None, |frame| self.detector.detect(&mut *self.lane, frame))
+        self.memory.examine(keyframe, None, |frame| self.detector.detect(&mut *self.stream, frame))
     }
 
     /// Keeps a view, and runs the detector now. The encoder waits for an idle moment, or a query that needs it.
-    pub fn digest(&mut self, view: &View) -> Result<()> {
-        self.memory.digest(view, |frame| self.detector.detect(&mut *self.lane, frame)).map(drop)
+    pub fn digest(&mut self, view: &KeyframeCandidate) -> Result<()> {
+        self.memory.digest(view, |frame| self.detector.detect(&mut *self.stream, frame)).map(drop)
     }
 
     /// Takes a second look ahead of any query.
-    pub fn do_chore(&mut self, chore: Chore) -> Result<()> {
+    pub fn run_idle_task(&mut self, idle_task: IdleTask) -> Result<()> {
         let verifier = &mut self.answerer.models.verifier;
-        let lane = &mut *self.lane;
-        match chore {
-            Chore::Verify(place) => self.memory.verify(place, |crop| verifier.embed_picture(lane, crop))?,
-            Chore::Tile(zoom) => self.memory.zoom(zoom, &[], |frame| self.detector.detect(lane, frame))?,
+        let stream = &mut *self.stream;
+        match idle_task {
+            IdleTask::Verify(place) => self.memory.verify(place, |crop| verifier.embed_picture(stream, crop))?,
+            IdleTask::Tile(zoom) => self.memory.zoom(zoom, &[], |frame| self.detector.detect(stream, frame))?,
         }
         self.memory.fit();
         Ok(())
@@ -89,17 +94,17 @@ impl Recall {
 
     /// Encodes the newest keyframe that still waits for it.
     pub fn encode_one(&mut self) -> Result<()> {
-        self.memory.unencoded().map_or(Ok(()), |index| self.memory.encode(index, &mut self.encoder, &mut *self.lane))
+        self.memory.unencoded().map_or(Ok(()), |index| self.memory.encode(index, &mut self.encoder, &mut *self.stream))
     }
 
     pub fn split(&mut self) -> (&mut Answerer, Scene<'_>) {
-        let Self { answerer, lane, memory, encoder, detector } = self;
-        (answerer, Scene { lane: &mut **lane, memory, encoder, detector })
+        let Self { answerer, stream, memory, encoder, detector } = self;
+        (answerer, Scene { stream: &mut **stream, memory, encoder, detector })
     }
 
-    pub fn answer(&mut self, query: &Query, circumstances: Circumstances) -> Result<Answered> {
+    pub fn answer(&mut self, query: &Query, context: QueryContext) -> Result<Answered> {
         let (answerer, mut scene) = self.split();
-        answerer.answer(&mut scene, query, circumstances)
+        answerer.answer(&mut scene, query, context)
     }
 
     pub fn catalogue(&mut self, name: Option<&str>, is_interrupted: &dyn Fn() -> bool) -> Result<Option<Vec<Object>>> {
@@ -108,10 +113,10 @@ impl Recall {
     }
 
     /// Answers from `view` alone, which is not kept.
-    pub fn answer_from(&mut self, view: &View, query: &Query, circumstances: Circumstances) -> Result<Answer> {
+    pub fn answer_from(&mut self, view: &KeyframeCandidate, query: &Query, context: QueryContext) -> Result<Answer> {
         let fresh = self.memory.fresh();
         let kept = std::mem::replace(&mut self.memory, fresh);
-        let answered = self.digest(view).and_then(|()| self.answer(query, circumstances));
+        let answered = self.digest(view).and_then(|()| self.answer(query, context));
         self.memory = kept;
         Ok(answered?.answer)
     }

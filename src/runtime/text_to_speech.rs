@@ -7,12 +7,12 @@ use crate::nets::Family;
 use crate::speech::piper::Piper;
 
 /// Says text aloud, with a Piper voice on the CPU. It needs the program `espeak-ng`.
-pub struct Speaker {
+pub struct TextToSpeech {
     voice: Piper,
     device: String,
 }
 
-impl Speaker {
+impl TextToSpeech {
     /// `device` is `default`, or `gst:PIPELINE`.
     pub fn new(settings: &Settings, device: &str) -> Result<Self> {
         Ok(Self { voice: Piper::load(&settings.open(Family::Piper)?)?, device: device.into() })
