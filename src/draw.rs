@@ -6,12 +6,13 @@ use base64::Engine;
 use font8x8::UnicodeFonts;
 use image::{ImageFormat, Rgb, RgbImage, imageops};
 
-use crate::capture::{CaptureConfig, Source, Stream, video_writer};
+use crate::capture::{CaptureConfig, Source, Stream, jpeg, video_writer};
 use crate::message::{Object, Picture, Sighting};
 use crate::{Answer, Error, Frame, Rect, Result};
 
 const COLOURS: [Rgb<u8>; 4] = [Rgb([0, 255, 0]), Rgb([255, 200, 0]), Rgb([0, 200, 255]), Rgb([255, 100, 255])];
 const LONGEST_SIDE: usize = 1280;
+const JPEG_QUALITY: u8 = 75;
 /// How long each keyframe is shown, in a film that has only those.
 const SLIDE_S: f64 = 2.0;
 /// A glyph's side in pixels, which is multiplied for each so many pixels of the picture's width.
@@ -108,6 +109,14 @@ fn keyframe(picture: &Picture, answer: &Answer) -> Result<RgbImage> {
     Ok(annotate(decoded.into_rgb8(), picture.t, answer))
 }
 
+fn write_photo(path: &Path, picture: &RgbImage, format: ImageFormat) -> Result<()> {
+    let written = match format {
+        ImageFormat::Jpeg => std::fs::write(path, jpeg::encode_rgb(picture, JPEG_QUALITY)?).map_err(Into::into),
+        _ => picture.save_with_format(path, format),
+    };
+    written.map_err(|error| Error::Source(error.to_string()))
+}
+
 /// `source` is the file that was watched, with the `t` of its first frame and how it was read. Without one,
 /// a film holds only the answer's keyframes. `path` is replaced only once the new file is whole.
 pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, CaptureConfig)>) -> Result<()> {
@@ -128,7 +137,7 @@ pub fn save(path: &Path, answer: &Answer, source: Option<(&Source, f64, CaptureC
                 imageops::replace(&mut sheet, keyframe, left, 0);
                 left += i64::from(keyframe.width());
             }
-            sheet.save_with_format(partial.path(), format).map_err(|error| Error::Source(error.to_string()))
+            write_photo(partial.path(), &sheet, format)
         }
         (Kind::Film, None) => video_writer::write(
             partial.path(),
