@@ -1,18 +1,21 @@
 //! Pictures, and boxes on them.
 
 mod calibration;
+mod depth;
 mod lens;
+pub(crate) mod spatial;
 pub(crate) mod storage;
 
 use std::sync::Arc;
 use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
+pub(crate) use depth::Depth;
 use image::RgbImage;
 pub(crate) use lens::Lens;
+pub(crate) use spatial::SpatialContext;
 pub(crate) use storage::Storage;
 
 pub use crate::rect::Rect;
-use crate::space::SpatialContext;
 use crate::{Error, Result};
 
 /// The longest side of a picture, in pixels. It holds a 200-megapixel photo.

@@ -1,22 +1,18 @@
 //! From a box to a point in metres: the depth picture and the camera's pose that belong to a frame.
 
-mod depth;
 mod poses;
 mod sensors;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-
-pub use depth::Depth;
-use poses::{CameraPose, to_map};
+use poses::to_map;
 pub use sensors::{Sensors, Topics};
 use serde::{Deserialize, Serialize};
 
 use crate::Rect;
-use crate::frame::{Lens, Mount};
+use crate::frame::Mount;
+use crate::frame::spatial::Readings;
+pub(crate) use crate::frame::{Depth, SpatialContext};
 use crate::message::ros::Pose;
 
-/// A depth picture or a lone pose belongs to a frame within this time of it: one and a half frames at 30 a second.
-const SAME_MOMENT_NS: u64 = 50_000_000;
 /// A box takes the position of a measured one that overlaps it this much.
 const SAME_BOX: f32 = 0.6;
 
@@ -49,53 +45,10 @@ impl Located {
     }
 }
 
-#[derive(Clone, Default)]
-struct Nearest {
-    depth: Option<Arc<Depth>>,
-    lens: Option<Lens>,
-    pose: Option<CameraPose>,
-}
-
-/// The depth and the pose nearest to one frame. They may come after it, so they are filled in as they do.
-pub struct SpatialContext {
-    stamp_ns: u64,
-    frame: String,
-    /// The standard library's, which keeps [`crate::Frame`] unwind-safe.
-    nearest: Mutex<Nearest>,
-}
-
-impl std::fmt::Debug for SpatialContext {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "Surround({})", self.stamp_ns)
-    }
-}
-
 impl SpatialContext {
-    fn new(stamp_ns: u64, frame: String) -> Self {
-        Self { stamp_ns, frame, nearest: Mutex::default() }
-    }
-
-    fn nearest(&self) -> MutexGuard<'_, Nearest> {
-        self.nearest.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn offer_depth(&self, depth: &Arc<Depth>) {
-        let slot = &mut self.nearest().depth;
-        let gap = |depth: &Depth| depth.header.time_ns().abs_diff(self.stamp_ns);
-        if gap(depth) <= slot.as_deref().map_or(SAME_MOMENT_NS, gap) {
-            *slot = Some(depth.clone());
-        }
-    }
-
-    /// 0 with no depth, 1 with depth and a lens, and 2 with a pose as well.
-    pub fn completeness(&self) -> u8 {
-        let nearest = self.nearest();
-        if nearest.depth.is_some() && nearest.lens.is_some() { 1 + u8::from(nearest.pose.is_some()) } else { 0 }
-    }
-
     /// `boxes` are on the picture as `mount` turned it, whose height over its width is `aspect`.
     pub fn locate(&self, boxes: Vec<Rect>, mount: Mount, aspect: f32) -> Option<Located> {
-        let Nearest { depth, lens, pose } = self.nearest().clone();
+        let Readings { depth, lens, pose } = self.readings().clone();
         let (depth, lens) = depth.zip(lens)?;
         let map = depth.decode().inspect_err(|why| tracing::warn!("a depth picture is not used: {why}")).ok()?;
         let [width, height] = mount.sides([map.width, map.height]);
@@ -108,7 +61,7 @@ impl SpatialContext {
             return None;
         }
         Some(Located {
-            frame: self.frame.clone(),
+            frame: self.frame_id.clone(),
             points: boxes.iter().map(|rect| map.point(&lens, mount.undo(*rect))).collect(),
             boxes,
             map: pose.map(|camera| (camera.map, camera.body)),

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use super::SAME_MOMENT_NS;
+use crate::frame::spatial::{CameraPose, SYNC_TOLERANCE_NS};
 use crate::message::ros::{self, Odometry, Pose, PoseStamped, PoseWithCovarianceStamped, TransformStamped};
 
 /// Poses on either side of a frame are interpolated if they are no further apart than this.
@@ -99,7 +99,7 @@ impl Link {
         let (gap_ns, reach_ns) = match () {
             () if self.is_static => (0, u64::MAX),
             () if is_named(child, "odom") => (CORRECTION_NS, CORRECTION_NS),
-            () => (INTERPOLATED_NS, SAME_MOMENT_NS),
+            () => (INTERPOLATED_NS, SYNC_TOLERANCE_NS),
         };
         let next = self.poses.partition_point(|(known, _)| *known <= stamp_ns);
         let pose = match [next.checked_sub(1), Some(next)].map(|index| self.poses.get(index?)) {
@@ -112,13 +112,6 @@ impl Link {
         };
         pose.ok_or_else(|| format!("no pose of {child} in {} is stamped near the frames", self.parent))
     }
-}
-
-/// The pose of the camera's body.
-#[derive(Clone)]
-pub struct CameraPose {
-    pub map: String,
-    pub body: Pose,
 }
 
 #[derive(Default)]

@@ -79,7 +79,7 @@ impl Sensors {
         let frame_id = self.named.optical_frame.as_ref().unwrap_or(&header.frame_id);
         let frame = Arc::new(SpatialContext::new(header.time_ns(), frame_id.clone()));
         self.depths.iter().for_each(|depth| frame.offer_depth(depth));
-        frame.nearest().lens = self.lens;
+        frame.readings().lens = self.lens;
         self.place(&frame);
         keep(&mut self.frames, frame.clone());
         frame
@@ -103,7 +103,7 @@ impl Sensors {
 
     fn set_lens(&mut self, lens: Option<Lens>) {
         self.lens = lens;
-        self.frames.iter().for_each(|frame| frame.nearest().lens = lens);
+        self.frames.iter().for_each(|frame| frame.readings().lens = lens);
     }
 
     pub fn add_camera_info(&mut self, message: &[u8]) -> Result<(), String> {
@@ -115,8 +115,8 @@ impl Sensors {
     }
 
     fn place(&self, frame: &SpatialContext) {
-        if let Ok(pose) = self.poses.camera(&frame.frame, frame.stamp_ns) {
-            frame.nearest().pose = Some(pose);
+        if let Ok(pose) = self.poses.camera(&frame.frame_id, frame.stamp_ns) {
+            frame.readings().pose = Some(pose);
         }
     }
 
@@ -140,9 +140,11 @@ impl Sensors {
             0 if self.depths.is_empty() => no_position("nothing has come on --ros-depth"),
             0 if self.lens.is_none() => no_position("no CameraInfo has come; see --ros-camera-info"),
             0 => no_position("no depth is stamped within 50 ms of the frames"),
-            1 if self.poses.is_moving() || self.named.pose.is_some() => {
-                self.poses.camera(&frame.frame, frame.stamp_ns).err().map(|why| format!("objects get no place: {why}"))
-            }
+            1 if self.poses.is_moving() || self.named.pose.is_some() => self
+                .poses
+                .camera(&frame.frame_id, frame.stamp_ns)
+                .err()
+                .map(|why| format!("objects get no place: {why}")),
             _ => None,
         }
     }

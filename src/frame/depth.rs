@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
+use super::Lens;
 use crate::Rect;
-use crate::frame::Lens;
 use crate::message::ros::{self, CompressedImage, Header, Image};
 
 /// Depth is read on a grid of this side, over the middle half of a box.
@@ -72,7 +72,7 @@ impl Depth {
         Ok(Self { header, message })
     }
 
-    pub(super) fn decode(&self) -> Result<DepthMap<'_>, String> {
+    pub fn decode(&self) -> Result<DepthMap<'_>, String> {
         if let Some(compressed) = ros::decode_whole::<CompressedImage>(&self.message) {
             let (unit, file) = png(&compressed)?;
             let picture = image::load_from_memory(file).map_err(|error| error.to_string())?;
@@ -88,7 +88,7 @@ impl Depth {
     }
 }
 
-pub(super) struct DepthMap<'a> {
+pub struct DepthMap<'a> {
     pub width: usize,
     pub height: usize,
     step: usize,
