@@ -67,9 +67,8 @@ pub use compute::Backend;
 #[allow(deprecated)]
 pub use deprecated::*;
 pub use error::{Error, Result};
+pub use eval::baselines::{Ablation, Head};
 pub use frame::Frame;
 pub use message::{Answer, Direction, Event, Motion, Plan, Query, Summary};
-pub use motion::Head;
-pub use query::Ablation;
 pub use rect::Rect;
 pub use runtime::{Handle, Observer, Runtime, Settings, Sink, SpeechToText, TextToSpeech, Tracker, VoiceInput};

@@ -30,9 +30,11 @@ fn target(object: &Object) -> Target {
 pub fn draft(video: &Path, most: usize, settings: &Settings, mut each: impl FnMut()) -> Result<Vec<Row>> {
     let mut observer = Observer::new(settings)?;
     observer.watch(&Source::Path(video.into()), |_| each())?;
-    let (answerer, mut scene) = observer.engine.split();
+    let (answerer, mut scene) = observer.engine.split(&mut observer.memory);
     let mut rows = Vec::<Row>::new();
-    for (object, purpose) in answerer.models.draft(&mut scene, most)? {
+    for thing in answerer.things_seen(&mut scene, most)? {
+        let object = thing.object(scene.memory);
+        let purpose = answerer.models.video_llm.use_of(scene.stream, &thing.name.text)?;
         let mut add = |kind: &str, query| {
             // Two things with one use would make two rows that contradict each other.
             if rows.iter().all(|row| row.query != query) {

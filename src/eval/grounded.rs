@@ -54,7 +54,7 @@ pub fn score(
     let rows = rows_by_video(folder, "questions.jsonl", |row: &Row| (&row.question, &row.video))?;
     let mut observer = Observer::new(settings)?;
     let mut scores = Scores::default();
-    observer.engine.answerer.exhaustive = every_plan;
+    observer.engine.answerer.strategy.exhaustive = every_plan;
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
         observer.watch(&Source::Path(folder.join(&group[0].1.video)), |_| {})?;
         for (line, row) in group {

@@ -1,5 +1,6 @@
 //! Scores egosense on a labelled folder. docs/evaluation.md gives the formats and the rules.
 
+pub mod baselines;
 pub mod conversation;
 pub mod draft;
 pub mod fit;
@@ -75,9 +76,10 @@ impl Variants {
             ("reflection", Ablation::Reflection, tried > 1),
         ];
         for (name, part, mattered) in parts.into_iter().filter(|_| self.0) {
-            observer.engine.answerer.without.push(part);
+            let strategy = observer.engine.answerer.strategy;
+            observer.engine.answerer.strategy = part.apply(strategy);
             let answer = mattered.then(|| ask(observer, query)).transpose()?;
-            observer.engine.answerer.without.pop();
+            observer.engine.answerer.strategy = strategy;
             judge(&format!("without the {name}: "), answer.as_ref().unwrap_or(usual));
         }
         Ok(())

@@ -98,7 +98,7 @@ pub fn score(
         let path =
             Some(folder.join("videos").join(video)).filter(|path| path.exists()).unwrap_or_else(|| folder.join(video));
         observer.watch(&Source::Path(path), |_| {})?;
-        let events = observer.engine.memory.movements.of(Subject::Object).count();
+        let events = observer.memory.movements.of(Subject::Object).count();
         for (line, row) in group {
             let query = Query::new(&row.question).map_err(|error| Error::Query(format!("line {line}: {error}")))?;
             let text = super::ask(&mut observer, &query)?.text;

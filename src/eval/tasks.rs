@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::baselines::detector_only;
 use super::{Judged, Scores, Variants, rows_by_video, shared_time};
 use crate::draw::box_at;
 use crate::message::{AnswerStatus, Object};
@@ -171,11 +172,11 @@ pub fn score(
             let query = Query::new(&row.query)?;
             variants.each(observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
             if row.targets.len() == 1 {
-                if let Some(is_listed) = observer.engine.answerer.sought_a_listed_name(&result) {
+                if let Some(is_listed) = sought_a_listed_name(observer, &result) {
                     scores.add(if is_listed { "by a listed name" } else { "by another name" }, right);
                 }
-                let (answerer, mut scene) = observer.engine.split();
-                let detected = answerer.models.detect_only(&mut scene, &row.query)?;
+                let (answerer, mut scene) = observer.engine.split(&mut observer.memory);
+                let detected = detector_only(&mut answerer.models, &mut scene, &row.query)?;
                 scores.add(
                     &format!("detector alone: {}", row.kind),
                     row.is_right(AnswerStatus::Found, detected.as_slice()),
@@ -185,4 +186,10 @@ pub fn score(
         },
     )?;
     Ok(scores)
+}
+
+/// Whether the first thing that an answer sought by name is among the listed names. `None` if it sought none.
+fn sought_a_listed_name(observer: &Observer, answer: &Answer) -> Option<bool> {
+    let first = answer.plan.get("steps")?.get(0).filter(|step| step["module"] == "locate")?;
+    Some(observer.engine.answerer.models.lexicon.listed(first["text"].as_str()?).is_some())
 }

@@ -15,7 +15,6 @@ mod field;
 mod judge;
 mod movers;
 mod naming;
-mod paper;
 mod reader;
 mod repeats;
 mod rig;
@@ -24,8 +23,7 @@ mod spots;
 pub use accumulator::MotionAccumulator;
 pub use events::{EventSegmenter, SUBJECTS};
 use half::f16;
-pub use naming::components;
-use paper::Baseline;
+pub use naming::{components, strongest};
 use reader::Reader;
 pub use rig::CameraRig;
 
@@ -39,15 +37,16 @@ const CHANGED: f32 = 0.4;
 /// Frames that are closer in time differ too little to be measured, so an earlier one is used.
 const LEAST_SPAN_S: f64 = 0.025;
 
-/// What reads the deltas.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Head {
-    /// Per-token deltas of the motion projector, as a flow field.
-    #[default]
-    Flow,
-    /// DeltaDirect's: the token-mean delta of the Video-LLM's projector, and one linear layer. A baseline.
-    Paper,
+/// Another way to read motion than from the flow field.
+pub trait Readout: Send {
+    /// Fills in `motion`. `span` is the time since the previous frame, if this one follows it.
+    fn step(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        frame: &Frame,
+        span: Option<f64>,
+        motion: &mut Motion,
+    ) -> Result<()>;
 }
 
 /// A frame's tokens, and its time.
@@ -61,7 +60,8 @@ pub struct Estimator {
     stream: Box<dyn ComputeStream>,
     net: MotionNet,
     reader: Reader,
-    baseline: Option<Baseline>,
+    /// Takes the place of `reader`, if there is one.
+    readout: Option<Box<dyn Readout>>,
     /// The movements so far.
     pub events: EventSegmenter,
     now: Seen,
@@ -85,7 +85,7 @@ impl Estimator {
     pub fn new(
         stream: Box<dyn ComputeStream>,
         model: &Model,
-        head: Head,
+        readout: Option<Box<dyn Readout>>,
         rig: CameraRig,
         still_speed: f32,
     ) -> Result<Self> {
@@ -95,7 +95,7 @@ impl Estimator {
         let seen = || net.tokens(&*stream).map(|tokens| Seen { tokens, t: 0.0 });
         Ok(Self {
             reader: Reader::new(grid, rig, still_speed)?,
-            baseline: (head == Head::Paper).then(|| Baseline::load(&*stream, model)).transpose()?,
+            readout,
             events: EventSegmenter::new(still_speed),
             now: seen()?,
             before: seen()?,
@@ -162,7 +162,7 @@ impl Estimator {
         if self.next_is_spent {
             std::mem::swap(&mut self.before, &mut self.next);
         }
-        self.compare(frame, follows && self.baseline.is_none())?;
+        self.compare(frame, follows && self.readout.is_none())?;
         self.now.t = frame.t;
 
         let mut motion = Motion {
@@ -179,8 +179,8 @@ impl Estimator {
             self.reader.begin(&self.thumbnail, frame.t);
         }
         let mut is_new = true;
-        if let Some(baseline) = &mut self.baseline {
-            baseline.step(&mut *self.stream, frame, follows.then_some(frame.t - last_t), &mut motion)?;
+        if let Some(readout) = &mut self.readout {
+            readout.step(&mut *self.stream, frame, follows.then_some(frame.t - last_t), &mut motion)?;
         } else if follows {
             is_new = self.read(frame, &mut motion)?;
         }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use serde_json::json;
 
 use super::evidence::Views;
-use super::fit::Weighed;
 use super::lexicon::Name;
 use super::run::Run;
 use super::scope::Scope;
-use super::score::{Claim, Need, chance};
+use super::score::{Claim, Need, Weighed, chance};
 use crate::Result;
 use crate::scene::{BoxRef, Zoom};
 
@@ -157,7 +156,7 @@ impl Run<'_> {
         let mut all = self.first_candidates(sought, scope)?;
         let Some(best) = all.first().map(|best| best.score) else { return Ok(all) };
         if self.options.checks && scope.checks {
-            if IN_DOUBT.contains(&best) || self.options.is_fitting {
+            if IN_DOUBT.contains(&best) || self.options.records_evidence {
                 self.verify(&mut all, sought, scope)?;
             }
             self.wish(&all, scope);
@@ -172,7 +171,7 @@ impl Run<'_> {
                 "candidates",
                 json!({"name": name, "score": one.score, "t": t, "box": rect, "fit": fit, "evidence": evidence}),
             );
-            if self.options.is_fitting {
+            if self.options.records_evidence {
                 self.note("weighed", json!(Weighed { name, t, rect, claims: one.claims.clone() }));
             }
         }

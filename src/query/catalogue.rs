@@ -5,7 +5,7 @@ use super::outcome::Found;
 use super::plan::{Quantity, Thing, What};
 use super::run::{Halt, Options, Run};
 use super::scope::Scope;
-use super::{Ablation, Answerer, Scene};
+use super::{Answerer, Scene};
 use crate::Result;
 use crate::message::Object;
 
@@ -34,6 +34,13 @@ impl Run<'_> {
 }
 
 impl Answerer {
+    /// Up to `limit` things that were plainly seen.
+    pub fn things_seen(&mut self, scene: &mut Scene, limit: usize) -> Result<Vec<Found>> {
+        let mut effort = Effort::of_a_query();
+        let mut run = Run::new(&mut self.models, scene, &mut effort, Options { checks: true, ..Options::default() });
+        run.things_seen(&run.scope(), limit)
+    }
+
     /// Every instance of `name`; or with none, those that were plainly seen and have a listed name.
     /// A large memory takes seconds, so it gives up and gives nothing once `is_interrupted` holds.
     #[tracing::instrument(name = "catalogue", level = "debug", skip_all)]
@@ -46,7 +53,7 @@ impl Answerer {
         if scene.memory.examined().next().is_none() {
             return Ok(Some(Vec::new()));
         }
-        let options = Options { checks: self.uses(Ablation::Check), ..Options::default() };
+        let options = Options { checks: self.strategy.takes_second_looks, ..Options::default() };
         // A catalogue of everything is made again and again, and keeps the second looks of the times before.
         let mut effort = if name.is_some() { Effort::of_a_query() } else { Effort::of_a_keyframe() };
         let mut run = Run::new(&mut self.models, scene, &mut effort, options);

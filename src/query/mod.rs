@@ -9,10 +9,8 @@ mod candidates;
 mod catalogue;
 mod census;
 mod conversation;
-mod draft;
 mod evidence;
 mod find;
-mod fit;
 mod freshness;
 mod handling;
 mod inventory;
@@ -30,7 +28,7 @@ mod reasoner;
 mod reply;
 mod run;
 mod scope;
-mod score;
+pub mod score;
 mod spelling;
 mod standing;
 mod state;
@@ -42,12 +40,14 @@ pub use alerts::{Alerts, Wanted};
 use base64::Engine;
 use candidates::Effort;
 pub use conversation::{Conversations, Lead};
-pub use fit::{Trial, Weighed};
 use half::f16;
 use lexicon::Lexicon;
+pub use motion::MotionAnswerer;
 use needs::Needs;
 pub use nouns::same_name;
-use outcome::{Finding, Missing, Outcome, Standing, Warning};
+pub use outcome::{Finding, Found};
+use outcome::{Missing, Outcome, Standing, Warning};
+pub use plan::MotionQuestion;
 use plan::{Plan, Planned, Thing, What};
 pub use reading::Parser;
 use reading::{Form, Reading};
@@ -56,7 +56,7 @@ use run::{Options, Run};
 pub use score::Grounding;
 use serde_json::{Value, json};
 pub use standing::Spotted;
-use video_llm::VideoLlm;
+pub use video_llm::VideoLlm;
 
 use crate::compute::ComputeStream;
 use crate::message::{self, Answer, AnswerStatus, Audience, Chosen, Gives, Picture, Query};
@@ -79,16 +79,31 @@ const RIVAL: f32 = 0.25;
 /// Regions that the detector looks at for one reading, at most.
 const MOST_ZOOMS: usize = 2;
 
-/// A part of the reasoning that can be switched off.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-#[non_exhaustive]
-pub enum Ablation {
-    /// Relations, attributes and times. Without it a query is one plain task or question.
-    Parser,
-    /// The second look at an object that is in doubt.
-    Check,
-    /// Trying other plans when the first is unsure.
-    Reflection,
+/// Which steps the answerer takes. The default is the product's; evaluation and training change it.
+#[derive(Clone, Copy)]
+pub struct Strategy {
+    /// Honours relations, attributes and times. Otherwise a query is one plain task or question.
+    pub uses_constraints: bool,
+    /// Has the verifier check a box that is in doubt.
+    pub takes_second_looks: bool,
+    /// Tries rival readings when the first finds little support.
+    pub tries_rivals: bool,
+    /// Runs the rival readings however sure the first is, so that training can compare them.
+    pub exhaustive: bool,
+    /// Gives every search a second look, and notes its evidence as [`score::Weighed`] boxes.
+    pub records_evidence: bool,
+}
+
+impl Default for Strategy {
+    fn default() -> Self {
+        Self {
+            uses_constraints: true,
+            takes_second_looks: true,
+            tries_rivals: true,
+            exhaustive: false,
+            records_evidence: false,
+        }
+    }
 }
 
 /// What a query is answered from.
@@ -106,6 +121,8 @@ pub struct QueryContext<'a> {
     pub earlier: &'a [Lead],
     /// A running runtime's.
     pub alerts: Option<&'a Alerts>,
+    /// Answers motion questions in place of the measured movements.
+    pub motion_answerer: Option<&'a dyn MotionAnswerer>,
 }
 
 /// An answer, and what a runtime needs to follow it up.
@@ -134,9 +151,9 @@ pub struct NameList {
 
 /// The networks that a plan runs on.
 pub struct Models {
-    video_llm: VideoLlm,
+    pub video_llm: VideoLlm,
     needs: Needs,
-    lexicon: Lexicon,
+    pub lexicon: Lexicon,
     /// There is one on a GPU.
     box_index: Option<BoxIndex>,
     pub verifier: Verifier,
@@ -148,11 +165,7 @@ pub struct Models {
 pub struct Answerer {
     parser: Parser,
     pub models: Models,
-    pub without: Vec<Ablation>,
-    /// Runs the next readings too, however sure the first is. Training compares them.
-    pub exhaustive: bool,
-    /// Gives every search a second look, and notes its evidence for [`Grounding::fitted`].
-    pub is_fitting: bool,
+    pub strategy: Strategy,
 }
 
 /// A plan, and where it came from.
@@ -241,17 +254,7 @@ impl Answerer {
         let needs = Needs::new(stream, &mut video_llm.decoder, head, &lexicon.names)?;
         let models = Models { video_llm, needs, lexicon, box_index, verifier, grounding, reasoner: None };
         let parser = Parser::load(stream, &files.reader)?;
-        Ok(Self { parser, models, without: Vec::new(), exhaustive: false, is_fitting: false })
-    }
-
-    /// Whether the first thing that an answer sought by name has a listed one, if it sought any.
-    pub fn sought_a_listed_name(&self, answer: &Answer) -> Option<bool> {
-        let first = answer.plan.get("steps")?.get(0).filter(|step| step["module"] == "locate")?;
-        Some(self.models.lexicon.listed(first["text"].as_str()?).is_some())
-    }
-
-    fn uses(&self, part: Ablation) -> bool {
-        !self.without.contains(&part)
+        Ok(Self { parser, models, strategy: Strategy::default() })
     }
 
     /// The query's readings, the likeliest first, and the typos that were mended on the way.
@@ -273,7 +276,7 @@ impl Answerer {
         if !typos.is_empty() {
             readings = self.parser.read(stream, &mended, Form::is_search)?;
         }
-        if !self.uses(Ablation::Parser) {
+        if !self.strategy.uses_constraints {
             readings.iter_mut().for_each(Reading::simplify);
         }
         Ok((readings, typos))
@@ -293,9 +296,9 @@ impl Answerer {
             ));
         }
         let (readings, typos) = self.read(stream, query)?;
-        let least = if self.exhaustive { 0.0 } else { RIVAL * readings[0].probability };
+        let least = if self.strategy.exhaustive { 0.0 } else { RIVAL * readings[0].probability };
         let rivals = readings[1..].iter().filter(|other| other.form.is_search() && other.probability >= least);
-        let reflects = self.uses(Ablation::Reflection) && !self.is_fitting && readings[0].form.is_search();
+        let reflects = self.strategy.tries_rivals && !self.strategy.records_evidence && readings[0].form.is_search();
         let mut attempts = vec![Attempt::of(&readings[0])];
         for rival in rivals.filter(|_| reflects).map(Attempt::of) {
             if attempts.len() < MOST_TRIED && attempts.iter().all(|known| known.planned.plan != rival.planned.plan) {
@@ -335,7 +338,7 @@ impl Answerer {
         &mut self,
         scene: &mut Scene,
         query: &Query,
-        QueryContext { earlier, alerts }: QueryContext,
+        QueryContext { earlier, alerts, motion_answerer }: QueryContext,
     ) -> Result<Answered> {
         self.models.reasoner.iter_mut().for_each(Reasoner::begin_query);
         let (attempts, typos) = self.attempts(scene.stream, query)?;
@@ -345,14 +348,15 @@ impl Answerer {
         }
         let chosen = query.chosen.as_deref().map(|chosen| self.lead_to(chosen, scene)).transpose()?;
         let earlier = chosen.as_ref().map_or(earlier, std::slice::from_ref);
-        let checks = self.uses(Ablation::Check);
+        let checks = self.strategy.takes_second_looks;
         let asks_where = attempts[0].asks_where;
         let options = Options {
             checks,
             asks_where,
-            is_fitting: self.is_fitting,
-            exhaustive: self.exhaustive,
+            records_evidence: self.strategy.records_evidence,
+            exhaustive: self.strategy.exhaustive,
             alerts,
+            motion_answerer,
             min_score: query.min_score,
             earlier,
         };
@@ -363,7 +367,7 @@ impl Answerer {
             let is_settled = |(_, outcome): &(_, Outcome)| {
                 outcome.support >= UNSURE || outcome.missing.iter().any(Missing::is_named)
             };
-            if self.exhaustive || !tried.iter().any(is_settled) {
+            if self.strategy.exhaustive || !tried.iter().any(is_settled) {
                 let outcome = self.run(scene, &attempt.planned.plan, &mut effort, options)?;
                 tried.push((attempt, outcome));
             }

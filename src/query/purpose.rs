@@ -63,7 +63,7 @@ impl Run<'_> {
         };
 
         let decoder = &mut self.models.video_llm.decoder;
-        let is_alone = purpose.implied || self.options.is_fitting;
+        let is_alone = purpose.implied || self.options.records_evidence;
         let more = if is_alone { 0.0 } else { self.models.needs.more(self.stream, decoder, &best.name)? };
         self.notes.insert("more".into(), json!(more));
         let mut found = vec![best.clone()];

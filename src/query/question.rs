@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::lexicon::Name;
 use super::outcome::{Finding, Found, Missing, Outcome};
-use super::plan::{MotionQuestion, Question, Sighting, Thing};
+use super::plan::{Question, Sighting, Thing};
 use super::reading::Tense;
 use super::run::{Halt, Run};
 use super::scope::Scope;
@@ -216,18 +216,5 @@ impl Run<'_> {
     pub fn ask(&mut self, question: &Question) -> Result<Outcome, Halt> {
         let describe = |outcome: &Outcome, memory: &_| super::reply::text(outcome, &[], memory);
         self.step("answer", Some(question.text.trim()), |run| run.consult(question), describe)
-    }
-
-    /// The Video-LLM's own answer from a file's frames, with no hedging: it is the baseline for measured answers.
-    pub fn watch_reel(&mut self, question: &MotionQuestion) -> Result<Outcome> {
-        let pictures: Vec<&Tokens> = self.memory.reel.iter().flatten().collect();
-        let finding = if question.yes_or_no && question.offers.is_empty() {
-            let [yes, no] = self.models.video_llm.yes_or_no(self.stream, &pictures, &question.text)?;
-            Finding::YesOrNo(Some(yes > no))
-        } else {
-            Finding::Words(self.models.video_llm.say(self.stream, &pictures, &question.text)?.0)
-        };
-        self.notes.extend([("kind".into(), json!("unmeasured")), ("frames".into(), json!(pictures.len()))]);
-        Ok(Outcome::new(finding, 1.0))
     }
 }

@@ -12,7 +12,7 @@ use super::outcome::{Finding, Missing, Outcome, Warning};
 use super::plan::Plan;
 use super::reading::Form;
 use super::scope::Scope;
-use super::{Models, Scene, reply};
+use super::{Models, MotionAnswerer, Scene, reply};
 use crate::compute::ComputeStream;
 use crate::nets::encoder::Encoder;
 use crate::scene::Memory;
@@ -49,13 +49,14 @@ pub struct Options<'a> {
     /// Whether an object that is in doubt gets a second look.
     pub checks: bool,
     /// Every search gets one, and notes all its evidence, for `eval fit`.
-    pub is_fitting: bool,
+    pub records_evidence: bool,
     /// The Video-LLM is asked even what the detector is sure of, so that it can be trained on the answer.
     pub exhaustive: bool,
     /// The query is about a place, so what an object rests on is worth a second look too.
     pub asks_where: bool,
     /// A running runtime's.
     pub alerts: Option<&'a Alerts>,
+    pub motion_answerer: Option<&'a dyn MotionAnswerer>,
     pub min_score: Option<f32>,
     /// The objects of the conversation's last answer.
     pub earlier: &'a [Lead],

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result};
+use crate::{Error, Rect, Result};
 
 /// From this score an object is more likely right than wrong.
 pub const LIKELY: f32 = 0.5;
@@ -121,6 +121,16 @@ pub struct Claim {
     pub crop: Option<Crop>,
     /// If the name is proposed for a purpose.
     pub need: Option<Need>,
+}
+
+/// A box that a search weighed.
+#[derive(Serialize, Deserialize)]
+pub struct Weighed {
+    pub name: String,
+    pub t: f64,
+    #[serde(rename = "box")]
+    pub rect: Rect,
+    pub claims: Vec<Claim>,
 }
 
 /// The weights, as in models/grounding.toml.

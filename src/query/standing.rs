@@ -7,7 +7,7 @@ use super::outcome::{Finding, Outcome, Standing, Warning};
 use super::plan::{Alerting, Quantity, Thing, What};
 use super::run::{Halt, Options, Run};
 use super::score::LIKELY;
-use super::{Ablation, Answerer, Scene, reply};
+use super::{Answerer, Scene, reply};
 use crate::Result;
 use crate::message::Object;
 
@@ -50,7 +50,8 @@ impl Answerer {
     /// Every instance in one keyframe that is more likely right than wrong.
     #[tracing::instrument(name = "spot", level = "debug", skip_all)]
     pub fn spot(&mut self, scene: &mut Scene, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
-        let options = Options { checks: self.uses(Ablation::Check), min_score: Some(LIKELY), ..Options::default() };
+        let options =
+            Options { checks: self.strategy.takes_second_looks, min_score: Some(LIKELY), ..Options::default() };
         let mut effort = Effort::of_a_keyframe();
         let mut run = Run::new(&mut self.models, scene, &mut effort, options);
         let mut scope = run.scope_of_objects();

@@ -5,19 +5,20 @@ use std::time::Instant;
 use super::query_engine::{Models, QueryEngine};
 use super::{Settings, Tracker};
 use crate::capture::{Source, Stream};
+use crate::eval::baselines::UnmeasuredMotion;
 use crate::motion::Estimator;
-use crate::nets::encoder::{Encoder, Sampling};
 use crate::query::{Answered, Conversations, QueryContext};
-use crate::scene::{FrameSampler, KeyframeSelector, Memory};
+use crate::scene::{KeyframeSelector, Memory};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
 
 /// Looks through a video, a photo or a folder of frames, and answers queries about it.
 pub struct Observer {
     tracker: Tracker,
     pub(crate) engine: QueryEngine,
+    pub(crate) memory: Memory,
     conversations: Conversations,
-    /// For [`Settings::unmeasured`], with the number of frames that it is given.
-    clip_encoder: Option<(Encoder, usize)>,
+    /// Set by [`Settings::unmeasured`].
+    baseline: Option<UnmeasuredMotion>,
 }
 
 /// Takes one source's frames into memory.
@@ -37,15 +38,16 @@ impl Intake {
     fn step(
         &mut self,
         engine: &mut QueryEngine,
+        memory: &mut Memory,
         estimator: &mut Estimator,
         frame: &Frame,
         motion: &Motion,
     ) -> Result<()> {
-        engine.memory.movements.record(motion, frame.layout.aspect(), &estimator.events);
-        self.digest.iter().for_each(|digest| engine.memory.note_file(digest, self.origin..=frame.t));
+        memory.movements.record(motion, frame.layout.aspect(), &estimator.events);
+        self.digest.iter().for_each(|digest| memory.note_file(digest, self.origin..=frame.t));
         if let Some(view) = self.selector.consider(estimator, frame, motion)? {
-            engine.digest(&view)?;
-            engine.memory.save()?;
+            engine.digest(memory, &view)?;
+            memory.save()?;
         }
         Ok(())
     }
@@ -53,17 +55,18 @@ impl Intake {
     fn finish(
         mut self,
         engine: &mut QueryEngine,
+        memory: &mut Memory,
         estimator: &mut Estimator,
         last: &Frame,
         is_whole: bool,
     ) -> Result<()> {
         if let Some(view) = self.selector.finish(estimator, last)? {
-            engine.digest(&view)?;
+            engine.digest(memory, &view)?;
         }
-        engine.memory.extend(self.selector.unchanged_until());
-        engine.memory.movements.finish();
-        engine.memory.finish_file(self.origin, is_whole);
-        engine.memory.save()
+        memory.extend(self.selector.unchanged_until());
+        memory.movements.finish();
+        memory.finish_file(self.origin, is_whole);
+        memory.save()
     }
 }
 
@@ -75,13 +78,12 @@ impl Observer {
         let memory = settings.open_memory(&models.files)?;
         let tracker = Tracker::on(&compute, settings)?;
         memory.check_read()?;
-        let engine = QueryEngine::load(&compute, &models, memory, settings)?;
-        let for_clips = || -> Result<_> {
-            let Sampling { frames, size } = Sampling::of(&models.files.video_llm)?;
-            Ok((Encoder::for_clips(&*engine.stream, &models.files.video_llm, size)?, frames))
-        };
-        let clip_encoder = settings.unmeasured.then(for_clips).transpose()?;
-        Ok(Self { tracker, engine, conversations: Conversations::default(), clip_encoder })
+        let engine = QueryEngine::load(&compute, &models, settings)?;
+        let baseline = settings
+            .unmeasured
+            .then(|| UnmeasuredMotion::load(&*engine.stream, &models.files.video_llm))
+            .transpose()?;
+        Ok(Self { tracker, engine, memory, conversations: Conversations::default(), baseline })
     }
 
     /// Reads `source` to its end. `each` gets every frame's motion. What it saw before is forgotten, unless
@@ -89,8 +91,8 @@ impl Observer {
     ///
     /// A file that is cut short is an error, but the part that it holds can be asked about.
     pub fn watch(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<()> {
-        if !self.engine.memory.is_stored() {
-            self.engine.memory = Memory::new(self.tracker.settings.memory_budget);
+        if !self.memory.is_stored() {
+            self.memory = Memory::new(self.tracker.settings.memory_budget);
             self.conversations = Conversations::default();
         }
         let setup = self.tracker.settings.capture();
@@ -100,15 +102,17 @@ impl Observer {
                 "{source} is live and has no end; start `egosense run` on it, and ask that"
             )));
         }
-        let memory = &self.engine.memory;
+        let memory = &self.memory;
         let digest = memory.is_stored().then(|| source.digest(&setup)).flatten();
         let stored_at = digest.as_ref().and_then(|digest| memory.ends_with_file(digest));
         let origin = stored_at.unwrap_or(memory.resumes_at());
-        let mut intake = stored_at.is_none().then(|| Intake::begin(&mut self.engine.memory, digest, origin));
+        let mut intake = stored_at.is_none().then(|| Intake::begin(&mut self.memory, digest, origin));
 
         self.tracker.finish();
         let estimator = &mut self.tracker.estimator;
-        let mut reel = FrameSampler::default();
+        if let Some(baseline) = &mut self.baseline {
+            baseline.begin_file();
+        }
         let mut frame = Frame::default();
         let mut next = Frame::default();
         let ended = loop {
@@ -119,30 +123,31 @@ impl Observer {
             frame.t += origin;
             frame.discontinuous |= frame.index == 0;
             let motion = estimator.step(&frame)?;
-            if self.clip_encoder.is_some() {
-                reel.offer(&frame);
+            if let Some(baseline) = &mut self.baseline {
+                baseline.offer(&frame);
             }
-            intake.iter_mut().try_for_each(|intake| intake.step(&mut self.engine, estimator, &frame, &motion))?;
+            intake
+                .iter_mut()
+                .try_for_each(|intake| intake.step(&mut self.engine, &mut self.memory, estimator, &frame, &motion))?;
             each(&motion);
         };
         if let Some(intake) = intake {
-            intake.finish(&mut self.engine, estimator, &frame, ended.is_ok())?;
+            intake.finish(&mut self.engine, &mut self.memory, estimator, &frame, ended.is_ok())?;
         }
-        if let Some((encoder, frames)) = &mut self.clip_encoder {
-            let tokens = reel.spread(*frames).map(|frame| encoder.encode(&mut *self.engine.stream, frame));
-            self.engine.memory.reel = Some(tokens.collect::<Result<_>>()?);
+        if let Some(baseline) = &mut self.baseline {
+            baseline.finish_file(&mut *self.engine.stream)?;
         }
         ended.map(drop)
     }
 
     /// How many keyframes it holds.
     pub fn keyframes(&self) -> usize {
-        self.engine.memory.keyframes().len()
+        self.memory.keyframes().len()
     }
 
     /// What is unsaved here can be made again, so a full or read-only disk is no reason to give no answer.
     fn save(&mut self) {
-        self.engine.memory.save().unwrap_or_else(|error| tracing::debug!("{error}"));
+        self.memory.save().unwrap_or_else(|error| tracing::debug!("{error}"));
     }
 
     /// Loads what is otherwise loaded on first use, so that it is compiled too.
@@ -157,13 +162,17 @@ impl Observer {
         }
         let start = Instant::now();
         // A stored memory may hold what a runtime had no time for, or what another detector saw.
-        while let Some(keyframe) = self.engine.memory.newest_waiting() {
-            self.engine.examine(keyframe)?;
+        while let Some(keyframe) = self.memory.newest_waiting() {
+            self.engine.examine(&mut self.memory, keyframe)?;
             self.save();
         }
-        let context = QueryContext { earlier: self.conversations.earlier(query), alerts: None };
-        let Answered { mut answer, leads, .. } = self.engine.answer(query, context)?;
-        answer.warnings.extend(self.engine.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
+        let context = QueryContext {
+            earlier: self.conversations.earlier(query),
+            alerts: None,
+            motion_answerer: self.baseline.as_ref().and_then(UnmeasuredMotion::answerer),
+        };
+        let Answered { mut answer, leads, .. } = self.engine.answer(&mut self.memory, query, context)?;
+        answer.warnings.extend(self.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
         self.save();
         self.conversations.note(query, &answer, &leads);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })

@@ -6,7 +6,7 @@ use super::query_engine::{Models, QueryEngine};
 use super::{Settings, SpeechToText};
 use crate::Result;
 use crate::compute::Compute;
-use crate::scene::Memory;
+use crate::query::Strategy;
 
 pub(super) struct ModelPool {
     pub compute: Compute,
@@ -30,19 +30,16 @@ impl ModelPool {
         Ok(Self { compute, models, settings: settings.clone(), engine: Mutex::default(), listener: Mutex::default() })
     }
 
-    /// Waits for its turn, and does `work` with `memory` in the networks' hands.
-    pub fn engine<T>(&self, memory: &mut Memory, work: impl FnOnce(&mut QueryEngine) -> Result<T>) -> Result<T> {
-        let load = || QueryEngine::load(&self.compute, &self.models, Memory::new(None), &self.settings);
-        let mut engine = loaded(&self.engine, load)?;
-        std::mem::swap(&mut engine.memory, memory);
+    /// Waits for this camera's turn at the networks, loads them if no camera has, and does `work`.
+    pub fn with_engine<T>(&self, work: impl FnOnce(&mut QueryEngine) -> Result<T>) -> Result<T> {
+        let mut engine = loaded(&self.engine, || QueryEngine::load(&self.compute, &self.models, &self.settings))?;
         let done = work(&mut engine);
-        std::mem::swap(&mut engine.memory, memory);
         MappedMutexGuard::unlock_fair(engine);
         done
     }
 
-    pub fn is_without(&self, part: crate::Ablation) -> bool {
-        self.settings.without.contains(&part)
+    pub fn strategy(&self) -> Strategy {
+        self.settings.strategy()
     }
 
     pub fn transcribe(&self, samples: &[f32]) -> Result<Option<String>> {

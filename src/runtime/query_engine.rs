@@ -9,7 +9,7 @@ use crate::nets::encoder::Encoder;
 use crate::nets::names::{self, NameEncoder};
 use crate::query::{Answered, Answerer, Checkpoints, Grounding, NameList, QueryContext, Scene};
 use crate::scene::{IdleTask, KeyframeCandidate, Memory};
-use crate::{Answer, Frame, Query, Result};
+use crate::{Frame, Query, Result};
 
 /// All that queries need from files, checked.
 pub struct Models {
@@ -39,17 +39,16 @@ impl Models {
     }
 }
 
-/// The large networks and the memory, on one lane.
+/// The large networks, on one compute stream. Several cameras can share them, as each call names its memory.
 pub struct QueryEngine {
     detector: Detector,
     encoder: Encoder,
     pub answerer: Answerer,
-    pub memory: Memory,
     pub stream: Box<dyn ComputeStream>,
 }
 
 impl QueryEngine {
-    pub fn load(compute: &Compute, models: &Models, memory: Memory, settings: &Settings) -> Result<Self> {
+    pub fn load(compute: &Compute, models: &Models, settings: &Settings) -> Result<Self> {
         let Models { files, own_names, grounding } = models;
         let mut stream = compute.stream(Priority::Query)?;
         let mut encoder = NameEncoder::load(&*stream, &files.detector)?;
@@ -61,9 +60,9 @@ impl QueryEngine {
         let names = names::built_in().map(String::from).chain(own_names.iter().cloned()).collect();
         let mut answerer =
             Answerer::load(&mut *stream, files, NameList { names, encoder, embeddings }, grounding.clone())?;
-        answerer.without = settings.without.clone();
+        answerer.strategy = settings.strategy();
         answerer.models.reasoner = settings.open_reasoner()?;
-        Ok(Self { detector, encoder: Encoder::load(&*stream, &files.video_llm)?, answerer, memory, stream })
+        Ok(Self { detector, encoder: Encoder::load(&*stream, &files.video_llm)?, answerer, stream })
     }
 
     pub fn detect(&mut self, frame: &Frame) -> Result<Vec<Detection>> {
@@ -71,53 +70,49 @@ impl QueryEngine {
     }
 
     /// Runs the detector on a keyframe of the backlog.
-    pub fn examine(&mut self, keyframe: usize) -> Result<()> {
-        self.memory.examine(keyframe, None, |frame| self.detector.detect(&mut *self.stream, frame))
+    pub fn examine(&mut self, memory: &mut Memory, keyframe: usize) -> Result<()> {
+        memory.examine(keyframe, None, |frame| self.detector.detect(&mut *self.stream, frame))
     }
 
     /// Keeps a view, and runs the detector now. The encoder waits for an idle moment, or a query that needs it.
-    pub fn digest(&mut self, view: &KeyframeCandidate) -> Result<()> {
-        self.memory.digest(view, |frame| self.detector.detect(&mut *self.stream, frame)).map(drop)
+    pub fn digest(&mut self, memory: &mut Memory, view: &KeyframeCandidate) -> Result<()> {
+        memory.digest(view, |frame| self.detector.detect(&mut *self.stream, frame)).map(drop)
     }
 
     /// Takes a second look ahead of any query.
-    pub fn run_idle_task(&mut self, idle_task: IdleTask) -> Result<()> {
+    pub fn run_idle_task(&mut self, memory: &mut Memory, idle_task: IdleTask) -> Result<()> {
         let verifier = &mut self.answerer.models.verifier;
         let stream = &mut *self.stream;
         match idle_task {
-            IdleTask::Verify(place) => self.memory.verify(place, |crop| verifier.embed_picture(stream, crop))?,
-            IdleTask::Tile(zoom) => self.memory.zoom(zoom, &[], |frame| self.detector.detect(stream, frame))?,
+            IdleTask::Verify(place) => memory.verify(place, |crop| verifier.embed_picture(stream, crop))?,
+            IdleTask::Tile(zoom) => memory.zoom(zoom, &[], |frame| self.detector.detect(stream, frame))?,
         }
-        self.memory.fit();
+        memory.fit();
         Ok(())
     }
 
     /// Encodes the newest keyframe that still waits for it.
-    pub fn encode_one(&mut self) -> Result<()> {
-        self.memory.unencoded().map_or(Ok(()), |index| self.memory.encode(index, &mut self.encoder, &mut *self.stream))
+    pub fn encode_one(&mut self, memory: &mut Memory) -> Result<()> {
+        memory.unencoded().map_or(Ok(()), |index| memory.encode(index, &mut self.encoder, &mut *self.stream))
     }
 
-    pub fn split(&mut self) -> (&mut Answerer, Scene<'_>) {
-        let Self { answerer, stream, memory, encoder, detector } = self;
+    pub fn split<'a>(&'a mut self, memory: &'a mut Memory) -> (&'a mut Answerer, Scene<'a>) {
+        let Self { answerer, stream, encoder, detector } = self;
         (answerer, Scene { stream: &mut **stream, memory, encoder, detector })
     }
 
-    pub fn answer(&mut self, query: &Query, context: QueryContext) -> Result<Answered> {
-        let (answerer, mut scene) = self.split();
+    pub fn answer(&mut self, memory: &mut Memory, query: &Query, context: QueryContext) -> Result<Answered> {
+        let (answerer, mut scene) = self.split(memory);
         answerer.answer(&mut scene, query, context)
     }
 
-    pub fn catalogue(&mut self, name: Option<&str>, is_interrupted: &dyn Fn() -> bool) -> Result<Option<Vec<Object>>> {
-        let (answerer, mut scene) = self.split();
+    pub fn catalogue(
+        &mut self,
+        memory: &mut Memory,
+        name: Option<&str>,
+        is_interrupted: &dyn Fn() -> bool,
+    ) -> Result<Option<Vec<Object>>> {
+        let (answerer, mut scene) = self.split(memory);
         answerer.catalogue(&mut scene, name, is_interrupted)
-    }
-
-    /// Answers from `view` alone, which is not kept.
-    pub fn answer_from(&mut self, view: &KeyframeCandidate, query: &Query, context: QueryContext) -> Result<Answer> {
-        let fresh = self.memory.fresh();
-        let kept = std::mem::replace(&mut self.memory, fresh);
-        let answered = self.digest(view).and_then(|()| self.answer(query, context));
-        self.memory = kept;
-        Ok(answered?.answer)
     }
 }

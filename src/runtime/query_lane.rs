@@ -4,12 +4,11 @@ use std::time::{Duration, Instant};
 
 use super::handle::{Forgetting, Listing, Request, Shared, State};
 use super::pool::ModelPool;
-use super::query_engine::QueryEngine;
 use super::standing::Standing;
 use crate::message::{AnswerStatus, Audience, Forget, Forgotten, Intent, SourceState};
 use crate::query::{Answered, Conversations, QueryContext};
 use crate::scene::{IdleTask, KeyframeCandidate, Memory, Outage};
-use crate::{Ablation, Answer, Error, Frame, Query, Result};
+use crate::{Answer, Error, Frame, Query, Result};
 
 /// A network cannot be interrupted, so idle work waits this long after a query in case another follows.
 const QUIET: Duration = Duration::from_secs(2);
@@ -104,7 +103,7 @@ impl QueryLane<'_> {
         let bytes = self.memory.bytes() as u64;
         let backlog = self.memory.backlog();
         let examined = self.memory.examined().count();
-        let takes_second_looks = self.works_ahead && backlog == 0 && !self.pool.is_without(Ablation::Check);
+        let takes_second_looks = self.works_ahead && backlog == 0 && self.pool.strategy().takes_second_looks;
         self.next_chore = takes_second_looks.then(|| self.memory.idle_task()).flatten();
         self.share_pictures();
         let mut state = shared.state.lock();
@@ -220,8 +219,8 @@ impl QueryLane<'_> {
     fn digest(&mut self, mut views: Vec<KeyframeCandidate>) -> Result<()> {
         let Some(newest) = views.pop() else { return Ok(()) };
         let mut numbers = if views.is_empty() { Vec::new() } else { self.add(views)? };
-        // Memory stays here, so the keyframe is saved even while another camera has its turn at the detector.
-        let detect = |frame: &Frame| self.pool.engine(&mut Memory::new(None), |engine| engine.detect(frame));
+        // Only the detection takes a turn, so the keyframe is saved even while another camera has its turn at the detector.
+        let detect = |frame: &Frame| self.pool.with_engine(|engine| engine.detect(frame));
         numbers.push(self.memory.digest(&newest, detect)?);
         let followed = numbers.into_iter().rev().try_for_each(|number| self.follow_up(number));
         self.save();
@@ -230,15 +229,19 @@ impl QueryLane<'_> {
 
     fn examine(&mut self, keyframe: usize) -> Result<()> {
         let number = self.memory.keyframes()[keyframe].number;
-        self.pool.engine(&mut self.memory, |engine| engine.examine(keyframe))?;
+        self.pool.with_engine(|engine| engine.examine(&mut self.memory, keyframe))?;
         let followed = self.follow_up(number);
         self.save();
         followed
     }
 
     fn answer(&mut self, query: &Query) -> Result<Answer> {
-        let context = QueryContext { earlier: self.conversations.earlier(query), alerts: Some(&self.shared.alerts) };
-        let answered = self.pool.engine(&mut self.memory, |engine| engine.answer(query, context))?;
+        let context = QueryContext {
+            earlier: self.conversations.earlier(query),
+            alerts: Some(&self.shared.alerts),
+            motion_answerer: None,
+        };
+        let answered = self.pool.with_engine(|engine| engine.answer(&mut self.memory, query, context))?;
         let watch = query.watch.then(|| self.standing.begin_watch(query, &answered, &self.memory)).flatten();
         let Answered { mut answer, leads, .. } = answered;
         self.conversations.note(query, &answer, &leads);
@@ -264,7 +267,7 @@ impl QueryLane<'_> {
             listing.name.is_none() && !(state.requests.is_empty() && state.forgettings.is_empty())
         };
         let name = listing.name.as_deref();
-        match self.pool.engine(&mut self.memory, |engine| engine.catalogue(name, &is_interrupted)).transpose() {
+        match self.pool.with_engine(|engine| engine.catalogue(&mut self.memory, name, &is_interrupted)).transpose() {
             Some(objects) => (listing.reply)(objects, start.elapsed()),
             None => {
                 self.answered_last = false;
@@ -312,8 +315,14 @@ impl QueryLane<'_> {
             Job::Fresh(request, view) => {
                 let none = || Error::Query("no fresh frame came: the source has ended or is down".into());
                 let answered = view.ok_or_else(none).and_then(|view| {
-                    let context = QueryContext { earlier: &[], alerts: Some(&self.shared.alerts) };
-                    self.pool.engine(&mut self.memory, |engine| engine.answer_from(&view, &request.query, context))
+                    let context =
+                        QueryContext { earlier: &[], alerts: Some(&self.shared.alerts), motion_answerer: None };
+                    // A memory of its own, so that the answer is from this frame alone and the frame is not kept.
+                    let mut memory = self.memory.fresh();
+                    self.pool.with_engine(|engine| {
+                        engine.digest(&mut memory, &view)?;
+                        Ok(engine.answer(&mut memory, &request.query, context)?.answer)
+                    })
                 });
                 // Its objects are not in memory, so nothing can refer to them.
                 answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
@@ -324,16 +333,18 @@ impl QueryLane<'_> {
             Job::Digest(views) => self.digest(views)?,
             Job::Examine(keyframe) => self.examine(keyframe)?,
             Job::Forget((forget, reply)) => reply(self.forget(&forget)),
-            Job::IdleTask(idle_task) => self.pool.engine(&mut self.memory, |engine| engine.run_idle_task(idle_task))?,
-            Job::Encode => self.pool.engine(&mut self.memory, QueryEngine::encode_one)?,
+            Job::IdleTask(idle_task) => {
+                self.pool.with_engine(|engine| engine.run_idle_task(&mut self.memory, idle_task))?
+            }
+            Job::Encode => self.pool.with_engine(|engine| engine.encode_one(&mut self.memory))?,
             Job::Save => self.save(),
         }
         Ok(())
     }
 }
 
-pub(super) fn run(shared: &Shared, pool: &ModelPool, mut memory: Memory) -> Result<()> {
-    pool.engine(&mut memory, |_| Ok(()))?;
+pub(super) fn run(shared: &Shared, pool: &ModelPool, memory: Memory) -> Result<()> {
+    pool.with_engine(|_loaded| Ok(()))?;
     shared.update(|state| state.status.ready = true);
     tracing::info!("ready for queries");
     let quiet_at = Instant::now() + QUIET;

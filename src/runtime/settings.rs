@@ -4,13 +4,14 @@ use std::path::PathBuf;
 
 use crate::capture::{CameraFormat, CaptureConfig, Resolution};
 use crate::compute::{Backend, Compute};
+use crate::eval::baselines::{Ablation, Head};
 use crate::frame::Mount;
-use crate::motion::{CameraRig, Head};
+use crate::motion::CameraRig;
 use crate::nets::{
     DEFAULT_DETECTOR, DEFAULT_READER, DEFAULT_SPEECH, DEFAULT_VERIFIER, DEFAULT_VIDEO_LLM, DEFAULT_VOICE, Family,
     Manifest, Model, is_built_in_adapter,
 };
-use crate::query::{Ablation, Checkpoints, Reasoner};
+use crate::query::{Checkpoints, Reasoner, Strategy};
 use crate::scene::{Memory, Networks};
 use crate::space::Topics;
 use crate::{Error, Result};
@@ -229,6 +230,10 @@ impl Settings {
             return Err(Error::Setting(format!("the adapter {} is not a file", adapter.display())));
         }
         self.open_reasoner().map(drop)
+    }
+
+    pub(crate) fn strategy(&self) -> Strategy {
+        self.without.iter().fold(Strategy::default(), |strategy, ablation| ablation.apply(strategy))
     }
 
     /// It sends nothing yet.

@@ -84,8 +84,8 @@ impl<'a> Standing<'a> {
     }
 
     fn spot(&self, memory: &mut Memory, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
-        self.pool.engine(memory, |engine| {
-            let (answerer, mut scene) = engine.split();
+        self.pool.with_engine(|engine| {
+            let (answerer, mut scene) = engine.split(memory);
             answerer.spot(&mut scene, wanted, keyframe)
         })
     }

@@ -21,7 +21,8 @@ impl Tracker {
     pub(crate) fn on(compute: &Compute, settings: &Settings) -> Result<Self> {
         let model = settings.open_motion()?;
         let stream = compute.stream(Priority::Motion)?;
-        let estimator = Estimator::new(stream, &model, settings.head, settings.rig()?, settings.still_speed)?;
+        let readout = settings.head.readout(&*stream, &model)?;
+        let estimator = Estimator::new(stream, &model, readout, settings.rig()?, settings.still_speed)?;
         Ok(Self { estimator, settings: settings.clone() })
     }
 

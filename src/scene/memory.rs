@@ -96,8 +96,6 @@ pub struct Memory {
     pub(super) originals: Originals,
     /// What moved, and when.
     pub movements: Movements,
-    /// Frames of a file, if the Video-LLM is to answer questions about motion from them.
-    pub reel: Option<Vec<Tokens>>,
 }
 
 impl Memory {
@@ -115,7 +113,6 @@ impl Memory {
             tokens: VecDeque::new(),
             originals: Originals::default(),
             movements: Movements::default(),
-            reel: None,
         }
     }
 

@@ -15,10 +15,14 @@ use trails::trails;
 use verdict::Case;
 pub use verdict::{Fact, Stance, Verdict};
 
+use serde_json::{Map, Value};
+
 use super::census::is_one_instance;
 use super::outcome::{Bound, Finding, Found, Missing, Outcome};
 use super::plan::{MotionQuestion, Mover};
 use super::run::{Halt, Run};
+use super::video_llm::VideoLlm;
+use crate::compute::ComputeStream;
 use crate::message::Subject;
 use crate::{Event, Result};
 
@@ -34,6 +38,18 @@ const MEASURED: f64 = 0.5;
 
 fn at_once(a: &Event, b: &Event) -> bool {
     a.end.min(b.end) - a.start.max(b.start) > AT_ONCE_S
+}
+
+/// Another way to answer motion questions than from the measured movements.
+pub trait MotionAnswerer {
+    /// `notes` become the answer's `plan` field.
+    fn answer(
+        &self,
+        question: &MotionQuestion,
+        video_llm: &mut VideoLlm,
+        stream: &mut dyn ComputeStream,
+        notes: &mut Map<String, Value>,
+    ) -> Result<Finding>;
 }
 
 impl Run<'_> {
@@ -104,8 +120,9 @@ impl Run<'_> {
     }
 
     fn judge(&mut self, question: &MotionQuestion) -> Result<Outcome, Halt> {
-        if self.memory.reel.is_some() {
-            return Ok(self.watch_reel(question)?);
+        if let Some(answerer) = self.options.motion_answerer {
+            let finding = answerer.answer(question, &mut self.models.video_llm, self.stream, &mut self.notes)?;
+            return Ok(Outcome::new(finding, 1.0));
         }
         let verdict = self.measure(question)?;
         let events: Vec<Event> = verdict.fact.records().iter().flat_map(|record| &record.events).copied().collect();

@@ -1,9 +1,6 @@
 //! Fits the weights of [`Grounding`] to labelled searches.
 
-use serde::{Deserialize, Serialize};
-
-use super::score::{Claim, Crop, Grounding, LIKELY, Line, NameFeatures, PurposeFeatures, chance};
-use crate::Rect;
+use crate::query::score::{Claim, Crop, Grounding, LIKELY, Line, NameFeatures, PurposeFeatures, Weighed, chance};
 
 /// How hard each weight is pulled to its present value. It is what lets a few dozen tasks be enough to refit.
 const PULL: f64 = 2.0;
@@ -30,16 +27,6 @@ fn bounds() -> impl Iterator<Item = Option<(f32, f32)>> {
     let shows = signs.values().zip(least.values()).map(|(sign, least)| (sign != 0.0).then_some((sign, least)));
     // The verifier's features move together, and weights that cancel on the training photos do not on other pictures.
     shows.chain(Crop::default().values().map(|least| Some((1.0, least))))
-}
-
-/// A box that a search weighed.
-#[derive(Serialize, Deserialize)]
-pub struct Weighed {
-    pub name: String,
-    pub t: f64,
-    #[serde(rename = "box")]
-    pub rect: Rect,
-    pub claims: Vec<Claim>,
 }
 
 /// One search, with whether each of its boxes was right.
@@ -111,62 +98,57 @@ impl Trial {
     }
 }
 
-impl Grounding {
-    /// Each model is fitted on what those before it give. One that no trial bears on stays as it is.
-    pub fn fitted(mut self, trials: &[Trial]) -> Self {
-        let boxes =
-            |named: bool| trials.iter().filter(move |trial| trial.is_named() == named).flat_map(|trial| &trial.boxes);
-        let bounds = Vec::from_iter(bounds());
-        let first = |(one, is_right): &(Weighed, bool)| (one.claims[0].shows.values().collect(), *is_right);
-        let samples: Vec<_> = boxes(true).map(first).collect();
-        self.first_look = NameFeatures::from_values(&mut regress(&samples, self.first_look.values(), &bounds));
+/// Each model is fitted on what those before it give. One that no trial bears on stays as it is.
+pub fn fitted(mut model: Grounding, trials: &[Trial]) -> Grounding {
+    let boxes =
+        |named: bool| trials.iter().filter(move |trial| trial.is_named() == named).flat_map(|trial| &trial.boxes);
+    let bounds = Vec::from_iter(bounds());
+    let first = |(one, is_right): &(Weighed, bool)| (one.claims[0].shows.values().collect(), *is_right);
+    let samples: Vec<_> = boxes(true).map(first).collect();
+    model.first_look = NameFeatures::from_values(&mut regress(&samples, model.first_look.values(), &bounds));
 
-        let second = |(one, is_right): &(Weighed, bool)| {
-            Some((one.claims[0].shows.values().chain(one.claims[0].crop?.values()).collect(), *is_right))
+    let second = |(one, is_right): &(Weighed, bool)| {
+        Some((one.claims[0].shows.values().chain(one.claims[0].crop?.values()).collect(), *is_right))
+    };
+    let samples: Vec<_> = boxes(true).filter_map(second).collect();
+    let mut weights = regress(&samples, model.second_look.values().chain(model.crop.values()), &bounds);
+    model.second_look = NameFeatures::from_values(&mut weights);
+    model.crop = Crop::from_values(&mut weights);
+
+    let [purpose, verified] = [(false, model.purpose), (true, model.verified_purpose)].map(|(verified, start)| {
+        let sample = |(one, is_right): &(Weighed, bool)| {
+            let claim = |claim: &Claim| Some(Claim { crop: if verified { Some(claim.crop?) } else { None }, ..*claim });
+            let claims: Vec<Claim> = one.claims.iter().map(claim).collect::<Option<_>>()?;
+            Some((model.serves(&claims)?.1.values().collect(), *is_right))
         };
-        let samples: Vec<_> = boxes(true).filter_map(second).collect();
-        let mut weights = regress(&samples, self.second_look.values().chain(self.crop.values()), &bounds);
-        self.second_look = NameFeatures::from_values(&mut weights);
-        self.crop = Crop::from_values(&mut weights);
+        PurposeFeatures::from_values(&mut regress(
+            &Vec::from_iter(boxes(false).filter_map(sample)),
+            start.values(),
+            &[],
+        ))
+    });
+    model.purpose = purpose;
+    model.verified_purpose = verified;
 
-        let [purpose, verified] = [(false, self.purpose), (true, self.verified_purpose)].map(|(verified, start)| {
-            let sample = |(one, is_right): &(Weighed, bool)| {
-                let claim =
-                    |claim: &Claim| Some(Claim { crop: if verified { Some(claim.crop?) } else { None }, ..*claim });
-                let claims: Vec<Claim> = one.claims.iter().map(claim).collect::<Option<_>>()?;
-                Some((self.serves(&claims)?.1.values().collect(), *is_right))
-            };
-            PurposeFeatures::from_values(&mut regress(
-                &Vec::from_iter(boxes(false).filter_map(sample)),
-                start.values(),
-                &[],
-            ))
-        });
-        self.purpose = purpose;
-        self.verified_purpose = verified;
+    let [named, purpose] = [(true, model.named_winner), (false, model.purpose_winner)].map(|(named, start)| {
+        let winners = trials.iter().filter(|trial| trial.is_named() == named).filter_map(|trial| trial.winner(&model));
+        let samples: Vec<_> = winners.map(|(claims, is_right)| (vec![1.0, model.judge(claims).1], is_right)).collect();
+        Line::from_values(&mut regress(&samples, start.values(), &[]))
+    });
+    model.named_winner = named;
+    model.purpose_winner = purpose;
 
-        let [named, purpose] = [(true, self.named_winner), (false, self.purpose_winner)].map(|(named, start)| {
-            let winners =
-                trials.iter().filter(|trial| trial.is_named() == named).filter_map(|trial| trial.winner(&self));
-            let samples: Vec<_> =
-                winners.map(|(claims, is_right)| (vec![1.0, self.judge(claims).1], is_right)).collect();
-            Line::from_values(&mut regress(&samples, start.values(), &[]))
-        });
-        self.named_winner = named;
-        self.purpose_winner = purpose;
-
-        let unserved = trials.iter().filter(|trial| !trial.is_served);
-        let scores = Vec::from_iter(
-            unserved.map(|trial| trial.winner(&self).map_or(0.0, |(claims, _)| chance(self.as_winner(claims)))),
-        );
-        if !scores.is_empty() {
-            let is_enough = |threshold: &f32| {
-                scores.iter().filter(|score| *score < threshold).count() as f32 >= TURNED_DOWN * scores.len() as f32
-            };
-            self.threshold = THRESHOLDS.into_iter().find(is_enough).unwrap_or(LIKELY);
-        }
-        self
+    let unserved = trials.iter().filter(|trial| !trial.is_served);
+    let scores = Vec::from_iter(
+        unserved.map(|trial| trial.winner(&model).map_or(0.0, |(claims, _)| chance(model.as_winner(claims)))),
+    );
+    if !scores.is_empty() {
+        let is_enough = |threshold: &f32| {
+            scores.iter().filter(|score| *score < threshold).count() as f32 >= TURNED_DOWN * scores.len() as f32
+        };
+        model.threshold = THRESHOLDS.into_iter().find(is_enough).unwrap_or(LIKELY);
     }
+    model
 }
 
 #[cfg(test)]

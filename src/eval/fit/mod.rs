@@ -1,10 +1,14 @@
 //! Fits the weights of the scores to a labelled set of tasks.
 
+mod regression;
+
 use std::path::Path;
+
+use regression::Trial;
 
 use super::Judged;
 use super::tasks::{Row, each_answer};
-use crate::query::{Grounding, Trial, Weighed};
+use crate::query::score::{Grounding, Weighed};
 use crate::{Answer, Error, Observer, Result, Settings};
 
 /// With fewer searches the weights would be little but those that it started from.
@@ -29,7 +33,7 @@ pub fn fit(
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<String> {
     let mut trials = Vec::new();
-    let prepare = |observer: &mut Observer| observer.engine.answerer.is_fitting = true;
+    let prepare = |observer: &mut Observer| observer.engine.answerer.strategy.records_evidence = true;
     each_answer(folder, settings, prepare, |_, line, row, result, count| {
         trials.extend(trial(row, &result));
         each(&Judged { line, right: None, result }, count)
@@ -41,7 +45,7 @@ pub fn fit(
             trials.len()
         )));
     }
-    let fitted = Grounding::load(settings.scores.as_deref())?.fitted(&trials);
+    let fitted = regression::fitted(Grounding::load(settings.scores.as_deref())?, &trials);
     let text =
         toml::to_string(&fitted).map_err(|error| Error::Setting(format!("the scores cannot be written: {error}")))?;
     Ok(format!(

@@ -3,14 +3,35 @@
 //! It gives one displacement and cannot say whose it is, so that is reported as the object's, and its
 //! opposite as the camera's.
 
-use super::naming::strongest;
 use crate::compute::{Buffer, ComputeStream, Transfer};
 use crate::message::Motion;
+use crate::motion::{Readout, strongest};
 use crate::nets::Model;
 use crate::nets::encoder::{Encoder, Sampling, Tokens};
 use crate::{Frame, Result};
 
-pub struct Baseline {
+/// What reads the deltas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[non_exhaustive]
+pub enum Head {
+    /// Per-token deltas of the motion projector, as a flow field.
+    #[default]
+    Flow,
+    /// DeltaDirect's: the token-mean delta of the Video-LLM's projector, and one linear layer. A baseline.
+    Paper,
+}
+
+impl Head {
+    /// What takes the place of the flow readout, if anything does.
+    pub(crate) fn readout(self, stream: &dyn ComputeStream, model: &Model) -> Result<Option<Box<dyn Readout>>> {
+        Ok(match self {
+            Self::Flow => None,
+            Self::Paper => Some(Box::new(PaperHead::load(stream, model)?)),
+        })
+    }
+}
+
+struct PaperHead {
     encoder: Encoder,
     before: Option<Tokens>,
     delta: Buffer<f32>,
@@ -20,8 +41,8 @@ pub struct Baseline {
     accuracy: f32,
 }
 
-impl Baseline {
-    pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
+impl PaperHead {
+    fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let encoder = Encoder::for_clips(stream, model, Sampling::PAPER.size)?;
         let weights = model.paper_head()?;
         let width = encoder.shape[1];
@@ -33,9 +54,10 @@ impl Baseline {
             encoder,
         })
     }
+}
 
-    /// `span` is the time since the frame before, if this one follows it.
-    pub fn step(
+impl Readout for PaperHead {
+    fn step(
         &mut self,
         stream: &mut dyn ComputeStream,
         frame: &Frame,
