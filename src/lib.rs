@@ -8,6 +8,8 @@
 //! | turn a recording into a query, or say an answer aloud | [`SpeechToText`], [`TextToSpeech`] |
 //! | ask a runtime in another process | [`Client`] |
 //!
+//! With `default-features = false` and the `client` feature, only [`Client`] and the [messages](message) are built.
+//!
 //! Run `egosense models` once first: the library downloads nothing.
 //!
 //! ```no_run
@@ -27,48 +29,84 @@
 //! # Ok::<(), egosense::Error>(())
 //! ```
 
-mod bus;
-mod cache;
-mod capture;
-mod deploy;
-mod deprecated;
-mod draw;
+// The messages have crate-private helpers that only the runtime calls.
+#![cfg_attr(not(feature = "runtime"), allow(dead_code))]
+
+#[cfg(not(feature = "client"))]
+compile_error!("egosense needs its `runtime` feature, which is the default, or `client` for a program that only asks");
+
+mod client;
 mod error;
-mod eval;
-pub mod frame;
-mod http;
 pub mod message;
-mod motion;
-mod query;
-mod record;
 mod rect;
+
+pub use client::{Client, Endpoints};
+pub use error::{Error, Result};
+pub use message::{Answer, Direction, Event, Motion, Plan, Query, Summary};
+pub use rect::Rect;
+
+#[cfg(feature = "runtime")]
+mod bus;
+#[cfg(feature = "runtime")]
+mod cache;
+#[cfg(feature = "runtime")]
+mod capture;
+#[cfg(feature = "runtime")]
+mod deploy;
+#[cfg(feature = "runtime")]
+mod deprecated;
+#[cfg(feature = "runtime")]
+mod draw;
+#[cfg(feature = "runtime")]
+mod eval;
+#[cfg(feature = "runtime")]
+pub mod frame;
+#[cfg(feature = "runtime")]
+mod http;
+#[cfg(feature = "runtime")]
+mod motion;
+#[cfg(feature = "runtime")]
+mod query;
+#[cfg(feature = "runtime")]
+mod record;
+#[cfg(feature = "runtime")]
 mod runtime;
+#[cfg(feature = "runtime")]
 mod scene;
+#[cfg(feature = "runtime")]
 mod space;
+#[cfg(feature = "runtime")]
 mod text;
+#[cfg(feature = "runtime")]
 mod web;
 
 // Public for the binary, the GPU check, the peers' driver and the tests. They are not part of the library's interface.
+#[cfg(feature = "runtime")]
 #[doc(hidden)]
 #[allow(missing_docs)]
 pub mod bench;
+#[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub mod cli;
+#[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub mod compute;
+#[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub mod nets;
+#[cfg(feature = "runtime")]
 #[doc(hidden)]
 pub mod speech;
 
-pub use bus::{Bus, Client, Endpoints};
-pub use capture::{CameraFormat, FrameSubscription, Resolution, Source};
-pub use compute::Backend;
+#[cfg(feature = "runtime")]
 #[allow(deprecated)]
 pub use deprecated::*;
-pub use error::{Error, Result};
-pub use eval::baselines::{Ablation, Head};
-pub use frame::Frame;
-pub use message::{Answer, Direction, Event, Motion, Plan, Query, Summary};
-pub use rect::Rect;
-pub use runtime::{Handle, Observer, Runtime, Settings, Sink, SpeechToText, TextToSpeech, Tracker, VoiceInput};
+#[cfg(feature = "runtime")]
+pub use {
+    bus::Bus,
+    capture::{CameraFormat, FrameSubscription, Resolution, Source},
+    compute::Backend,
+    eval::baselines::{Ablation, Head},
+    frame::Frame,
+    runtime::{Handle, Observer, Runtime, Settings, Sink, SpeechToText, TextToSpeech, Tracker, VoiceInput},
+};

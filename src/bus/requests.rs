@@ -1,4 +1,4 @@
-//! What a runtime takes from zenoh: queries in text or sound, a live microphone, and orders to forget or cancel.
+//! A runtime's queryables and subscribers: typed and spoken queries, a live microphone, `forget`, `cancel` and `alerts`.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,13 +8,15 @@ use zenoh::Wait;
 use zenoh::bytes::Encoding;
 use zenoh::sample::SampleKind;
 
-use super::{CLIENTS, failed};
+use super::publish::from_pcm;
+use crate::client::error::zenoh_error;
+use crate::client::session::CLIENTS;
 use crate::message::{Forget, MOST_QUERY_BYTES, MOST_RECORDING_BYTES, Message};
 use crate::runtime::Requester;
 use crate::{Answer, Handle, Query, Result, VoiceInput};
 
-/// Clients that have gone, and are remembered. It is far more than can have a query waiting.
-const MOST_DEPARTED: usize = 256;
+/// How many departed clients are remembered. It is far more than can have a query waiting.
+const MAX_DEPARTED: usize = 256;
 
 /// One request, and the way to reply to it.
 struct Call {
@@ -104,11 +106,11 @@ pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result
         let mut departed = theirs.lock();
         departed.retain(|known| known != token.key_expr().as_str());
         departed.extend((token.kind() == SampleKind::Delete).then(|| token.key_expr().to_string()));
-        if departed.len() > MOST_DEPARTED {
+        if departed.len() > MAX_DEPARTED {
             departed.pop_front();
         }
     });
-    clients.history(true).background().wait().map_err(failed)?;
+    clients.history(true).background().wait().map_err(zenoh_error)?;
     for (topic, take) in [
         ("query", query as fn(Call, &Handle)),
         ("voice", voice),
@@ -124,25 +126,24 @@ pub fn serve(session: &zenoh::Session, prefix: &str, runtime: &Handle) -> Result
             .callback(move |request| take(Call { request, key: key.clone(), departed: departed.clone() }, &runtime))
             .background()
             .wait()
-            .map_err(failed)?;
+            .map_err(zenoh_error)?;
     }
     listen(session, format!("{prefix}/audio"), runtime)
 }
 
-/// Takes one microphone.
+/// Subscribes to one microphone's samples on `key`.
 pub fn listen(session: &zenoh::Session, key: String, runtime: &Handle) -> Result<()> {
     let voice_input = Arc::new(Mutex::new(runtime.voice_input()));
     let subscribe = |key: String, push: fn(&mut VoiceInput, &[f32])| {
         let voice_input = voice_input.clone();
-        let microphone =
-            session.declare_subscriber(key).callback(move |sample| match super::from_pcm(sample.payload()) {
-                Some(samples) if samples.is_empty() => voice_input.lock().finish(),
-                Some(samples) => push(&mut voice_input.lock(), &samples),
-                None => {
-                    tracing::warn!("{} bytes of audio are not 16-bit samples within the limit", sample.payload().len())
-                }
-            });
-        microphone.background().wait().map_err(failed)
+        let microphone = session.declare_subscriber(key).callback(move |sample| match from_pcm(sample.payload()) {
+            Some(samples) if samples.is_empty() => voice_input.lock().finish(),
+            Some(samples) => push(&mut voice_input.lock(), &samples),
+            None => {
+                tracing::warn!("{} bytes of audio are not 16-bit samples within the limit", sample.payload().len())
+            }
+        });
+        microphone.background().wait().map_err(zenoh_error)
     };
     subscribe(format!("{key}/over_speech"), VoiceInput::push_during_playback)?;
     subscribe(key, VoiceInput::push)

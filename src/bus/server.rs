@@ -6,14 +6,17 @@ use zenoh::Wait;
 use zenoh::pubsub::Publisher;
 use zenoh::qos::Priority;
 
-use super::{Endpoints, ROOT, Role, check_name, failed, open, put};
+use super::publish::{self, put};
+use crate::client::error::zenoh_error;
+use crate::client::session::{ROOT, check_name, open};
+use crate::client::{Endpoints, Role};
 use crate::message::{Alert, Status, Tracks, Watch};
 use crate::{Answer, Event, Handle, Motion, Result, Sink, Source};
 
 struct Inner {
     session: zenoh::Session,
     prefix: String,
-    places: String,
+    endpoints_text: String,
     motion: Publisher<'static>,
     event: Publisher<'static>,
     answer: Publisher<'static>,
@@ -30,21 +33,21 @@ struct Inner {
 pub struct Bus(Arc<Inner>);
 
 impl Bus {
-    /// Fails if an endpoint to listen on is taken.
+    /// Opens a zenoh session for the runtime `name`. It fails if an endpoint to listen on is taken.
     pub fn open(name: &str, endpoints: &Endpoints) -> Result<Self> {
         Self::open_as(name, endpoints, Role::Server)
     }
 
     pub(crate) fn open_as(name: &str, endpoints: &Endpoints, role: Role) -> Result<Self> {
         check_name(name)?;
-        let (session, places) = open(endpoints, role)?;
-        Self::on(session, places, name)
+        let (session, endpoints_text) = open(endpoints, role)?;
+        Self::on(session, endpoints_text, name)
     }
 
-    /// The same connections under another name, for [`Runtime::beside`](crate::Runtime::beside).
+    /// Returns a bus with another name on the same session, for [`Runtime::beside`](crate::Runtime::beside).
     pub fn beside(&self, name: &str) -> Result<Self> {
         check_name(name)?;
-        Self::on(self.0.session.clone(), self.0.places.clone(), name)
+        Self::on(self.0.session.clone(), self.0.endpoints_text.clone(), name)
     }
 
     pub(super) fn session(&self) -> &zenoh::Session {
@@ -58,15 +61,15 @@ impl Bus {
     /// Subscribes to a `zenoh:KEY` source, so that a runtime can start on it. It leaves any other source alone.
     pub fn receive(&self, source: &Source) -> Result<()> {
         if let Source::Zenoh(subscription) = source {
-            super::relay::receive(&self.0.session, subscription)
+            super::frames::receive(&self.0.session, subscription)
         } else {
             Ok(())
         }
     }
 
-    fn on(session: zenoh::Session, places: String, name: &str) -> Result<Self> {
+    fn on(session: zenoh::Session, endpoints_text: String, name: &str) -> Result<Self> {
         let prefix = format!("{ROOT}/{name}");
-        let publisher = |topic: &str, priority| super::publisher(&session, format!("{prefix}/{topic}"), priority);
+        let publisher = |topic: &str, priority| publish::publisher(&session, format!("{prefix}/{topic}"), priority);
         Ok(Self(Arc::new(Inner {
             motion: publisher("motion", Priority::RealTime)?,
             watch: publisher("watch", Priority::InteractiveHigh)?,
@@ -78,7 +81,7 @@ impl Bus {
             alive: None.into(),
             session,
             prefix,
-            places,
+            endpoints_text,
         })))
     }
 
@@ -86,15 +89,15 @@ impl Bus {
     pub fn serve(&self, runtime: Handle) -> Result<()> {
         super::requests::serve(&self.0.session, &self.0.prefix, &runtime)?;
         *self.0.alive.lock() =
-            Some(self.0.session.liveliness().declare_token(self.0.prefix.clone()).wait().map_err(failed)?);
-        tracing::info!("serving {} at {}", self.0.prefix, self.0.places);
+            Some(self.0.session.liveliness().declare_token(self.0.prefix.clone()).wait().map_err(zenoh_error)?);
+        tracing::info!("serving {} at {}", self.0.prefix, self.0.endpoints_text);
         Ok(())
     }
 
-    /// Leaves the network.
+    /// Withdraws the liveliness token, and closes the session.
     pub fn close(&self) -> Result<()> {
         self.0.alive.lock().take();
-        self.0.session.close().wait().map_err(failed)
+        self.0.session.close().wait().map_err(zenoh_error)
     }
 }
 

@@ -6,9 +6,11 @@ use zenoh::bytes::Encoding;
 use zenoh::pubsub::Publisher;
 use zenoh::qos::{CongestionControl, Priority};
 
-use super::relay::{Stamps, Voice, check_key};
-use super::{Endpoints, Role, failed};
+use super::attachments::{SpeechFormat, Stamps, check_key};
+use super::publish::{from_pcm, to_pcm};
 use crate::Result;
+use crate::client::error::zenoh_error;
+use crate::client::{Endpoints, Role, session};
 
 pub struct Uplink {
     session: zenoh::Session,
@@ -21,37 +23,37 @@ pub struct Uplink {
 impl Uplink {
     pub fn open(key: &str, endpoints: &Endpoints) -> Result<Self> {
         check_key(key)?;
-        let (session, places) = super::open(endpoints, Role::Guest { patience_ms: None })?;
+        let (session, endpoints_text) = session::open(endpoints, Role::Guest { patience_ms: None })?;
         // On a slow link frames are dropped here. The microphone goes first and waits, since a gap changes the words.
         let publisher = |key: String, priority, congestion| {
             let builder = session.declare_publisher(key).congestion_control(congestion);
-            builder.priority(priority).express(true).wait().map_err(failed)
+            builder.priority(priority).express(true).wait().map_err(zenoh_error)
         };
         let frames = publisher(key.into(), Priority::Data, CongestionControl::Drop)?;
         let audio = publisher(format!("{key}/audio"), Priority::DataHigh, CongestionControl::Block)?;
         let over_speech = publisher(format!("{key}/audio/over_speech"), Priority::DataHigh, CongestionControl::Block)?;
-        tracing::info!("streaming on {key} at {places}; take it with `egosense run zenoh:{key}`");
+        tracing::info!("streaming on {key} at {endpoints_text}; take it with `egosense run zenoh:{key}`");
         Ok(Self { session, key: key.into(), frames, audio, over_speech })
     }
 
-    /// Whether anyone takes the frames.
+    /// Whether the frames have a subscriber.
     pub fn is_wanted(&self) -> bool {
         self.frames.matching_status().wait().is_ok_and(|status| status.matching())
     }
 
     pub fn send_frame(&self, jpeg: Vec<u8>, t: f64, stamp_ns: u64) -> Result<()> {
         let stamps = serde_json::json!(Stamps { t: Some(t), stamp_ns: Some(stamp_ns) }).to_string();
-        self.frames.put(jpeg).encoding(Encoding::IMAGE_JPEG).attachment(stamps).wait().map_err(failed)
+        self.frames.put(jpeg).encoding(Encoding::IMAGE_JPEG).attachment(stamps).wait().map_err(zenoh_error)
     }
 
-    /// Mono at 16 kHz. No samples end the utterance.
+    /// Sends mono samples at 16 kHz. An empty slice ends the utterance.
     pub fn send_audio(&self, samples: &[f32]) -> Result<()> {
-        self.audio.put(super::to_pcm(samples)).wait().map_err(failed)
+        self.audio.put(to_pcm(samples)).wait().map_err(zenoh_error)
     }
 
-    /// The same while the glasses play an answer. It has its own key, so that an older runtime does not hear itself.
+    /// Sends samples that were recorded while the glasses played an answer. It has its own key, so that an older runtime does not hear itself.
     pub fn send_audio_over_speech(&self, samples: &[f32]) -> Result<()> {
-        self.over_speech.put(super::to_pcm(samples)).wait().map_err(failed)
+        self.over_speech.put(to_pcm(samples)).wait().map_err(zenoh_error)
     }
 
     fn subscribe(&self, topic: &str, take: impl Fn(zenoh::sample::Sample) + Send + Sync + 'static) -> Result<()> {
@@ -60,7 +62,7 @@ impl Uplink {
             .callback(take)
             .background()
             .wait()
-            .map_err(failed)
+            .map_err(zenoh_error)
     }
 
     /// Gives `take` each message that comes back on `topic`.
@@ -73,8 +75,9 @@ impl Uplink {
     /// Has the runtime say its answers, and gives `take` their samples and rate.
     pub fn on_speech(&self, take: impl Fn(Vec<f32>, u32) + Send + Sync + 'static) -> Result<()> {
         self.subscribe("speech", move |sample| {
-            let voice = sample.attachment().and_then(|json| serde_json::from_slice::<Voice>(&json.to_bytes()).ok());
-            match voice.filter(|voice| (8_000..=192_000).contains(&voice.rate)).zip(super::from_pcm(sample.payload())) {
+            let voice =
+                sample.attachment().and_then(|json| serde_json::from_slice::<SpeechFormat>(&json.to_bytes()).ok());
+            match voice.filter(|voice| (8_000..=192_000).contains(&voice.rate)).zip(from_pcm(sample.payload())) {
                 Some((voice, samples)) => take(samples, voice.rate),
                 None => tracing::warn!("speech came that is not 16-bit samples with their rate"),
             }

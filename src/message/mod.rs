@@ -1,16 +1,19 @@
 //! What egosense says and is asked, as it travels in JSON. docs/messages.md is the reference.
 
 mod answer;
+#[cfg(feature = "runtime")]
 mod followed;
 mod motion;
 mod plan;
 mod query;
 mod reading;
+#[cfg(feature = "runtime")]
 pub(crate) mod ros;
 pub(crate) mod schema;
 mod standing;
 
 pub use answer::*;
+#[cfg(feature = "runtime")]
 pub(crate) use followed::{Followed, FollowedBox};
 pub use motion::*;
 pub use plan::*;

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 /// Plain CDR, little-endian.
 pub const ENCAPSULATION: [u8; 4] = [0, 1, 0, 0];
 /// DDS may pad a message with up to so many bytes.
-const MOST_PADDING: usize = 7;
+const MAX_PADDING: usize = 7;
 
 /// A message's type, as ROS 2 names it.
 #[derive(Clone, Copy, PartialEq)]
@@ -90,7 +90,7 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
 
 /// Reads a message only if nothing follows it. CDR names no type, so this is what tells one type from another.
 pub fn decode_whole<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Option<T> {
-    decode_start(bytes).filter(|(_, left)| *left <= MOST_PADDING).map(|(message, _)| message)
+    decode_start(bytes).filter(|(_, left)| *left <= MAX_PADDING).map(|(message, _)| message)
 }
 
 /// The start of every stamped message.

@@ -13,17 +13,17 @@ use crate::message::ros::{self, Header, Kind};
 use crate::space::{Depth, Sensors, Topics};
 use crate::{Error, Frame, Result};
 
-/// Depth, poses or `CameraInfo` are said to be lacking once so many frames in a row have lacked them.
-const LACKING_FRAMES: usize = 2 * Sensors::WINDOW;
+/// A warning is logged once this many frames in a row have had no depth, pose or `CameraInfo`.
+const WARN_AFTER_FRAMES: usize = 2 * Sensors::WINDOW;
 /// A decoder that is this many packets behind is started again, at the next keyframe.
-const MOST_PACKETS: u64 = 60;
+const MAX_QUEUED_PACKETS: u64 = 60;
 
 struct Camera {
     subscription: FrameSubscription,
     sensors: Mutex<Sensors>,
     has_depth: bool,
     lacking: Mutex<usize>,
-    /// That of the newest frame.
+    /// The newest frame's `frame_id`.
     frame_id: Arc<Mutex<String>>,
     converter: Mutex<Converter>,
     video: Mutex<Option<(Codec, PacketFeed<Header>)>>,
@@ -40,7 +40,7 @@ impl Camera {
         let shortfall = sensors.shortfall();
         let mut lacking = self.lacking.lock();
         *lacking = if shortfall.is_some() { *lacking + 1 } else { 0 };
-        shortfall.filter(|_| *lacking == LACKING_FRAMES).inspect(|why| tracing::warn!("{why}"));
+        shortfall.filter(|_| *lacking == WARN_AFTER_FRAMES).inspect(|why| tracing::warn!("{why}"));
     }
 
     /// Only the newest picture is decoded, but a video's packets all are, since each builds on those before.
@@ -64,7 +64,7 @@ impl Camera {
 
     fn push(self: &Arc<Self>, packet: &[u8], codec: Codec, header: Header) -> Result<()> {
         let mut video = self.video.lock();
-        video.take_if(|(known, feed)| *known != codec || feed.waiting() > MOST_PACKETS || !feed.has_decoder());
+        video.take_if(|(known, feed)| *known != codec || feed.waiting() > MAX_QUEUED_PACKETS || !feed.has_decoder());
         let (_, feed) = match &mut *video {
             Some(running) => running,
             None => {
@@ -97,7 +97,7 @@ impl Camera {
     }
 }
 
-/// `frame_id` is kept at that of the newest frame.
+/// Subscribes to a camera's frames, `CameraInfo`, depth and poses. `frame_id` is updated with each frame's.
 pub fn receive(
     node: &mut Node,
     subscription: &FrameSubscription,

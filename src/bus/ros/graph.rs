@@ -6,17 +6,17 @@ use std::time::Duration;
 use zenoh::Wait;
 
 use crate::Result;
-use crate::bus::failed;
+use crate::client::error::zenoh_error;
 use crate::message::ros::Kind;
 
 /// The tokens of `rmw_zenoh` in every domain, and those of bridges.
 pub const TOKENS: [&str; 2] = ["@ros2_lv/**", "@/*/@ros2_lv/**"];
 /// How long a peer may take to reply.
-pub const PATIENCE: Duration = Duration::from_secs(2);
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(2);
 const NAMESPACE: &str = "%egosense";
 const NO_HASH: &str = "TypeHashNotSupported";
 
-/// What is on the other side. They do not understand each other.
+/// How ROS 2 topics are mapped to zenoh keys. The mappings are not compatible with each other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Dialect {
     /// Each of these that a peer is seen to speak.
@@ -31,7 +31,7 @@ pub enum Dialect {
 
 /// The first entry that any bridge has under `key`.
 fn ask_admin_space(session: &zenoh::Session, key: &str) -> Option<serde_json::Value> {
-    let replies = session.get(format!("@/*/ros2/{key}")).timeout(PATIENCE).wait().ok()?;
+    let replies = session.get(format!("@/*/ros2/{key}")).timeout(REPLY_TIMEOUT).wait().ok()?;
     let reply = replies.iter().find_map(|reply| reply.into_result().ok())?;
     serde_json::from_slice(&reply.payload().to_bytes()).ok()
 }
@@ -68,7 +68,7 @@ impl Identity {
 }
 
 impl Endpoint {
-    /// A reliable one, with our own knowledge of its type.
+    /// A reliable, volatile endpoint with the type hash that is built in.
     pub fn new(dialect: Dialect, topic: &str, Kind { package, name, hash }: Kind) -> Self {
         let type_name = match dialect {
             Dialect::Bridge => format!("{package}/msg/{name}"),
@@ -116,13 +116,13 @@ impl Endpoint {
     }
 }
 
-/// The peers in one domain. Other runtimes are none, since they would only echo a guess.
+/// The peers in one domain. Other egosense runtimes are left out, since their dialect is itself a guess.
 #[derive(Default)]
 pub struct Peers {
     /// A node shows its dialect only by its topics.
     has_nodes: bool,
     pub dialects: BTreeSet<Dialect>,
-    /// Each with its token.
+    /// Each publisher, with its liveliness token.
     pub publishers: Vec<(String, Endpoint)>,
     other_domains: BTreeSet<u32>,
     /// The zenoh ids of bridges, and of all that announce a topic as a bridge does.
@@ -141,11 +141,11 @@ impl Peers {
         peers
     }
 
-    /// Those that are there now.
+    /// Queries the liveliness tokens that exist now.
     pub fn ask(session: &zenoh::Session, domain: u32) -> Result<Self> {
         let mut tokens = BTreeSet::new();
         for pattern in TOKENS {
-            let replies = session.liveliness().get(pattern).timeout(PATIENCE).wait().map_err(failed)?;
+            let replies = session.liveliness().get(pattern).timeout(REPLY_TIMEOUT).wait().map_err(zenoh_error)?;
             tokens.extend(replies.iter().filter_map(|reply| Some(reply.result().ok()?.key_expr().to_string())));
         }
         Ok(Self::of(session, &tokens, domain))

@@ -27,7 +27,7 @@ pub struct Options {
     /// Publish and take ROS 2 topics. A ros:TOPIC source implies it.
     #[arg(long, value_name = "DIALECT", num_args = 0..=1, default_missing_value = "auto")]
     pub ros: Option<Dialect>,
-    /// The domain.
+    /// The ROS domain id.
     #[arg(long, value_name = "ID", env = "ROS_DOMAIN_ID", default_value = "0")]
     ros_domain: u32,
     /// The frame_id of the camera's body, with x forward, y left and z up.
@@ -36,7 +36,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// There is none if ROS is not used.
+    /// The dialect to speak, or `None` if ROS is not used.
     pub fn dialect(&self, sources: &[&Source], topics: &Topics) -> Result<Option<Dialect>> {
         let live = sources.iter().filter(|source| matches!(source, Source::Ros(_))).count();
         let bags = sources.iter().filter(|source| source.is_bag()).count();
@@ -59,7 +59,7 @@ impl Options {
 }
 
 struct Inner {
-    /// Until it is started.
+    /// [`Ros::serve`] takes it, to start it on its own thread.
     node: Mutex<Option<Node>>,
     twist: Arc<Publisher>,
     detections: Arc<Publisher>,

@@ -16,31 +16,31 @@ use zenoh::sample::SampleKind;
 
 use super::graph::{Dialect, Endpoint, Identity, Peers, TOKENS};
 use super::subscription::{Origin, Subscription};
-use crate::bus::failed;
+use crate::client::error::zenoh_error;
 use crate::message::ros::{self, Kind};
 use crate::{Error, Result};
 
-/// How often it asks again for what no token announces.
-const REVIEW: Duration = Duration::from_secs(1);
+/// How often it polls for what no liveliness token announces.
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A topic's publisher in one dialect.
-struct Wire {
+struct DialectPublisher {
     publisher: zenoh::pubsub::Publisher<'static>,
-    /// There is none for the bridge, which takes no attachment.
+    /// The publisher's GID for `rmw_zenoh`'s attachment. The bridge takes no attachment.
     id: Option<[u8; 16]>,
 }
 
 pub struct Publisher {
     topic: String,
     kind: Kind,
-    wires: RwLock<Vec<Wire>>,
+    wires: RwLock<Vec<DialectPublisher>>,
     sent: AtomicU64,
 }
 
 impl Publisher {
     pub fn put(&self, message: &impl Serialize) {
         let sequence = self.sent.fetch_add(1, Ordering::Relaxed) + 1;
-        for Wire { publisher, id } in self.wires.read().iter() {
+        for DialectPublisher { publisher, id } in self.wires.read().iter() {
             let attachment = id.map(|id| {
                 [&sequence.to_le_bytes()[..], &crate::frame::unix_ns().to_le_bytes(), &[id.len() as u8], &id].concat()
             });
@@ -69,7 +69,7 @@ pub struct Node {
     identity: Identity,
     chosen: Dialect,
     spoken: BTreeSet<Dialect>,
-    /// Every token in the graph, and word that they have changed.
+    /// Every liveliness token in the graph. `changes` signals that the set has changed.
     graph: Arc<Mutex<BTreeSet<String>>>,
     changes: Receiver<()>,
     publishers: Vec<Arc<Publisher>>,
@@ -78,7 +78,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// `name` is made one that ROS accepts. It shows in the graph once it is [started](Self::start).
+    /// `name` is sanitised into a valid node name. The node shows in the graph once it is [started](Self::start).
     pub fn new(session: &zenoh::Session, name: &str, chosen: Dialect, domain: u32) -> Result<Self> {
         let mut name = name.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
         if name.starts_with(|first: char| first.is_ascii_digit()) {
@@ -96,7 +96,7 @@ impl Node {
                 };
                 let _ = changed.try_send(());
             });
-            subscriber.history(true).background().wait().map_err(failed)?;
+            subscriber.history(true).background().wait().map_err(zenoh_error)?;
         }
         Ok(Self {
             session: session.clone(),
@@ -111,12 +111,12 @@ impl Node {
         })
     }
 
-    /// One of the node's own topics.
+    /// The full name of one of the node's own topics.
     pub fn own(&self, topic: &str) -> String {
         format!("/egosense/{}/{topic}", self.identity.name)
     }
 
-    /// On one of its own topics.
+    /// Declares a publisher on one of the node's own topics.
     pub fn publisher(&mut self, topic: &str, kind: Kind) -> Result<Arc<Publisher>> {
         let topic = relative(&self.own(topic))?.into();
         let publisher = Arc::new(Publisher { topic, kind, wires: RwLock::default(), sent: 0.into() });
@@ -136,7 +136,7 @@ impl Node {
         let mut keys = Vec::new();
         keys.extend((self.chosen != Dialect::Bridge).then(|| format!("{}/{topic}/*/*", self.identity.domain)));
         keys.extend(matches!(self.chosen, Dialect::Auto | Dialect::Bridge).then(|| topic.into()));
-        self.subscriptions.push(Subscription::open(&self.session, keys, (topic, kinds, origin), take)?);
+        self.subscriptions.push(Subscription::open(&self.session, keys, topic, kinds, origin, take)?);
         Ok(())
     }
 
@@ -149,16 +149,16 @@ impl Node {
         })
     }
 
-    fn speak(&mut self, dialects: BTreeSet<Dialect>) -> Result<()> {
+    fn declare_publishers(&mut self, dialects: BTreeSet<Dialect>) -> Result<()> {
         let mut wires = Vec::from_iter(self.publishers.iter().map(|_| Vec::new()));
         for &dialect in &dialects {
             for ((endpoint, token), wires) in self.endpoints(dialect).zip(&mut wires) {
                 let publisher = self.session.declare_publisher(endpoint.key(self.identity.domain));
                 let publisher =
-                    publisher.congestion_control(CongestionControl::Drop).express(true).wait().map_err(failed)?;
+                    publisher.congestion_control(CongestionControl::Drop).express(true).wait().map_err(zenoh_error)?;
                 let id =
                     (dialect != Dialect::Bridge).then(|| xxhash_rust::xxh3::xxh3_128(token.as_bytes()).to_le_bytes());
-                wires.push(Wire { publisher, id });
+                wires.push(DialectPublisher { publisher, id });
             }
         }
         for (publisher, mut wires) in self.publishers.iter().zip(wires) {
@@ -181,13 +181,13 @@ impl Node {
         self.tokens.retain(|key, _| wanted.contains(key));
         wanted.retain(|key| !self.tokens.contains_key(key));
         for key in wanted {
-            self.tokens.insert(key.clone(), self.session.liveliness().declare_token(key).wait().map_err(failed)?);
+            self.tokens.insert(key.clone(), self.session.liveliness().declare_token(key).wait().map_err(zenoh_error)?);
         }
         Ok(())
     }
 
     /// Brings the node up to date with the graph. It gives what its peers speak, or what keeps messages from passing.
-    fn review(&mut self) -> Result<String, String> {
+    fn sync_with_graph(&mut self) -> Result<String, String> {
         let tokens = self.graph.lock().clone();
         let peers = Peers::of(&self.session, &tokens, self.identity.domain);
         let dialects = match self.chosen {
@@ -197,7 +197,7 @@ impl Node {
             chosen => [chosen].into(),
         };
         if dialects != self.spoken {
-            self.speak(dialects).map_err(|error| error.to_string())?;
+            self.declare_publishers(dialects).map_err(|error| error.to_string())?;
         }
         for subscription in &mut self.subscriptions {
             if self.spoken.contains(&Dialect::Bridge) {
@@ -213,8 +213,8 @@ impl Node {
     /// Joins the graph, and follows it until the session closes. `report` is given each change of the node's fault.
     pub fn start(mut self, report: impl Fn(Option<String>) + Send + 'static) -> Result<()> {
         let mut last = None;
-        let mut review = move |node: &mut Self| {
-            let state = node.review();
+        let mut sync_with_graph = move |node: &mut Self| {
+            let state = node.sync_with_graph();
             if last.as_ref() != Some(&state) && !node.session.is_closed() {
                 match &state {
                     Ok(peers) => tracing::info!("ROS topics are under {}, and {peers}", node.own("")),
@@ -224,11 +224,11 @@ impl Node {
                 last = Some(state);
             }
         };
-        review(&mut self);
+        sync_with_graph(&mut self);
         let follow = move || {
             while !self.session.is_closed() {
-                let _ = self.changes.recv_timeout(REVIEW);
-                review(&mut self);
+                let _ = self.changes.recv_timeout(POLL_INTERVAL);
+                sync_with_graph(&mut self);
             }
         };
         std::thread::Builder::new().name("ros".into()).spawn(follow).map(drop).map_err(Error::at("a new thread"))

@@ -8,13 +8,13 @@ use crate::message::FollowedBox;
 use crate::message::ros::{Detection, Header, Hypothesis, Pose};
 
 /// Changes of a camera's clock against ours that are remembered: over two hours' worth, at 30 frames a second.
-const MOST_OFFSETS: usize = 1 << 18;
+const MAX_OFFSETS: usize = 1 << 18;
 
 #[derive(Default)]
 pub struct Sensor {
     sides: [usize; 2],
     pub mount: Mount,
-    /// From each of our stamps on, what takes it to the camera's clock. A simulator's runs at its own pace.
+    /// Offsets from our clock to the camera's, each with the stamp from which it holds. A simulator's clock drifts.
     offsets: VecDeque<(u64, i64)>,
 }
 
@@ -26,7 +26,7 @@ impl Sensor {
         if self.offsets.back().map_or(0, |(_, offset)| *offset) != offset_ns {
             self.offsets.push_back((frame.stamp_ns, offset_ns));
         }
-        if self.offsets.len() >= MOST_OFFSETS {
+        if self.offsets.len() >= MAX_OFFSETS {
             self.offsets.pop_front();
         }
     }

@@ -1,4 +1,4 @@
-//! One topic that is taken, from publishers whose type and dialect are learnt as they appear.
+//! A subscription to one topic, from publishers whose type and dialect are learnt as they appear.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use zenoh::bytes::ZBytes;
 use zenoh::query::{ConsolidationMode, QueryTarget, ReplyKeyExpr};
 use zenoh::sample::Sample;
 
-use super::graph::{Dialect, Endpoint, PATIENCE, Peers};
+use super::graph::{Dialect, Endpoint, Peers, REPLY_TIMEOUT};
 use crate::Result;
-use crate::bus::failed;
+use crate::client::error::zenoh_error;
 use crate::message::ros::Kind;
 
 /// Who publishes a topic, and how.
@@ -19,7 +19,7 @@ pub enum Origin {
     /// Anyone may, since it is one of the node's own.
     Clients,
     Stream,
-    /// Its last messages may have been sent long ago.
+    /// Transient-local: its last messages may have been sent long ago.
     Latched,
 }
 
@@ -34,7 +34,7 @@ pub struct Subscription {
     topic: String,
     kinds: Vec<Kind>,
     origin: Origin,
-    /// Those of its messages, in the dialects that may be spoken.
+    /// The zenoh keys of its messages, in the dialects that may be spoken.
     keys: Vec<String>,
     receive: Arc<dyn Fn(&Sample) + Send + Sync>,
     traffic: Arc<Mutex<Traffic>>,
@@ -49,7 +49,9 @@ impl Subscription {
     pub fn open(
         session: &zenoh::Session,
         keys: Vec<String>,
-        (topic, kinds, origin): (&str, &[Kind], Origin),
+        topic: &str,
+        kinds: &[Kind],
+        origin: Origin,
         take: impl Fn(&ZBytes) + Send + Sync + 'static,
     ) -> Result<Self> {
         let traffic = Arc::<Mutex<Traffic>>::default();
@@ -66,7 +68,7 @@ impl Subscription {
         for key in &keys {
             let receive = receive.clone();
             let subscriber = session.declare_subscriber(key.clone()).callback(move |sample| receive(&sample));
-            subscriber.background().wait().map_err(failed)?;
+            subscriber.background().wait().map_err(zenoh_error)?;
         }
         let topic = topic.into();
         let kinds = kinds.into();
@@ -99,7 +101,7 @@ impl Subscription {
         self.fetched_from = publishers;
         for key in &self.keys {
             let receive = self.receive.clone();
-            let query = session.get(format!("{key}/@adv/**")).target(QueryTarget::All).timeout(PATIENCE);
+            let query = session.get(format!("{key}/@adv/**")).target(QueryTarget::All).timeout(REPLY_TIMEOUT);
             let query = query.accept_replies(ReplyKeyExpr::Any).consolidation(ConsolidationMode::None);
             let _ = query.callback(move |reply| reply.result().into_iter().for_each(|sample| receive(sample))).wait();
         }

@@ -1,13 +1,12 @@
-//! One query to every runtime, and one answer from theirs.
+//! Sends a query to every runtime, and merges their answers.
 
 use std::time::{Duration, Instant};
 
-use super::Client;
-use super::client::json;
+use super::{Client, json};
 use crate::message::{AnswerStatus, Forget, Forgotten, Robot};
 use crate::{Answer, Error, Query, Result};
 
-/// What a merged answer's status is, if any runtime's is.
+/// A merged answer has the first of these statuses that any runtime gave.
 const PRECEDENCE: [AnswerStatus; 4] =
     [AnswerStatus::Found, AnswerStatus::Answered, AnswerStatus::NotFound, AnswerStatus::Busy];
 
@@ -49,7 +48,7 @@ impl Client {
     /// Sends it to every runtime that is alive, and fails if any does not confirm it.
     pub(crate) fn forget_all(&self, forget: &Forget, timeout: Duration) -> Result<Vec<Forgotten>> {
         let asked: Vec<_> =
-            self.alive(None)?.iter().map(|name| self.begin(name, "forget", json(forget)?, timeout)).collect();
+            self.alive(None)?.iter().map(|name| self.send_request(name, "forget", json(forget)?, timeout)).collect();
         asked.into_iter().map(|asked| asked?.reply()).collect::<Vec<_>>().into_iter().collect()
     }
 
@@ -61,7 +60,7 @@ impl Client {
         }
         let names = self.alive(None)?;
         let start = Instant::now();
-        let asked: Vec<_> = names.iter().map(|name| self.begin(name, "query", json(query)?, timeout)).collect();
+        let asked: Vec<_> = names.iter().map(|name| self.send_request(name, "query", json(query)?, timeout)).collect();
         let answers = names
             .into_iter()
             .zip(asked)

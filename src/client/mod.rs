@@ -1,4 +1,9 @@
-//! Asks a runtime in another process.
+//! A zenoh client of a runtime in another process. With `message`, it is all that the `client` feature builds.
+
+mod endpoints;
+pub(crate) mod error;
+mod fleet;
+pub(crate) mod session;
 
 use std::time::{Duration, Instant};
 
@@ -9,29 +14,35 @@ use zenoh::bytes::{Encoding, ZBytes};
 use zenoh::handlers::{FifoChannelHandler, RingChannel};
 use zenoh::liveliness::LivelinessToken;
 
-use super::{CLIENTS, Endpoints, ROOT, Role, cause, check_name, failed, open};
+pub use self::endpoints::Endpoints;
+pub(crate) use self::endpoints::Role;
+use self::error::{cause, zenoh_error};
+use self::session::{CLIENTS, ROOT, check_name, open};
 use crate::message::{Alerts, Forget, Forgotten, Watch};
 use crate::{Answer, Error, Query, Result};
 
-/// How long a runtime may take to show itself: one that is starting listens before it serves.
-const DISCOVERY: Duration = Duration::from_secs(3);
+/// How long to wait for a runtime's liveliness token. One that is starting accepts connections before it declares it.
+const DISCOVERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Watch messages that may wait to be read.
 const BACKLOG: usize = 256;
 /// How often a wait for a runtime, or for a watch message, looks again.
-const POLL: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// A connection to a runtime, or to a router in front of several.
 pub struct Client {
     pub(crate) session: zenoh::Session,
-    place: String,
-    token: (String, LivelinessToken),
+    /// For error messages.
+    endpoints: String,
+    /// Attached to each request, so that the runtime can drop it if this client goes away.
+    token_key: String,
+    _token: LivelinessToken,
 }
 
 type Replies = FifoChannelHandler<zenoh::query::Reply>;
 
-/// A request that has been sent.
-pub(super) struct Asked {
+/// A request that has been sent, and awaits its reply.
+struct PendingReply {
     name: String,
     replies: Replies,
     /// Sends it again, with the time that is left.
@@ -40,7 +51,7 @@ pub(super) struct Asked {
     timeout: Duration,
 }
 
-impl Asked {
+impl PendingReply {
     pub fn reply<T: DeserializeOwned>(self) -> Result<T> {
         let Self { name, replies, send, start, timeout } = self;
         let is_late = || start.elapsed() >= timeout.mul_f32(0.9);
@@ -61,22 +72,28 @@ impl Asked {
     }
 }
 
-pub(super) fn json(request: &impl Serialize) -> Result<(Vec<u8>, Encoding)> {
+fn json(request: &impl Serialize) -> Result<(Vec<u8>, Encoding)> {
     Ok((serde_json::to_vec(request).map_err(|error| Error::Query(error.to_string()))?, Encoding::APPLICATION_JSON))
 }
 
 impl Client {
-    /// Uses `endpoints.connect` and `endpoints.config`.
+    /// Connects to `endpoints.connect`, with the configuration in `endpoints.config`. It fails at once if nothing listens.
     pub fn connect(endpoints: &Endpoints) -> Result<Self> {
-        let (session, place) = open(&Endpoints { listen: Vec::new(), ..endpoints.clone() }, Role::Requester)?;
+        let (session, endpoints) = open(&Endpoints { listen: Vec::new(), ..endpoints.clone() }, Role::Client)?;
         let key = format!("{CLIENTS}/{}", session.zid());
-        let token = session.liveliness().declare_token(key.clone()).wait().map_err(failed)?;
-        Ok(Self { session, place, token: (key, token) })
+        let token = session.liveliness().declare_token(key.clone()).wait().map_err(zenoh_error)?;
+        Ok(Self { session, endpoints, token_key: key, _token: token })
     }
 
     /// The names of the runtimes that are alive, sorted.
     pub fn runtimes(&self) -> Result<Vec<String>> {
-        let replies = self.session.liveliness().get(format!("{ROOT}/*")).timeout(DISCOVERY).wait().map_err(failed)?;
+        let replies = self
+            .session
+            .liveliness()
+            .get(format!("{ROOT}/*"))
+            .timeout(DISCOVERY_TIMEOUT)
+            .wait()
+            .map_err(zenoh_error)?;
         let name = |reply: zenoh::query::Reply| Some(reply.result().ok()?.key_expr().rsplit('/').next()?.to_owned());
         let mut names: Vec<String> = replies.iter().filter_map(name).collect();
         names.sort();
@@ -85,16 +102,16 @@ impl Client {
     }
 
     /// Waits for the runtime `name`, or for any, and gives all that are alive by then.
-    pub(super) fn alive(&self, name: Option<&str>) -> Result<Vec<String>> {
+    fn alive(&self, name: Option<&str>) -> Result<Vec<String>> {
         name.map(check_name).transpose()?;
         // It polls, because zenoh leaves tokens out of a list while a subscriber to them is being given its history.
         let start = Instant::now();
         let mut alive = self.runtimes()?;
-        while !alive.iter().any(|known| name.is_none_or(|name| name == known)) && start.elapsed() < DISCOVERY {
-            std::thread::sleep(POLL);
+        while !alive.iter().any(|known| name.is_none_or(|name| name == known)) && start.elapsed() < DISCOVERY_TIMEOUT {
+            std::thread::sleep(POLL_INTERVAL);
             alive = self.runtimes()?;
         }
-        if alive.is_empty() { Err(Error::Bus(format!("no runtime is alive at {}", self.place))) } else { Ok(alive) }
+        if alive.is_empty() { Err(Error::Bus(format!("no runtime is alive at {}", self.endpoints))) } else { Ok(alive) }
     }
 
     /// The runtime `name`, or the only one alive.
@@ -115,29 +132,34 @@ impl Client {
         self.call(&self.choose(name)?, "query", query, timeout)
     }
 
-    /// The same with the bytes of a sound file, which the runtime transcribes.
+    /// Asks as [`Self::ask`] does, with the bytes of a sound file, which the runtime transcribes.
     pub fn ask_aloud(&self, name: Option<&str>, recording: &[u8], timeout: Duration) -> Result<Answer> {
-        self.begin(&self.choose(name)?, "voice", (recording.into(), Encoding::APPLICATION_OCTET_STREAM), timeout)?
-            .reply()
+        self.send_request(
+            &self.choose(name)?,
+            "voice",
+            (recording.into(), Encoding::APPLICATION_OCTET_STREAM),
+            timeout,
+        )?
+        .reply()
     }
 
-    /// Has it erase a time span, or all.
+    /// Erases a time span, or everything, from the runtime's memory.
     pub fn forget(&self, name: Option<&str>, forget: &Forget, timeout: Duration) -> Result<Forgotten> {
         forget.check()?;
         self.call(&self.choose(name)?, "forget", forget, timeout)
     }
 
-    /// The alerts that it has set.
+    /// Lists the alerts that are set on the runtime.
     pub fn alerts(&self, name: Option<&str>, timeout: Duration) -> Result<Alerts> {
         self.call(&self.choose(name)?, "alerts", &(), timeout)
     }
 
-    /// Has it end an alert or a watch, and says whether there was one with that number.
+    /// Cancels an alert or a watch, and returns whether there was one with that number.
     pub fn cancel(&self, name: Option<&str>, number: u64, timeout: Duration) -> Result<bool> {
         self.call(&self.choose(name)?, "cancel", &number, timeout)
     }
 
-    /// Asks as [`Self::ask`] does, and then gives `each` the best object's place in every frame, until that returns
+    /// Asks as [`Self::ask`] does, and then gives `each` the best object's box in every frame, until that returns
     /// `false` or the watch ends. While no frames come it is called with `None`, ten times a second.
     pub fn watch(
         &self,
@@ -149,12 +171,12 @@ impl Client {
     ) -> Result<()> {
         let name = self.choose(name)?;
         let boxes = self.session.declare_subscriber(format!("{ROOT}/{name}/watch")).with(RingChannel::new(BACKLOG));
-        let boxes = boxes.wait().map_err(failed)?;
+        let boxes = boxes.wait().map_err(zenoh_error)?;
         let answer: Answer = self.call(&name, "query", &query.clone().watch(), timeout)?;
         let follow = || {
             answered(&answer)?;
             while let Some(number) = answer.watch {
-                let sample = boxes.recv_timeout(POLL).map_err(failed)?;
+                let sample = boxes.recv_timeout(POLL_INTERVAL).map_err(zenoh_error)?;
                 if sample.is_none() {
                     self.choose(Some(&name))?;
                 }
@@ -168,7 +190,8 @@ impl Client {
             Ok(())
         };
         let followed = follow();
-        let cancelled = answer.watch.map(|watch| self.call::<bool>(&name, "cancel", &watch, DISCOVERY)).transpose();
+        let cancelled =
+            answer.watch.map(|watch| self.call::<bool>(&name, "cancel", &watch, DISCOVERY_TIMEOUT)).transpose();
         followed.and(cancelled.map(drop))
     }
 
@@ -179,25 +202,25 @@ impl Client {
         request: &impl Serialize,
         timeout: Duration,
     ) -> Result<T> {
-        self.begin(name, topic, json(request)?, timeout)?.reply()
+        self.send_request(name, topic, json(request)?, timeout)?.reply()
     }
 
-    pub(super) fn begin(
+    fn send_request(
         &self,
         name: &str,
         topic: &str,
         (payload, encoding): (Vec<u8>, Encoding),
         timeout: Duration,
-    ) -> Result<Asked> {
+    ) -> Result<PendingReply> {
         let session = self.session.clone();
         let key = format!("{ROOT}/{name}/{topic}");
-        let token = self.token.0.clone();
+        let token = self.token_key.clone();
         let payload = ZBytes::from(payload);
         let send = Box::new(move |timeout| {
             let get = session.get(&key).payload(payload.clone()).encoding(encoding.clone());
-            get.attachment(&token).timeout(timeout).wait().map_err(failed)
+            get.attachment(&token).timeout(timeout).wait().map_err(zenoh_error)
         });
-        Ok(Asked { name: name.into(), start: Instant::now(), replies: send(timeout)?, send, timeout })
+        Ok(PendingReply { name: name.into(), start: Instant::now(), replies: send(timeout)?, send, timeout })
     }
 
     /// Gives `take` the messages of the runtime `name` on `topics`, until the subscribers are dropped.
@@ -209,7 +232,7 @@ impl Client {
     ) -> Result<Vec<zenoh::pubsub::Subscriber<()>>> {
         let subscribe =
             |topic| self.session.declare_subscriber(format!("{ROOT}/{name}/{topic}")).callback(take.clone()).wait();
-        topics.iter().map(subscribe).collect::<Result<_, _>>().map_err(failed)
+        topics.iter().map(subscribe).collect::<Result<_, _>>().map_err(zenoh_error)
     }
 
     /// Gives `each` the name and the JSON of every message on `topics`, from the runtime `name` or from all, until it

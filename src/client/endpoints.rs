@@ -5,10 +5,12 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::cause;
+use super::error::cause;
 use crate::{Error, Result};
 
-pub(super) const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
+/// The largest message that is accepted. A raw 4K picture with alpha has 33 million bytes.
+const MAX_MESSAGE_BYTES: usize = 64 << 20;
+const DEFAULT_ENDPOINT: &str = "tcp/127.0.0.1:7447";
 
 /// How to reach other zenoh nodes. With no endpoint here or in `config`, a runtime listens on
 /// `tcp/127.0.0.1:7447` and a client connects there.
@@ -23,16 +25,17 @@ pub struct Endpoints {
     pub config: Option<PathBuf>,
 }
 
+/// How a session joins the network.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Role {
     /// Connects once, or fails.
-    Requester,
+    Client,
     /// Serves at once, and connects when it can.
     Server,
     /// Waits for its router, unless it listens. A router does not pass one peer's messages to another, so glasses and
     /// ROS 2 need this.
     Guest {
-        /// For ever, if there is none.
+        /// How long to wait for the router. `None` waits for ever.
         patience_ms: Option<i32>,
     },
 }
@@ -49,7 +52,7 @@ fn check(endpoint: &str) -> Result<()> {
     })
 }
 
-/// Puts what `over` has in place of what `under` has.
+/// Merges `over` into `under`, recursively. Where both have a value, `over` wins.
 fn overlay(under: &mut Value, over: Value) {
     match (under, over) {
         (Value::Object(under), Value::Object(over)) => {
@@ -60,6 +63,7 @@ fn overlay(under: &mut Value, over: Value) {
     }
 }
 
+/// A complete zenoh configuration, with the endpoints that it ended up with.
 pub(super) struct Resolved {
     pub config: zenoh::Config,
     pub listen: Vec<String>,
@@ -69,37 +73,37 @@ pub(super) struct Resolved {
 }
 
 impl Endpoints {
-    fn refuse(&self, why: impl std::fmt::Display) -> Error {
+    fn config_error(&self, why: impl std::fmt::Display) -> Error {
         let file = self.config.as_ref().map_or(String::new(), |path| format!(" {}", path.display()));
         Error::Setting(format!("the zenoh configuration{file} cannot be used: {why}"))
     }
 
-    fn file(&self) -> Result<Value> {
+    fn read_config(&self) -> Result<Value> {
         let Some(path) = &self.config else { return Ok(json!({})) };
-        let text = std::fs::read_to_string(path).map_err(|error| self.refuse(error))?;
+        let text = std::fs::read_to_string(path).map_err(|error| self.config_error(error))?;
         // The parser's own message quotes the line, which may hold a password.
         let read = json5::from_str(&text).map_err(|json5::Error::Message { location, .. }| {
-            self.refuse(format!("line {} is not JSON5", location.map_or(1, |at| at.line)))
+            self.config_error(format!("line {} is not JSON5", location.map_or(1, |at| at.line)))
         });
         read.map(Value::Object)
     }
 
     pub(super) fn resolve(&self, role: Role) -> Result<Resolved> {
         self.listen.iter().chain(&self.connect).try_for_each(|endpoint| check(endpoint))?;
-        let mut file = self.file()?;
+        let mut file = self.read_config()?;
         let tls = file["transport"]["link"]["tls"].as_object().into_iter().flatten();
         let paths = tls.filter(|(key, _)| key.ends_with("_certificate") || key.ends_with("_key")).map(|(_, path)| path);
         for path in paths.chain([&file["transport"]["auth"]["usrpwd"]["dictionary_file"]]).filter_map(Value::as_str) {
-            std::fs::File::open(path).map_err(|error| self.refuse(format!("{path}: {error}")))?;
+            std::fs::File::open(path).map_err(|error| self.config_error(format!("{path}: {error}")))?;
         }
         let [mut listen, mut connect] = [("listen", &self.listen), ("connect", &self.connect)].map(|(key, flags)| {
             // Zenoh also takes a list for each mode.
             let named = &file[key]["endpoints"];
-            let mode = file["mode"].as_str().unwrap_or(if role == Role::Requester { "client" } else { "peer" });
+            let mode = file["mode"].as_str().unwrap_or(if role == Role::Client { "client" } else { "peer" });
             let named = serde_json::from_value(named.get(mode).unwrap_or(named).clone()).unwrap_or_default();
             if flags.is_empty() { named } else { flags.clone() }
         });
-        if role == Role::Requester {
+        if role == Role::Client {
             // One file then serves a runtime and the commands that ask it.
             let own = std::mem::take(&mut listen);
             connect = if connect.is_empty() { own } else { connect };
@@ -109,7 +113,7 @@ impl Endpoints {
             if role == Role::Server { &mut listen } else { &mut connect }.push(DEFAULT_ENDPOINT.into());
         }
         let timeout_ms = match role {
-            Role::Requester => 0,
+            Role::Client => 0,
             Role::Guest { patience_ms: Some(patience) } if listen.is_empty() => patience,
             _ => -1,
         };
@@ -117,7 +121,7 @@ impl Endpoints {
             "mode": if role != Role::Server && listen.is_empty() { "client" } else { "peer" },
             "scouting": {"multicast": {"enabled": false}, "delay": 0},
             "connect": {"timeout_ms": timeout_ms, "retry": {"period_init_ms": 500, "period_max_ms": 1000}},
-            "transport": {"link": {"rx": {"max_message_size": super::MOST_MESSAGE}}},
+            "transport": {"link": {"rx": {"max_message_size": MAX_MESSAGE_BYTES}}},
         });
         overlay(&mut settings, file);
         overlay(&mut settings, json!({"listen": {"endpoints": listen}, "connect": {"endpoints": connect}}));
@@ -125,8 +129,8 @@ impl Endpoints {
             // It would quote the value, which may be a password.
             let why = cause(&error);
             let wanted = why.strip_prefix("invalid type").and_then(|rest| rest.rsplit_once(", expected "));
-            self.refuse(wanted.map_or(why.clone(), |(_, wanted)| format!("a value is not {wanted}")))
+            self.config_error(wanted.map_or(why.clone(), |(_, wanted)| format!("a value is not {wanted}")))
         })?;
-        Ok(Resolved { config, listen, connect, waits: role != Role::Requester && settings["mode"] == "client" })
+        Ok(Resolved { config, listen, connect, waits: role != Role::Client && settings["mode"] == "client" })
     }
 }
