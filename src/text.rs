@@ -1,29 +1,32 @@
-//! Text that users write.
+//! Helpers for text that users write: parsing TOML, and redacting passwords.
 
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// The line, counted from 1, that holds a byte.
+/// The number of the line that holds the byte at `offset`, counting from 1.
 pub fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|&byte| byte == b'\n').count() + 1
 }
 
-/// Reads TOML. The error is one line, and names the line of the file.
+/// Parses TOML. The error is a one-line message that starts with the line number.
 pub fn toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         format!("line {}: {}", line_at(text, error.span().map_or(0, |span| span.start)), error.message())
     })
 }
 
-/// Takes `user:password@` out of every URL, and the value out of `user-pw=`, `password=` and the like.
+/// Redacts `user:password@` from every URL, and the value of `user-pw=`, `password=` and the like.
 pub fn without_passwords(text: &str) -> String {
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        [
-            r#"(["'][\w+]+://)[^"']*@|([\w+]+:?//)\S*@|[^\s/:]+:[^\s/]*@"#,
-            r#"(?i)((?:-pw|pwd|pass|passwd|password|passphrase|token|secret)\s*=)\s*(?:"(?:\\.|[^"])*"|'[^']*'|\S+)"#,
-        ]
-        .map(|pattern| Regex::new(pattern).expect("the patterns are valid"))
+    static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(["'][\w+]+://)[^"']*@|([\w+]+:?//)\S*@|[^\s/:]+:[^\s/]*@"#).expect("the pattern is valid")
     });
-    PATTERNS[1].replace_all(&PATTERNS[0].replace_all(text, "$1$2"), "$1…").into()
+    static SECRET_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(
+            r#"(?i)((?:-pw|pwd|pass|passwd|password|passphrase|token|secret)\s*=)\s*(?:"(?:\\.|[^"])*"|'[^']*'|\S+)"#,
+        )
+        .expect("the pattern is valid")
+    });
+    let text = URL_CREDENTIALS.replace_all(text, "$1$2");
+    SECRET_VALUE.replace_all(&text, "$1…").into()
 }

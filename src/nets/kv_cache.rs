@@ -1,4 +1,4 @@
-//! A decoder's keys and values. They are f16, are written in place, and stay on the device.
+//! The KV cache of a decoder. It is f16, is appended to in place, and stays on the device.
 
 use half::f16;
 
@@ -6,13 +6,16 @@ use crate::Result;
 use crate::compute::graph::{Dim, Dim::Fixed, Element, Graph, Heads, Past, Value};
 use crate::compute::{Buffer, CacheShape, Device, Input, Transfer};
 
-/// The shape of a cache for `layers` of attention.
+/// The shape of a KV cache for `layers` attention layers. With grouped-query attention it holds only the key and value
+/// heads.
 pub fn shape(layers: usize, heads: Heads, capacity: usize) -> CacheShape {
     CacheShape { slots: 2 * layers, heads: heads.key_heads, capacity, size: heads.size }
 }
 
-/// Declares the inputs that [`KvCache::inputs`] gives, and returns each layer's. No input is larger than one layer's
-/// keys, so that an engine slices nothing, and each has a fixed shape, so that one CUDA graph serves every token.
+/// Declares the graph inputs that [`KvCache::inputs`] binds, and returns them layer by layer.
+///
+/// Each layer's keys and values are separate inputs, so that an engine slices nothing. Their shapes are fixed, so that
+/// one CUDA graph serves every decode step.
 pub fn declare_inputs(graph: &mut Graph, shape: CacheShape) -> Vec<Past> {
     let capacity = shape.capacity;
     let len = graph.input(Element::I32, &[Fixed(1)], move |_, _| (capacity / 8) as f32);
@@ -21,23 +24,23 @@ pub fn declare_inputs(graph: &mut Graph, shape: CacheShape) -> Vec<Past> {
     (0..shape.slots / 2).map(|_| Past { keys: slot(), values: slot(), len, capacity }).collect()
 }
 
-/// Declares the output that [`KvCache::append`] takes, from each layer's new keys and values.
+/// Declares the graph output that [`KvCache::append`] takes: every layer's new keys and values, concatenated.
 pub fn declare_output(graph: &mut Graph, shape: CacheShape, tokens: Dim, slots: &[Value]) {
     let joined = graph.concat(slots, 1);
     graph.output(joined, Element::F16, &[tokens, Fixed(shape.per_token())]);
 }
 
-/// The keys and values of the tokens that a decoder has read.
+/// The attention keys and values of the tokens that a decoder has processed.
 pub struct KvCache {
     shape: CacheShape,
     buffer: Buffer<f16>,
     len: usize,
-    /// `len`, where the device reads it.
+    /// The device's copy of `len`.
     device_len: Buffer<i32>,
 }
 
 impl KvCache {
-    /// An empty one.
+    /// Allocates an empty cache.
     pub fn new(device: &dyn Device, shape: CacheShape) -> Result<Self> {
         Ok(Self {
             shape,
@@ -52,25 +55,25 @@ impl KvCache {
         self.len
     }
 
-    /// Takes it to hold this many: fewer, to forget some; or more, once [`Self::append`] has been queued for them.
-    /// The device learns of it with [`Self::publish`].
+    /// Sets the length: lower, to truncate the cache, or higher, once [`Self::append`] has been queued for the new
+    /// tokens. The device sees it after [`Self::upload_len`].
     pub fn set_tokens(&mut self, tokens: usize) {
         self.len = tokens.min(self.shape.capacity);
     }
 
-    /// Tells the device how many tokens it holds, before a run.
-    pub fn publish(&mut self, device: &dyn Device) -> Result<()> {
+    /// Copies the length to the device. Call it before a run.
+    pub fn upload_len(&mut self, device: &dyn Device) -> Result<()> {
         device.write(&[self.len as i32], &mut self.device_len)
     }
 
-    /// Its length, and then each layer's keys and values.
+    /// The graph inputs: the length, and then each layer's keys and values.
     pub fn inputs(&self) -> impl Iterator<Item = Input<'_>> {
         let slot = self.buffer.count() / self.shape.slots;
         let slots = (0..self.shape.slots).map(move |index| self.buffer.part(index * slot..(index + 1) * slot));
         std::iter::once(self.device_len.input()).chain(slots)
     }
 
-    /// Queues the writing of some `new` tokens after those that were published.
+    /// Queues a write of the `new` keys and values of this many `tokens`, at the length that was last uploaded.
     pub fn append(&mut self, device: &mut dyn Device, tokens: usize, new: &Buffer<f16>) -> Result<()> {
         device.append_kv(self.shape, tokens, new, &self.device_len, &mut self.buffer)
     }

@@ -1,27 +1,27 @@
-//! Manifests: which files a model has, where they are, and whether they are whole.
+//! Model manifests: which files a model has, where to download them, and the SHA-256 that each must have.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::Model;
+use super::family::Family;
 use super::hub::{self, HubFile};
 use super::published::{self, Published, WEIGHTS};
 use crate::compute::Preprocess;
 use crate::{Error, Result, cache};
 
-/// The Video-LLM that is used unless another is named.
+/// The Video-LLM to use by default.
 pub const DEFAULT_VIDEO_LLM: &str = "smolvlm2-500m";
-/// The detector that is used unless another is named.
+/// The detector to use by default.
 pub const DEFAULT_DETECTOR: &str = "owlvit-base-patch32";
-/// The speech model that is used unless another is named.
+/// The speech-to-text model to use by default.
 pub const DEFAULT_SPEECH: &str = "whisper-base";
-/// The voice that is used unless another is named.
+/// The text-to-speech voice to use by default.
 pub const DEFAULT_VOICE: &str = "piper-ljspeech";
-/// The reader that is used unless another is named.
+/// The reader of queries to use by default.
 pub const DEFAULT_READER: &str = "minilm-l6";
-/// The verifier that is used unless another is named.
+/// The verifier to use by default.
 pub const DEFAULT_VERIFIER: &str = "siglip2-base";
 const FORMAT_VERSION: u32 = 1;
 
@@ -41,72 +41,48 @@ const SHORT_NAMES: [(&str, &str); 3] = [
     ("owlv2-large-patch14", "google/owlv2-large-patch14-ensemble"),
 ];
 
-/// An architecture that graphs can be built for.
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Family {
-    /// SigLIP, a pixel-shuffle projector and Llama.
-    Smolvlm,
-    /// CLIP with box and class heads: OWL-ViT and OWLv2.
-    #[serde(alias = "owlv2")]
-    Owlvit,
-    /// An encoder of sound, and a decoder of its words.
-    Whisper,
-    /// A voice, which comes as an ONNX file.
-    Piper,
-    /// A text encoder, tuned to read queries.
-    Bert,
-    /// An image tower and a text tower.
-    Siglip,
-}
-
-impl Family {
-    /// Every one.
-    pub const ALL: [Self; 6] = [Self::Smolvlm, Self::Owlvit, Self::Whisper, Self::Piper, Self::Bert, Self::Siglip];
-
-    fn takes_pictures(self) -> bool {
-        matches!(self, Self::Smolvlm | Self::Owlvit | Self::Siglip)
-    }
-}
-
-/// The motion projector and head that were trained for a Video-LLM.
+/// A manifest's `[motion]` table: the motion projector and head that were trained for a Video-LLM.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct MotionEntry {
     pub head: String,
+    /// The DeltaDirect paper's linear head, which serves as a baseline.
     pub paper_head: Option<String>,
+    /// The side of the projector's input, in pixels.
     pub size: usize,
 }
 
-/// A model's description. docs/models.md gives the format.
+/// A model's manifest. docs/models.md describes the format.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Manifest {
     version: u32,
-    /// Its architecture.
+    /// The model's architecture.
     pub family: Family,
-    /// Where it is on the Hugging Face hub.
+    /// The model's repository on the Hugging Face hub.
     pub repository: String,
     /// The weights' licence.
     pub licence: String,
-    /// The commit on the hub that has its files.
+    /// The commit to download from.
     revision: Option<String>,
+    /// Each file's SHA-256, by its name in the repository.
     pub(super) files: BTreeMap<String, String>,
-    /// How it wants its pictures, if it takes any.
+    /// The image preprocessing, for a model that takes pictures.
     #[serde(default)]
     pub preprocess: Preprocess,
     pub(super) motion: Option<MotionEntry>,
     pub(super) purpose_head: Option<String>,
     pub(super) reader_head: Option<String>,
     pub(super) names_head: Option<String>,
+    /// The calibration file for 8-bit quantisation.
     pub(super) quantisation: Option<String>,
-    /// The folder of a manifest that the user wrote.
+    /// The folder of a manifest that the user wrote. The paths of its heads are relative to this.
     #[serde(skip)]
-    pub(super) beside: Option<PathBuf>,
-    /// Its files and its preprocessing are yet to be read from the publisher's configuration.
+    pub(super) base_folder: Option<PathBuf>,
+    /// Whether the files and the preprocessing are still to be read from the model's `transformers` configuration.
     #[serde(skip)]
-    is_published: bool,
-    /// The folder that holds its files, if the user named one in place of a manifest.
+    is_placeholder: bool,
+    /// The folder that holds the model's files, if the user named one in place of a manifest.
     #[serde(skip)]
     folder: Option<PathBuf>,
 }
@@ -116,7 +92,7 @@ fn built_in(family: Family) -> impl Iterator<Item = (&'static str, Manifest)> {
     all.filter(move |(_, manifest)| manifest.family == family)
 }
 
-/// Whether it has the form OWNER/MODEL.
+/// Whether `name` has the form OWNER/MODEL.
 fn is_hub_name(name: &str) -> bool {
     let is_part = |part: &str| {
         part.starts_with(|c: char| c.is_ascii_alphanumeric())
@@ -126,8 +102,8 @@ fn is_hub_name(name: &str) -> bool {
 }
 
 impl Manifest {
-    /// A built-in manifest by name, or a `.toml` file. A model that takes pictures may also be given by its name
-    /// on the hub, or as a folder.
+    /// Finds a built-in manifest by name, or reads a `.toml` file. A model that takes pictures may also be given by its
+    /// name on the hub, or as a folder.
     pub fn find(name: &str, family: Family) -> Result<Self> {
         let refuse = |why: String| Error::Setting(format!("the model {name} cannot be used: {why}"));
         let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, repository)| repository);
@@ -135,15 +111,15 @@ impl Manifest {
         if let Some((_, known)) = built_in(family).find(|(_, known)| known.repository == name && !path.exists()) {
             return Ok(known);
         }
-        let (text, beside) = match MANIFESTS.iter().find(|(known, _)| *known == name) {
+        let (text, base_folder) = match MANIFESTS.iter().find(|(known, _)| *known == name) {
             Some((_, text)) => (text.to_string(), None),
             None if family.takes_pictures() && path.is_dir() => {
                 let folder = path.canonicalize().map_err(Error::at(path))?;
                 let repository = format!("local/{}", folder.file_name().unwrap_or_default().display());
-                return Ok(Self::published(family, repository, Some(folder)));
+                return Ok(Self::placeholder(family, repository, Some(folder)));
             }
             None if family.takes_pictures() && is_hub_name(name) && !path.exists() => {
-                return Ok(Self::published(family, name.into(), None));
+                return Ok(Self::placeholder(family, name.into(), None));
             }
             None => {
                 let known = Vec::from_iter(built_in(family).map(|(known, _)| known)).join(", ");
@@ -156,18 +132,17 @@ impl Manifest {
         };
         let manifest: Self = crate::text::toml(&text).map_err(refuse)?;
         if manifest.version != FORMAT_VERSION {
-            Err(refuse(format!(
-                "its manifest is version {}, and this release reads {FORMAT_VERSION}",
-                manifest.version
-            )))
-        } else if manifest.family != family {
-            Err(refuse(format!("it is of the family {:?}, where {family:?} is needed", manifest.family)))
-        } else {
-            Self { beside, ..manifest }.checked().map_err(refuse)
+            let version = manifest.version;
+            return Err(refuse(format!("its manifest is version {version}, and this release reads {FORMAT_VERSION}")));
         }
+        if manifest.family != family {
+            return Err(refuse(format!("it is of the family {:?}, where {family:?} is needed", manifest.family)));
+        }
+        Self { base_folder, ..manifest }.validated().map_err(refuse)
     }
 
-    fn published(family: Family, repository: String, folder: Option<PathBuf>) -> Self {
+    /// A placeholder for a model that has no manifest, which [`Self::resolve`] completes.
+    fn placeholder(family: Family, repository: String, folder: Option<PathBuf>) -> Self {
         Self {
             version: FORMAT_VERSION,
             family,
@@ -181,13 +156,13 @@ impl Manifest {
             reader_head: None,
             names_head: None,
             quantisation: None,
-            beside: None,
-            is_published: true,
+            base_folder: None,
+            is_placeholder: true,
             folder,
         }
     }
 
-    fn checked(self) -> Result<Self, String> {
+    fn validated(self) -> Result<Self, String> {
         if let Some(revision) = self.revision.as_ref().filter(|revision| !hub::is_commit(revision)) {
             return Err(format!("its revision, {revision:?}, is not the hash of a commit"));
         }
@@ -200,28 +175,30 @@ impl Manifest {
         }
     }
 
-    /// Whether it names a motion head.
+    /// Whether the manifest names a motion head.
     pub fn has_motion(&self) -> bool {
         self.motion.is_some()
     }
 
-    fn on_hub<'a>(&'a self, name: &'a str) -> HubFile<'a> {
+    fn hub_file<'a>(&'a self, name: &'a str) -> HubFile<'a> {
         HubFile { repository: &self.repository, revision: self.revision.as_deref(), name }
     }
 
-    /// Where `file` is: under `folder` if one is named, otherwise in the hub's cache.
+    /// The path of `file`: under `folder` if one is named, and otherwise in the hub's cache.
     fn locate(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
         let repository = &self.repository;
-        match self.folder.clone().or_else(|| Some(folder?.join(repository))).map(|folder| folder.join(file)) {
+        let local_folder = self.folder.clone().or_else(|| Some(folder?.join(repository)));
+        match local_folder.map(|folder| folder.join(file)) {
             Some(path) if path.exists() => Ok(path),
             Some(path) => Err(Error::Model(format!("{} is missing", path.display()))),
-            None => self.on_hub(file).find()?.ok_or_else(|| {
+            None => self.hub_file(file).find()?.ok_or_else(|| {
                 Error::Model(format!("{file} of {repository} has not been downloaded; run `egosense models`"))
             }),
         }
     }
 
-    fn verified(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
+    /// Locates `file`, and checks its SHA-256 against the manifest.
+    fn verified_path(&self, file: &str, folder: Option<&Path>) -> Result<PathBuf> {
         let path = self.locate(file, folder)?;
         if !cache::sha256(&path)?.eq_ignore_ascii_case(&self.files[file]) {
             let remedy = if folder.is_some() { "copy it again" } else { "run `egosense models` to fetch it again" };
@@ -235,43 +212,50 @@ impl Manifest {
 
     /// Downloads the files that are missing or damaged into the hub's cache.
     pub fn download(&self) -> Result<()> {
-        if self.is_published && self.folder.is_none() {
+        if self.is_placeholder && self.folder.is_none() {
             let fetch = |file: &str| {
                 self.locate(file, None).or_else(|_| {
                     tracing::info!("downloading {file} of {}", self.repository);
-                    self.on_hub(file).download(None).and_then(|()| self.locate(file, None))
+                    self.hub_file(file).download(None)?;
+                    self.locate(file, None)
                 })
             };
             published::describe(self.family, &fetch)?;
         }
         for (file, sha256) in &self.files {
-            if self.verified(file, None).is_err() {
+            if self.verified_path(file, None).is_err() {
                 tracing::info!("downloading {file} of {} ({})", self.repository, self.licence);
-                self.on_hub(file).download(Some(sha256))?;
+                self.hub_file(file).download(Some(sha256))?;
             }
         }
         Ok(())
     }
 
-    /// Checks every file against its hash. It downloads nothing.
-    pub fn open(self, folder: Option<&Path>) -> Result<Model> {
-        if self.is_published {
-            return self.open_published(folder);
+    /// Locates and verifies every file, and returns the complete manifest with the files' paths.
+    pub(super) fn resolve(self, folder: Option<&Path>) -> Result<(Self, BTreeMap<String, PathBuf>)> {
+        if self.is_placeholder {
+            return self.resolve_published(folder);
         }
-        let paths =
-            self.files.keys().map(|file| Ok((file.clone(), self.verified(file, folder)?))).collect::<Result<_>>()?;
-        Ok(Model { manifest: self, paths, adapter: None })
+        let paths = self
+            .files
+            .keys()
+            .map(|file| Ok((file.clone(), self.verified_path(file, folder)?)))
+            .collect::<Result<_>>()?;
+        Ok((self, paths))
     }
 
-    /// A copy of a built-in model is that model, with our heads for it.
-    fn open_published(self, folder: Option<&Path>) -> Result<Model> {
+    /// If the weights are those of a built-in model, that model's manifest is used, so that our heads apply.
+    fn resolve_published(self, folder: Option<&Path>) -> Result<(Self, BTreeMap<String, PathBuf>)> {
         let Published { paths, preprocess } = published::describe(self.family, &|file| self.locate(file, folder))?;
         let hashed = paths.iter().map(|(file, path)| Ok((file.clone(), cache::sha256(path)?)));
         let files: BTreeMap<_, _> = hashed.collect::<Result<_>>()?;
-        let same = built_in(self.family).find(|(_, known)| known.files.get(WEIGHTS) == files.get(WEIGHTS));
         let name = self.repository.clone();
-        let manifest = same.map_or(Self { files, preprocess, ..self }, |(_, known)| known).checked();
-        let manifest = manifest.map_err(|why| Error::Setting(format!("the model {name} cannot be used: {why}")))?;
-        Ok(Model { manifest, paths, adapter: None })
+        let manifest = match built_in(self.family).find(|(_, known)| known.files.get(WEIGHTS) == files.get(WEIGHTS)) {
+            Some((_, known)) => known,
+            None => Self { files, preprocess, ..self },
+        };
+        let manifest =
+            manifest.validated().map_err(|why| Error::Setting(format!("the model {name} cannot be used: {why}")))?;
+        Ok((manifest, paths))
     }
 }

@@ -1,19 +1,22 @@
-//! A model's files, once they are checked: its configuration, its weights and our heads for it.
+//! A model whose files have been verified: access to its configuration, its weights and our heads for it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
+use super::family::Family;
+use super::manifest::{Manifest, MotionEntry};
+use super::published;
 use super::weights::Weights;
-use super::{Family, Manifest, published};
 use crate::{Error, Result, cache};
 
-/// The name that `--adapter` knows our DeltaDirect adapter by, and its file.
-const DELTADIRECT: (&str, &[u8]) =
-    ("deltadirect", include_bytes!("../../models/heads/deltadirect-smolvlm2-256m.safetensors"));
+/// The name by which `--adapter` selects the built-in DeltaDirect adapter.
+const DELTADIRECT_NAME: &str = "deltadirect";
+const DELTADIRECT_BYTES: &[u8] = include_bytes!("../../models/heads/deltadirect-smolvlm2-256m.safetensors");
 
-const HEADS: [(&str, &[u8]); 12] = [
+/// The heads that are compiled into the binary, by their paths in the manifests.
+const BUILT_IN_HEADS: [(&str, &[u8]); 12] = [
     (
         "heads/calibration-owlvit-base-patch32.safetensors",
         include_bytes!("../../models/heads/calibration-owlvit-base-patch32.safetensors"),
@@ -40,31 +43,47 @@ const HEADS: [(&str, &[u8]); 12] = [
     ("heads/motion-smolvlm2-256m.safetensors", include_bytes!("../../models/heads/motion-smolvlm2-256m.safetensors")),
 ];
 
-/// A model whose files are here and whole.
+/// A model whose files are on disk and match their hashes.
 #[derive(Clone, Debug)]
 pub struct Model {
-    /// Its description.
+    /// The manifest that describes it.
     pub manifest: Manifest,
-    pub(super) paths: BTreeMap<String, PathBuf>,
-    /// A file that DeltaDirect or self-reflection wrote, to be merged into the weights.
+    paths: BTreeMap<String, PathBuf>,
+    /// A LoRA adapter from DeltaDirect or self-reflection training, to be merged into the weights.
     pub adapter: Option<PathBuf>,
 }
 
-/// Whether `path` names the built-in adapter. A file of that name comes first. A configuration puts its folder before it.
+/// Whether `path` names the built-in adapter. A real file of that name takes precedence. Only the last component is
+/// compared, because a path in a configuration file is prefixed with that file's folder.
 pub(crate) fn is_built_in_adapter(path: &Path) -> bool {
-    path.ends_with(DELTADIRECT.0) && !path.is_file()
+    path.ends_with(DELTADIRECT_NAME) && !path.is_file()
+}
+
+/// For `map_err` on a call to a model's tokenizer.
+pub(crate) fn tokenizer_error(error: tokenizers::Error) -> Error {
+    Error::Model(format!("the tokenizer failed: {error}"))
+}
+
+impl Manifest {
+    /// Opens the model, checking every file against its hash. It downloads nothing.
+    pub fn open(self, folder: Option<&Path>) -> Result<Model> {
+        let (manifest, paths) = self.resolve(folder)?;
+        Ok(Model { manifest, paths, adapter: None })
+    }
 }
 
 impl Model {
     pub(super) fn read_adapter(&self) -> Result<Option<Weights>> {
-        let (name, bytes) = DELTADIRECT;
-        let read = |path: &Path| match is_built_in_adapter(path) {
-            true => Weights::new(bytes, name, &cache::key(&[bytes])),
-            false => Weights::read(path),
+        let Some(path) = &self.adapter else { return Ok(None) };
+        let adapter = if is_built_in_adapter(path) {
+            Weights::new(DELTADIRECT_BYTES, DELTADIRECT_NAME, &cache::key(&[DELTADIRECT_BYTES]))?
+        } else {
+            Weights::read(path)?
         };
-        self.adapter.as_deref().map(read).transpose()
+        Ok(Some(adapter))
     }
 
+    /// The error that says why this model cannot be used.
     pub(crate) fn fault(&self, what: impl std::fmt::Display) -> Error {
         Error::Model(format!("the model {} cannot be used: {what}", self.manifest.repository))
     }
@@ -76,23 +95,23 @@ impl Model {
             .ok_or_else(|| self.fault(format!("its manifest does not list {file}")))
     }
 
-    /// Each file's name in its repository, and where it is.
+    /// Each file's name in the repository, and its path on disk.
     pub(crate) fn files(&self) -> impl Iterator<Item = (&str, &Path)> {
         self.paths.iter().map(|(name, path)| (name.as_str(), path.as_path()))
     }
 
-    /// The name of its file that ends in `ending`.
-    pub(crate) fn file(&self, ending: &str) -> Result<&str> {
-        let found = self.paths.keys().find(|name| name.ends_with(ending));
-        found.map(String::as_str).ok_or_else(|| self.fault(format!("its manifest lists no {ending} file")))
+    /// The name of the file that ends in `suffix`.
+    pub(crate) fn file(&self, suffix: &str) -> Result<&str> {
+        let found = self.paths.keys().find(|name| name.ends_with(suffix));
+        found.map(String::as_str).ok_or_else(|| self.fault(format!("its manifest lists no {suffix} file")))
     }
 
-    /// The files of its weights, each with its hash.
+    /// The names of the weight files, each with its SHA-256.
     fn shards(&self) -> impl Iterator<Item = (&String, &String)> {
         self.manifest.files.iter().filter(|(name, _)| name.starts_with("model") && name.ends_with(".safetensors"))
     }
 
-    /// Identifies its weights.
+    /// A hash that identifies the weights.
     pub(crate) fn hash(&self) -> String {
         self.shards().map(|(_, hash)| hash.as_str()).collect()
     }
@@ -103,43 +122,54 @@ impl Model {
         serde_json::from_slice(&text).map_err(|error| self.fault(format!("{file}: {error}")))
     }
 
+    /// Parses `config.json`, with `transformers`' defaults for the keys that it leaves out.
     pub(crate) fn config<T: DeserializeOwned>(&self) -> Result<T> {
-        let config = published::completed(self.json("config.json")?);
+        let config = published::with_defaults(self.json("config.json")?);
         serde_json::from_value(config).map_err(|error| self.fault(format!("config.json: {error}")))
     }
 
+    /// The weights, with the user's adapter merged in.
     pub(crate) fn weights(&self) -> Result<Weights> {
-        // For the reader, an adapter holds only the output layer.
+        // Of the reader, an adapter holds only the output layer, which is loaded separately.
         self.weights_with(self.read_adapter()?.filter(|_| self.manifest.family != Family::Bert))
     }
 
     pub(super) fn weights_with(&self, adapter: Option<Weights>) -> Result<Weights> {
         let paths = self.shards().map(|(name, _)| self.path(name)).collect::<Result<Vec<_>>>()?;
-        let weights = match paths.is_empty() {
-            true => Err(self.fault(format!("its manifest does not list {}", published::WEIGHTS)))?,
-            false => Weights::map(&paths, &self.hash())?,
-        };
-        let weights = weights.calibrated(self.manifest.quantisation.as_ref().map(|file| self.head(file)).transpose()?);
+        if paths.is_empty() {
+            return Err(self.fault(format!("its manifest does not list {}", published::WEIGHTS)));
+        }
+        let weights = Weights::mmap(&paths, &self.hash())?;
+        let calibration = self.manifest.quantisation.as_ref().map(|file| self.head(file)).transpose()?;
+        let weights = weights.calibrated(calibration);
         match adapter {
             Some(adapter) => weights.adapted(adapter, &self.manifest.repository),
             None => Ok(weights),
         }
     }
 
-    /// A head that lies beside the manifest, or a built-in one.
+    /// Loads a head from the manifest's folder if it is there, and otherwise from the built-in ones.
     fn head(&self, file: &str) -> Result<Weights> {
-        let own = self.manifest.beside.as_ref().map(|folder| folder.join(file));
-        match (own.filter(|path| path.exists()), HEADS.iter().find(|(name, _)| *name == file)) {
+        let own = self.manifest.base_folder.as_ref().map(|folder| folder.join(file));
+        match (own.filter(|path| path.exists()), BUILT_IN_HEADS.iter().find(|(name, _)| *name == file)) {
             (Some(path), _) => Weights::read(&path),
             (None, Some((name, bytes))) => Weights::new(*bytes, name, &cache::key(&[bytes])),
             (None, None) => Err(self.fault(format!("its head {file} is missing"))),
         }
     }
 
-    /// The motion projector with its head, and the side of the picture that it takes.
-    pub(super) fn motion(&self) -> Result<(Weights, usize)> {
-        let entry = self.manifest.motion.as_ref().ok_or_else(|| self.fault("its manifest has no [motion] table"))?;
-        Ok((self.head(&entry.head)?, entry.size))
+    fn motion_entry(&self) -> Result<&MotionEntry> {
+        self.manifest.motion.as_ref().ok_or_else(|| self.fault("its manifest has no [motion] table"))
+    }
+
+    /// The weights of the motion projector and its head.
+    pub(super) fn motion_weights(&self) -> Result<Weights> {
+        self.head(&self.motion_entry()?.head)
+    }
+
+    /// The side of the motion projector's input, in pixels.
+    pub(super) fn motion_size(&self) -> Result<usize> {
+        Ok(self.motion_entry()?.size)
     }
 
     pub(super) fn purpose_head(&self) -> Result<Option<Weights>> {
@@ -151,11 +181,12 @@ impl Model {
         self.manifest.names_head.as_ref().map(|file| self.head(file)).transpose()
     }
 
-    /// The reader's low-rank updates and its output layer.
+    /// The reader's LoRA weights and its output layer.
     pub(super) fn reader_head(&self) -> Result<Weights> {
         self.head(self.manifest.reader_head.as_ref().ok_or_else(|| self.fault("its manifest names no reader_head"))?)
     }
 
+    /// The DeltaDirect paper's linear head, which serves as a baseline.
     pub(crate) fn paper_head(&self) -> Result<Weights> {
         let file = self.manifest.motion.as_ref().and_then(|entry| entry.paper_head.as_ref());
         self.head(file.ok_or_else(|| self.fault("its manifest names no paper_head"))?)

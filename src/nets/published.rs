@@ -1,4 +1,4 @@
-//! Reads a publisher's own configuration, so that a model on the hub or in a folder needs no manifest.
+//! Reads a model's own `transformers` configuration, so that a model on the hub or in a folder needs no manifest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Family;
+use super::family::Family;
 use crate::compute::{Filter, Preprocess};
 use crate::{Error, Result};
 
@@ -17,8 +17,22 @@ const PREPROCESSOR: &str = "preprocessor_config.json";
 
 /// What `transformers` assumes for the keys that a `config.json` leaves out.
 fn defaults(model_type: &str) -> Value {
-    let clip = |width: usize, heads: usize| json!({"hidden_size": width, "num_attention_heads": heads, "hidden_act": "quick_gelu", "layer_norm_eps": 1e-5});
-    let siglip = |width: usize, heads: usize, patch: usize| json!({"hidden_size": width, "num_attention_heads": heads, "patch_size": patch, "image_size": 224});
+    let clip = |width: usize, heads: usize| {
+        json!({
+            "hidden_size": width,
+            "num_attention_heads": heads,
+            "hidden_act": "quick_gelu",
+            "layer_norm_eps": 1e-5,
+        })
+    };
+    let siglip = |width: usize, heads: usize, patch: usize| {
+        json!({
+            "hidden_size": width,
+            "num_attention_heads": heads,
+            "patch_size": patch,
+            "image_size": 224,
+        })
+    };
     match model_type {
         "owlvit" | "owlv2" => {
             let mut vision = clip(768, 12);
@@ -36,37 +50,40 @@ fn defaults(model_type: &str) -> Value {
     }
 }
 
-fn fill(given: &mut Value, defaults: Value) {
+/// Recursively sets the keys that `given` lacks.
+fn fill_missing(given: &mut Value, defaults: Value) {
     match (given, defaults) {
         (Value::Object(given), Value::Object(defaults)) => {
-            defaults.into_iter().for_each(|(key, value)| fill(given.entry(key).or_insert(Value::Null), value))
+            for (key, value) in defaults {
+                fill_missing(given.entry(key).or_insert(Value::Null), value);
+            }
         }
         (given @ Value::Null, default) => *given = default,
         _ => {}
     }
 }
 
-/// A `config.json` with all that it leaves unsaid.
-pub fn completed(mut config: Value) -> Value {
-    // Since version 5, `transformers` nests RoPE's base.
+/// Completes a `config.json` with the defaults for the keys that it leaves out.
+pub fn with_defaults(mut config: Value) -> Value {
+    // Since version 5, `transformers` nests `rope_theta` under `rope_parameters`.
     if let Some(theta) = config.pointer("/text_config/rope_parameters/rope_theta").cloned() {
-        fill(&mut config, json!({"text_config": {"rope_theta": theta}}));
+        fill_missing(&mut config, json!({"text_config": {"rope_theta": theta}}));
     }
     let defaults = defaults(config["model_type"].as_str().unwrap_or_default());
-    fill(&mut config, defaults);
+    fill_missing(&mut config, defaults);
     config
 }
 
-fn read<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
+fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T> {
     let bytes = std::fs::read(path).map_err(Error::at(path))?;
     serde_json::from_slice(&bytes).map_err(|error| Error::Model(format!("{} cannot be read: {error}", path.display())))
 }
 
 #[derive(Deserialize)]
-struct Preprocessor {
+struct PreprocessorConfig {
     image_mean: [f32; 3],
     image_std: [f32; 3],
-    /// Pillow's number for the filter.
+    /// Pillow's code for the resampling filter.
     #[serde(default)]
     resample: u8,
     #[serde(default)]
@@ -78,18 +95,18 @@ struct ShardIndex {
     weight_map: BTreeMap<String, String>,
 }
 
-/// A model's files, and how it wants its pictures.
+/// A model's files by name, and its image preprocessing.
 pub struct Published {
     pub paths: BTreeMap<String, PathBuf>,
     pub preprocess: Preprocess,
 }
 
-/// `locate` gives the path of one of the model's files.
+/// Lists a model's files and reads its preprocessing. `locate` returns the path of the file with a given name.
 pub fn describe(family: Family, locate: &dyn Fn(&str) -> Result<PathBuf>) -> Result<Published> {
     let path = locate(CONFIG)?;
-    let config = completed(read(&path)?);
+    let config = with_defaults(read_json(&path)?);
     let model_type = config["model_type"].as_str().unwrap_or("unnamed");
-    let (types, tokenizer): (&[&str], &[&str]) = match family {
+    let (types, tokenizer_files): (&[&str], &[&str]) = match family {
         Family::Owlvit => (&["owlvit", "owlv2"], &["vocab.json", "merges.txt"]),
         Family::Siglip => (&["siglip"], &["tokenizer.json"]),
         _ => (&["smolvlm", "idefics3"], &["tokenizer.json"]),
@@ -103,18 +120,19 @@ pub fn describe(family: Family, locate: &dyn Fn(&str) -> Result<PathBuf>) -> Res
     }
     let weights = match locate(WEIGHTS) {
         Ok(_) => BTreeSet::from([WEIGHTS.to_owned()]),
-        Err(why) => {
-            let index: ShardIndex = read(&locate(SHARD_INDEX).map_err(|_| why)?)?;
+        Err(missing_weights) => {
+            // With no shard index either, it is the single weights file that the user needs to hear about.
+            let index: ShardIndex = read_json(&locate(SHARD_INDEX).map_err(|_| missing_weights)?)?;
             index.weight_map.into_values().chain([SHARD_INDEX.to_owned()]).collect()
         }
     };
     if let Some(stray) = weights.iter().find(|file| file.contains('/')) {
         return Err(Error::Model(format!("{SHARD_INDEX} names {stray}, which is outside the model's folder")));
     }
-    let files = tokenizer.iter().copied().chain([CONFIG, PREPROCESSOR]).map(String::from).chain(weights);
+    let files = tokenizer_files.iter().copied().chain([CONFIG, PREPROCESSOR]).map(String::from).chain(weights);
     let paths: BTreeMap<_, _> = files.map(|file| Ok((file.clone(), locate(&file)?))).collect::<Result<_>>()?;
 
-    let processor: Preprocessor = read(&paths[PREPROCESSOR])?;
+    let processor: PreprocessorConfig = read_json(&paths[PREPROCESSOR])?;
     let number = |value: &Value| value.as_u64().map(|number| number as usize);
     let preprocess = Preprocess {
         size: number(&config["vision_config"]["image_size"]).unwrap_or_default(),
@@ -124,7 +142,7 @@ pub fn describe(family: Family, locate: &dyn Fn(&str) -> Result<PathBuf>) -> Res
             _ => Filter::Triangle,
         },
         via_longest_side: number(&processor.size["longest_edge"]),
-        // OWLv2's processor resizes floats.
+        // OWLv2's processor resizes in floating point, without rounding to bytes.
         round: model_type != "owlv2",
         mean: processor.image_mean,
         std: processor.image_std,

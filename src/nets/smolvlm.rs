@@ -2,27 +2,21 @@
 
 use serde::Deserialize;
 
-use super::block::Tower;
+use super::block::{Transformer, VisionConfig};
 
 #[derive(Deserialize)]
 pub struct Config {
-    pub vision_config: Vision,
-    pub text_config: Text,
-    /// The pixel shuffle joins this many patches each way into a token.
+    pub vision_config: VisionConfig,
+    pub text_config: TextConfig,
+    /// Pixel shuffle merges each square of this many patches a side into one token.
     pub scale_factor: std::num::NonZeroUsize,
 }
 
 #[derive(Deserialize)]
-pub struct Vision {
+pub struct TextConfig {
     #[serde(flatten)]
-    pub tower: Tower,
-    pub patch_size: std::num::NonZeroUsize,
-}
-
-#[derive(Deserialize)]
-pub struct Text {
-    #[serde(flatten)]
-    pub tower: Tower,
+    pub transformer: Transformer,
+    /// The base of RoPE's frequencies.
     pub rope_theta: f32,
     pub vocab_size: usize,
 }

@@ -1,4 +1,4 @@
-//! Safetensors files, read lazily.
+//! Safetensors weights, read lazily, with LoRA adapters merged in as they are read.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -11,8 +11,10 @@ use crate::compute::graph::{Linear, Weight};
 use crate::{Error, Result};
 
 const ADAPTER_VERSION: &str = "1";
-/// In an adapter, `NAME.lora_b · NAME.lora_a` is added to the tensor `NAME`.
-const LORA: [&str; 2] = [".lora_a", ".lora_b"];
+/// In an adapter, the LoRA update `NAME.lora_b · NAME.lora_a` is added to the tensor `NAME`.
+const LORA_SUFFIXES: [&str; 2] = [".lora_a", ".lora_b"];
+/// In an expected shape, a dimension that may have any size.
+pub const ANY: usize = 0;
 /// An adapter may also hold the reader's output layer, which no published model has.
 pub const READER_HEAD: &str = "reader.head";
 
@@ -21,7 +23,7 @@ type Bytes = Arc<dyn AsRef<[u8]> + Send + Sync>;
 /// One file of a model's weights.
 struct Shard {
     bytes: Bytes,
-    /// Where its tensors begin.
+    /// The offset of the tensor data, which follows the header.
     start: usize,
     header: Metadata,
 }
@@ -33,9 +35,10 @@ impl Shard {
         Ok(Self { bytes: Arc::new(bytes), start: size_of::<u64>() + length, header })
     }
 
-    fn map(path: &Path) -> Result<Self> {
+    fn mmap(path: &Path) -> Result<Self> {
         let file = std::fs::File::open(path).map_err(Error::at(path))?;
-        // SAFETY: the hub's cache and `deploy` replace files and never rewrite one, and the docs ask the same of a user's folder.
+        // SAFETY: the hub's cache and `deploy` replace files and never rewrite one in place, and docs/models.md asks
+        // the same of a user's folder.
         let bytes = unsafe { memmap2::Mmap::map(&file) }.map_err(Error::at(path))?;
         Self::new(bytes, &path.to_string_lossy())
     }
@@ -44,20 +47,20 @@ impl Shard {
 /// A model's tensors, or those under one prefix.
 #[derive(Clone)]
 pub struct Weights {
-    /// There is at least one.
+    /// Never empty.
     shards: Arc<[Shard]>,
     file: Arc<str>,
-    /// Identifies the file's contents.
+    /// A hash of the contents, which goes into the cache keys of graphs.
     pub hash: Arc<str>,
     prefix: String,
     adapter: Option<Arc<Self>>,
-    /// `LAYER.ranges` and `LAYER.smoothing` for the linear layers that were calibrated.
+    /// Quantisation statistics: `LAYER.ranges` and `LAYER.smoothing` for each linear layer that was calibrated.
     calibration: Option<Arc<Self>>,
 }
 
-/// A matrix whose rows are looked up by token.
+/// An embedding table: a matrix whose rows are converted to f32 as they are looked up.
 #[derive(Clone)]
-pub struct Table {
+pub struct EmbeddingTable {
     bytes: Bytes,
     start: usize,
     dtype: Dtype,
@@ -65,7 +68,7 @@ pub struct Table {
     pub width: usize,
 }
 
-impl Table {
+impl EmbeddingTable {
     fn values(&self, first_row: usize, rows: usize) -> Vec<f32> {
         let row_bytes = self.width * self.dtype.bitsize() / 8;
         let bytes = &(*self.bytes).as_ref()[self.start + first_row * row_bytes..][..rows * row_bytes];
@@ -85,7 +88,7 @@ impl Table {
 }
 
 impl Weights {
-    fn of(shards: Vec<Shard>, file: &str, hash: &str) -> Self {
+    fn from_shards(shards: Vec<Shard>, file: &str, hash: &str) -> Self {
         Self {
             shards: shards.into(),
             file: file.into(),
@@ -97,103 +100,112 @@ impl Weights {
     }
 
     pub fn new(bytes: impl AsRef<[u8]> + Send + Sync + 'static, file: &str, hash: &str) -> Result<Self> {
-        Ok(Self::of(vec![Shard::new(bytes, file)?], file, hash))
+        Ok(Self::from_shards(vec![Shard::new(bytes, file)?], file, hash))
     }
 
-    /// `paths` holds at least one.
-    pub fn map(paths: &[&Path], hash: &str) -> Result<Self> {
-        let shards = paths.iter().map(|path| Shard::map(path)).collect::<Result<_>>()?;
-        Ok(Self::of(shards, &paths[0].to_string_lossy(), hash))
+    /// Memory-maps a model's shards. `paths` must not be empty.
+    pub fn mmap(paths: &[&Path], hash: &str) -> Result<Self> {
+        let shards = paths.iter().map(|path| Shard::mmap(path)).collect::<Result<_>>()?;
+        Ok(Self::from_shards(shards, &paths[0].to_string_lossy(), hash))
     }
 
-    /// For a small file of the user's, which training may write again while it is in use.
+    /// Reads a whole file into memory, for a user's small file that training may overwrite while it is in use.
     pub fn read(path: &Path) -> Result<Self> {
         let bytes = std::fs::read(path).map_err(Error::at(path))?;
         let hash = crate::cache::key(&[&bytes]);
         Self::new(bytes, &path.to_string_lossy(), &hash)
     }
 
-    /// These weights with `adapter`'s in their place, or its low-rank updates added to them.
+    /// Attaches an adapter, whose tensors either replace those of the same name or are LoRA updates to them.
     pub fn adapted(self, adapter: Self, repository: &str) -> Result<Self> {
         let refuse = |why: String| Err(Error::Model(format!("the adapter {} cannot be used: {why}", adapter.file)));
-        let about = |key| adapter.about(key);
-        if about("version") != ADAPTER_VERSION {
-            return refuse(format!("its version is {}, and this release reads {ADAPTER_VERSION}", about("version")));
+        let version = adapter.metadata("version");
+        if version != ADAPTER_VERSION {
+            return refuse(format!("its version is {version}, and this release reads {ADAPTER_VERSION}"));
         }
-        if about("repository") != repository {
-            return refuse(format!("it was tuned for {}, not {repository}", about("repository")));
+        let tuned_for = adapter.metadata("repository");
+        if tuned_for != repository {
+            return refuse(format!("it was tuned for {tuned_for}, not {repository}"));
         }
         for name in adapter.shards[0].header.tensors().keys().filter(|name| !name.starts_with(READER_HEAD)) {
-            if !self.has(LORA.iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)) {
+            let base_name = LORA_SUFFIXES.iter().find_map(|suffix| name.strip_suffix(suffix)).unwrap_or(name);
+            if !self.has(base_name) {
                 return refuse(format!("the model has nothing that {name} belongs to"));
             }
         }
         Ok(Self { hash: format!("{}{}", self.hash, adapter.hash).into(), adapter: Some(Arc::new(adapter)), ..self })
     }
 
-    /// These weights with what models/training/calibrate.py wrote for them, if anything.
+    /// Attaches the quantisation statistics that models/training/calibrate.py wrote, if there are any.
     pub fn calibrated(self, calibration: Option<Self>) -> Self {
         Self { calibration: calibration.map(Arc::new), ..self }
     }
 
-    /// A value of the file's metadata.
-    pub fn about(&self, key: &str) -> &str {
+    /// A value from the file's metadata, or `"none"` if the key is absent.
+    pub fn metadata(&self, key: &str) -> &str {
         self.shards[0].header.metadata().as_ref().and_then(|all| all.get(key)).map_or("none", String::as_str)
     }
 
-    /// How many numbers its files hold.
+    /// The number of parameters.
     pub fn count(&self) -> u64 {
         let tensors = self.shards.iter().flat_map(|shard| shard.header.tensors().into_values());
         tensors.map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum()
     }
 
-    fn info(&self, whole_name: &str) -> Option<(&Shard, &TensorInfo)> {
-        self.shards.iter().find_map(|shard| Some((shard, shard.header.info(whole_name)?)))
+    fn info(&self, full_name: &str) -> Option<(&Shard, &TensorInfo)> {
+        self.shards.iter().find_map(|shard| Some((shard, shard.header.info(full_name)?)))
     }
 
     fn has(&self, name: &str) -> bool {
         self.info(&format!("{}{name}", self.prefix)).is_some()
     }
 
-    /// The tensors whose names start with `name.`.
-    pub fn at(&self, name: impl std::fmt::Display) -> Self {
+    /// A view of the tensors whose names start with `name.`.
+    pub fn scoped(&self, name: impl std::fmt::Display) -> Self {
         Self { prefix: format!("{}{name}.", self.prefix), ..self.clone() }
     }
 
-    fn find(&self, name: &str, wanted: &[usize]) -> Result<(Vec<usize>, Table)> {
+    fn find(&self, name: &str, expected: &[usize]) -> Result<(Vec<usize>, EmbeddingTable)> {
         let name = format!("{}{name}", self.prefix);
-        let fault = |what| Error::Model(format!("{name} in {} {what}", self.file));
-        let (shard, info) = self.info(&name).ok_or_else(|| fault("is missing".to_string()))?;
-        let fits = info.shape.len() == wanted.len()
-            && info.shape.iter().zip(wanted).all(|(&found, &wanted)| found > 0 && (wanted == ANY || found == wanted));
+        let invalid = |what| Error::Model(format!("{name} in {} {what}", self.file));
+        let (shard, info) = self.info(&name).ok_or_else(|| invalid("is missing".to_string()))?;
+        let fits = info.shape.len() == expected.len()
+            && info
+                .shape
+                .iter()
+                .zip(expected)
+                .all(|(&found, &expected)| found > 0 && (expected == ANY || found == expected));
         if !fits || !matches!(info.dtype, Dtype::F32 | Dtype::F16 | Dtype::BF16) {
-            return Err(fault(format!("is {:?} {:?}, where floats of {wanted:?} are needed", info.dtype, info.shape)));
+            return Err(invalid(format!(
+                "is {:?} {:?}, where floats of {expected:?} are needed",
+                info.dtype, info.shape
+            )));
         }
         let start = shard.start + info.data_offsets.0;
         let rows = info.shape[0];
         let width = info.shape[1..].iter().product();
-        Ok((info.shape.clone(), Table { bytes: shard.bytes.clone(), start, dtype: info.dtype, rows, width }))
+        Ok((info.shape.clone(), EmbeddingTable { bytes: shard.bytes.clone(), start, dtype: info.dtype, rows, width }))
     }
 
-    /// A tensor that must have this shape.
+    /// The tensor `name`, which must have this shape, with any adapter applied.
     pub fn get(&self, name: &str, shape: &[usize]) -> Result<Weight> {
         let (dims, table) = self.find(name, shape)?;
         let name = format!("{}{name}", self.prefix);
-        let (rows, width) = (table.rows, table.width);
-        let [down, up] = LORA.map(|end| format!("{name}{end}"));
+        let EmbeddingTable { rows, width, .. } = table;
+        let [a_name, b_name] = LORA_SUFFIXES.map(|suffix| format!("{name}{suffix}"));
         match &self.adapter {
             Some(adapter) if adapter.has(&name) => adapter.get(&name, &dims),
-            Some(adapter) if adapter.has(&down) || adapter.has(&up) => {
-                let down = adapter.get(&down, &[ANY, width])?;
-                let rank = down.dims[0];
-                let up = adapter.get(&up, &[rows, down.dims[0]])?;
+            Some(adapter) if adapter.has(&a_name) || adapter.has(&b_name) => {
+                let lora_a = adapter.get(&a_name, &[ANY, width])?;
+                let rank = lora_a.dims[0];
+                let lora_b = adapter.get(&b_name, &[rows, rank])?;
                 Ok(Weight::new(&dims, move || {
                     let mut values = table.values(0, rows);
-                    let down = down.values();
-                    let up = up.values();
-                    for (row, factors) in values.chunks_mut(width).zip(up.chunks(rank)) {
-                        for (factor, down) in factors.iter().zip(down.chunks(width)) {
-                            row.iter_mut().zip(down).for_each(|(value, down)| *value += factor * down);
+                    let lora_a = lora_a.values();
+                    let lora_b = lora_b.values();
+                    for (row, b_row) in values.chunks_mut(width).zip(lora_b.chunks(rank)) {
+                        for (b, a_row) in b_row.iter().zip(lora_a.chunks(width)) {
+                            row.iter_mut().zip(a_row).for_each(|(value, a)| *value += b * a);
                         }
                     }
                     values
@@ -211,21 +223,19 @@ impl Weights {
         Ok((weight, bias))
     }
 
-    /// A linear layer of this shape.
+    /// A linear layer of shape `[outputs, inputs]`, with its quantisation statistics if it was calibrated.
     pub fn linear(&self, name: &str, shape: [usize; 2]) -> Result<Linear> {
         let (weight, bias) = self.layer(name, &shape)?;
-        let calibrated = |part: &str| {
+        let statistics = |part: &str| {
             let name = format!("{}{name}.{part}", self.prefix);
             let calibration = self.calibration.as_ref().filter(|calibration| calibration.has(&name));
             calibration.map(|calibration| calibration.get(&name, &[2, weight.dims[1]])).transpose()
         };
-        Ok(Linear { ranges: calibrated("ranges")?, smoothing: calibrated("smoothing")?, weight, bias })
+        Ok(Linear { ranges: statistics("ranges")?, smoothing: statistics("smoothing")?, weight, bias })
     }
 
-    pub fn table(&self, name: &str, width: usize) -> Result<Table> {
+    /// The embedding table `name`. No adapter is applied to it.
+    pub fn table(&self, name: &str, width: usize) -> Result<EmbeddingTable> {
         Ok(self.find(name, &[ANY, width])?.1)
     }
 }
-
-/// In a wanted shape: whatever the file has.
-pub const ANY: usize = 0;

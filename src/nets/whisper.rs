@@ -1,18 +1,18 @@
-//! Whisper's two graphs.
+//! The graphs of Whisper's audio encoder and text decoder.
 
 use serde::Deserialize;
 
-use super::block::{Style, Tower, linear};
+use super::block::{BlockStyle, Transformer, linear};
 use super::weights::Weights;
 use super::{Model, kv_cache};
 use crate::Result;
 use crate::compute::CacheShape;
 use crate::compute::graph::{Activation, Dim::Fixed, Element, Graph, Linear, Precision, Value, Weight};
 
-/// The most tokens that the decoder reads, which is more than 30 s of fast speech needs.
+/// The capacity of the decoder's KV cache, which is more than 30 s of fast speech needs.
 pub const MAX_TOKENS: usize = 192;
-/// The window of a short query, which TensorRT tunes for.
-const USUAL_POSITIONS: usize = 400;
+/// The encoder positions of a short query, which is the size that TensorRT optimises for.
+const TYPICAL_POSITIONS: usize = 400;
 
 #[derive(Deserialize)]
 pub struct Config {
@@ -27,26 +27,27 @@ pub struct Config {
 }
 
 impl Config {
-    fn tower(&self, layers: usize) -> Tower {
+    fn transformer(&self, layers: usize) -> Transformer {
         let width = self.d_model;
         let heads = self.decoder_attention_heads;
         let activation = Some(Activation::Gelu);
-        Tower { width, heads, key_heads: None, layers, epsilon: 1e-5, activation }
+        Transformer { width, heads, kv_heads: None, layers, epsilon: 1e-5, activation }
     }
 
-    /// The shape of the decoder's keys and values of the sound, which the encoder's graph computes.
+    /// The shape of the cross-attention KV cache, which the encoder's graph fills from the audio.
     pub fn cross_cache(&self) -> CacheShape {
-        kv_cache::shape(self.decoder_layers, self.tower(0).head_shape(), self.max_source_positions)
+        kv_cache::shape(self.decoder_layers, self.transformer(0).head_shape(), self.max_source_positions)
     }
 
-    /// The shape of those of its own tokens.
+    /// The shape of the decoder's self-attention KV cache.
     pub fn self_cache(&self) -> CacheShape {
         CacheShape { capacity: MAX_TOKENS, ..self.cross_cache() }
     }
 }
 
-/// A convolution over time, of three taps that are each `[frames, inputs]`, and its activation.
-fn convolve(
+/// A 1-D convolution of kernel size 3 and its GELU, as a linear layer on the three shifted inputs in `taps`. Each of
+/// those is `[frames, inputs]`.
+fn conv1d(
     g: &mut Graph,
     weights: &Weights,
     name: &str,
@@ -62,25 +63,25 @@ fn convolve(
     Ok(g.linear(x, &Linear::new(by_tap, bias), Some(Activation::Gelu)))
 }
 
-/// A log-mel spectrogram of any length up to 30 s, as pairs of frames `[positions, 2 * bins]`, and the positions'
-/// numbers, to the new tokens of [`Config::cross_cache`].
+/// Builds the encoder's graph. Its inputs are a log-mel spectrogram of up to 30 s, as pairs of frames
+/// `[positions, 2 * bins]`, and the position IDs. It outputs the keys and values for [`Config::cross_cache`].
 pub fn encoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let config = model.config::<Config>()?;
     let weights = model.weights()?;
-    let tower = config.tower(config.encoder_layers);
-    let encoder = weights.at("model.encoder");
+    let transformer = config.transformer(config.encoder_layers);
+    let encoder = weights.scoped("model.encoder");
     let width = config.d_model;
     let bins = config.num_mel_bins;
     let positions = config.max_source_positions;
     let mut g = Graph::new("speech-encoder", &weights.hash, precision);
 
-    g.tokens = USUAL_POSITIONS.min(positions);
+    g.tokens = TYPICAL_POSITIONS.min(positions);
     let length = g.variable(g.tokens, positions);
-    let waves = move |index: usize, noise: f32| {
+    let probe_mel = move |index: usize, noise: f32| {
         0.5 * ((index / bins) as f32 / 11.0).sin() - (index % bins) as f32 / 160.0 + 0.1 * noise
     };
-    let mel = g.input(Element::F32, &[length, Fixed(2 * bins)], waves);
-    let numbers = g.input(Element::I32, &[length], |index, _| index as f32);
+    let mel = g.input(Element::F32, &[length, Fixed(2 * bins)], probe_mel);
+    let position_ids = g.input(Element::I32, &[length], |index, _| index as f32);
     let pad = |g: &mut Graph, x: Value, after: i64| {
         let border = g.ints(&[1, 0, after, 0]);
         g.op("Pad", &[x, border])
@@ -88,51 +89,59 @@ pub fn encoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let frames = g.reshape(mel, &[-1, bins as i64]);
     let padded = pad(&mut g, frames, 1);
     let taps = [g.trim(padded, 0, [0, -2]), frames, g.trim(padded, 0, [2, i32::MAX.into()])];
-    let x = convolve(&mut g, &encoder, "conv1", taps, [width, bins])?;
-    // The second convolution steps by two frames, so its taps are the last odd frame, an even one and an odd one.
+    let x = conv1d(&mut g, &encoder, "conv1", taps, [width, bins])?;
+    // The second convolution has a stride of 2, so its taps are the previous odd frame, an even one and an odd one.
     let pairs = g.reshape(x, &[-1, 2 * width as i64]);
     let [even, odd] = [0, width].map(|start| g.slice(pairs, 1, start..start + width));
-    let earlier = pad(&mut g, odd, 0);
-    let earlier = g.trim(earlier, 0, [0, -1]);
-    let x = convolve(&mut g, &encoder, "conv2", [earlier, even, odd], [width, width])?;
+    let previous_odd = pad(&mut g, odd, 0);
+    let previous_odd = g.trim(previous_odd, 0, [0, -1]);
+    let x = conv1d(&mut g, &encoder, "conv2", [previous_odd, even, odd], [width, width])?;
 
-    let places = g.weight(&encoder.get("embed_positions.weight", &[positions, width])?);
-    let places = g.op("Gather", &[places, numbers]);
-    let x = g.op("Add", &[x, places]);
-    let x = tower.encode(&mut g, &encoder, Style::Whisper(None), x, None)?;
-    let x = tower.norm(&mut g, &encoder, "layer_norm", x)?;
+    let position_embeddings = g.weight(&encoder.get("embed_positions.weight", &[positions, width])?);
+    let position_embeddings = g.op("Gather", &[position_embeddings, position_ids]);
+    let x = g.op("Add", &[x, position_embeddings]);
+    let x = transformer.encode(&mut g, &encoder, BlockStyle::Whisper { cross_kv: None }, x, None)?;
+    let x = transformer.norm(&mut g, &encoder, "layer_norm", x)?;
 
+    // The decoder's cross-attention keys and values depend only on the audio, so they are computed here, once.
     let project = |index: usize| {
         let name = format!("model.decoder.layers.{}.encoder_attn.{}", index / 2, ["k_proj", "v_proj"][index % 2]);
         linear(&mut g, &weights, &name, x, [width, width])
     };
-    let heard: Vec<Value> = (0..config.cross_cache().slots).map(project).collect::<Result<_>>()?;
-    kv_cache::declare_output(&mut g, config.cross_cache(), length, &heard);
+    let cross_kv: Vec<Value> = (0..config.cross_cache().slots).map(project).collect::<Result<_>>()?;
+    kv_cache::declare_output(&mut g, config.cross_cache(), length, &cross_kv);
     Ok(g)
 }
 
-/// One embedded token `[1, width]`, [`Config::self_cache`] and [`Config::cross_cache`], to the log-probabilities
-/// `[1, vocabulary]` of what follows it, and its keys and values. Every shape is fixed.
+/// Builds the graph of one decode step, in which every shape is fixed. Its inputs are one embedded token `[1, width]`,
+/// [`Config::self_cache`] and [`Config::cross_cache`]. It outputs the next token's log-probabilities `[1, vocabulary]`,
+/// and the input token's keys and values.
 pub fn decoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let config = model.config::<Config>()?;
     let weights = model.weights()?;
-    let tower = config.tower(config.decoder_layers);
-    let decoder = weights.at("model.decoder");
+    let transformer = config.transformer(config.decoder_layers);
+    let decoder = weights.scoped("model.decoder");
     let mut g = Graph::new("speech-decoder", &weights.hash, precision);
     g.is_bound_by_bandwidth = true;
 
-    let x = g.input(Element::F32, &[1, tower.width].map(Fixed), |_, noise| 0.05 * noise);
-    let said = kv_cache::declare_inputs(&mut g, config.self_cache());
-    let heard = kv_cache::declare_inputs(&mut g, config.cross_cache());
+    let x = g.input(Element::F32, &[1, transformer.width].map(Fixed), |_, noise| 0.05 * noise);
+    let self_kv = kv_cache::declare_inputs(&mut g, config.self_cache());
+    let cross_kv = kv_cache::declare_inputs(&mut g, config.cross_cache());
     let mut new_kv = Vec::new();
-    let x = tower.blocks(&mut g, &decoder, Style::Whisper(Some(&heard)), x, |g, layer, [q, k, v]| {
-        new_kv.extend([k, v]);
-        g.cached_attention(tower.head_shape(), q, said[layer], Some([k, v]), None)
-    })?;
-    let x = tower.norm(&mut g, &decoder, "layer_norm", x)?;
-    let logits = linear(&mut g, &decoder, "embed_tokens", x, [config.vocab_size, tower.width])?;
-    let logits = g.log_softmax(logits);
-    g.output(logits, Element::F32, &[1, config.vocab_size].map(Fixed));
+    let x = transformer.blocks(
+        &mut g,
+        &decoder,
+        BlockStyle::Whisper { cross_kv: Some(&cross_kv) },
+        x,
+        |g, layer, [q, k, v]| {
+            new_kv.extend([k, v]);
+            g.cached_attention(transformer.head_shape(), q, self_kv[layer], Some([k, v]), None)
+        },
+    )?;
+    let x = transformer.norm(&mut g, &decoder, "layer_norm", x)?;
+    let logits = linear(&mut g, &decoder, "embed_tokens", x, [config.vocab_size, transformer.width])?;
+    let log_probs = g.log_softmax(logits);
+    g.output(log_probs, Element::F32, &[1, config.vocab_size].map(Fixed));
     kv_cache::declare_output(&mut g, config.self_cache(), Fixed(1), &new_kv);
     Ok(g)
 }

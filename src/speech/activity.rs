@@ -1,78 +1,89 @@
-//! Cuts a microphone's sound into utterances, by its level above the background. Whisper says which hold words.
+//! Energy-based voice activity detection (VAD). It cuts a microphone's stream into utterances by their level above the
+//! noise floor. Whisper then decides which of them hold words.
 
 use std::collections::VecDeque;
 
 use crate::capture::audio::{LONGEST_S, RATE};
 
-/// Samples in a slice of 20 ms, which the counts below are of.
-const SLICE: usize = RATE / 50;
-/// The background is the level of the quietest tenth of the last five seconds.
-const BACKGROUND: usize = 250;
-/// A slice is voiced at this many decibels over the background, and over full scale.
-const ABOVE_DB: f32 = 8.0;
-const LEAST_DB: f32 = -60.0;
-/// Kept from before the first voiced slice; the pause that ends an utterance; and the fewest voiced slices in one.
-const LEAD_IN: usize = 20;
-const PAUSE: usize = 35;
-const SHORTEST: usize = 8;
+/// The samples in one 20 ms analysis frame.
+const FRAME: usize = RATE / 50;
+/// The noise floor is the 10th percentile of the levels of this many frames, which is five seconds.
+const NOISE_FLOOR_FRAMES: usize = 250;
+/// A frame is voiced if its level is this far above the noise floor, and also above [`MIN_LEVEL_DBFS`].
+const MIN_SNR_DB: f32 = 8.0;
+const MIN_LEVEL_DBFS: f32 = -60.0;
+/// The frames that are kept from before the first voiced one.
+const PRE_ROLL_FRAMES: usize = 20;
+/// The pause that ends an utterance.
+const PAUSE_FRAMES: usize = 35;
+/// An utterance with fewer voiced frames is dropped.
+const MIN_VOICED_FRAMES: usize = 8;
 
 #[derive(Default)]
 pub struct VoiceActivityDetector {
-    /// The lead-in or the utterance so far, and how much of that has been judged.
+    /// The pre-roll, or the utterance so far.
     samples: Vec<f32>,
-    judged: usize,
+    /// How many of `samples` have been analysed.
+    analysed: usize,
+    /// The levels of the latest frames, in dBFS.
     levels: VecDeque<f32>,
-    voiced: usize,
-    quiet: usize,
-    /// It has outgrown Whisper's window, and is dropped when it ends.
-    overlong: bool,
+    voiced_frames: usize,
+    /// The unvoiced frames since the last voiced one.
+    quiet_frames: usize,
+    /// Whether the utterance has outgrown Whisper's window. If so, it is dropped when it ends.
+    is_too_long: bool,
 }
 
-/// Of the differences between samples, which leaves out hum and rumble.
-fn level(slice: &[f32]) -> f32 {
-    let energy: f32 = slice.windows(2).map(|pair| (pair[1] - 0.9 * pair[0]).powi(2)).sum();
-    10.0 * (energy / slice.len() as f32 + 1e-10).log10()
+/// A frame's level in dBFS, after a pre-emphasis filter that removes hum and rumble.
+fn level(frame: &[f32]) -> f32 {
+    let energy: f32 = frame.windows(2).map(|pair| (pair[1] - 0.9 * pair[0]).powi(2)).sum();
+    10.0 * (energy / frame.len() as f32 + 1e-10).log10()
 }
 
 impl VoiceActivityDetector {
     fn is_voiced(&mut self, level: f32) -> bool {
-        if self.levels.len() == BACKGROUND {
+        if self.levels.len() == NOISE_FLOOR_FRAMES {
             self.levels.pop_front();
         }
         self.levels.push_back(level);
         let mut sorted = Vec::from(self.levels.clone());
-        let background = *sorted.select_nth_unstable_by(self.levels.len() / 10, f32::total_cmp).1;
-        level > LEAST_DB.max(background + ABOVE_DB)
+        let noise_floor = *sorted.select_nth_unstable_by(self.levels.len() / 10, f32::total_cmp).1;
+        level > MIN_LEVEL_DBFS.max(noise_floor + MIN_SNR_DB)
     }
 
-    /// Takes more samples, and gives the utterances that ended in them.
-    pub fn push(&mut self, more: &[f32]) -> Vec<Vec<f32>> {
+    /// Appends samples, and returns the utterances that ended in them.
+    pub fn push(&mut self, samples: &[f32]) -> Vec<Vec<f32>> {
         let mut ended = Vec::new();
-        for part in more.chunks(SLICE) {
-            self.samples.extend(part);
-            let Some(level) = self.samples.get(self.judged..self.judged + SLICE).map(level) else { continue };
-            self.judged += SLICE;
+        for chunk in samples.chunks(FRAME) {
+            self.samples.extend(chunk);
+            let Some(level) = self.samples.get(self.analysed..self.analysed + FRAME).map(level) else { continue };
+            self.analysed += FRAME;
             let is_voiced = self.is_voiced(level);
-            (self.voiced, self.quiet) = if is_voiced { (self.voiced + 1, 0) } else { (self.voiced, self.quiet + 1) };
-            self.overlong |= self.judged > LONGEST_S * RATE;
-            if self.voiced > 0 && self.quiet >= PAUSE {
+            if is_voiced {
+                self.voiced_frames += 1;
+                self.quiet_frames = 0;
+            } else {
+                self.quiet_frames += 1;
+            }
+            self.is_too_long |= self.analysed > LONGEST_S * RATE;
+            if self.voiced_frames > 0 && self.quiet_frames >= PAUSE_FRAMES {
                 ended.extend(self.finish());
-            } else if (self.voiced == 0 || self.overlong) && self.judged > LEAD_IN * SLICE {
-                self.samples.drain(..self.judged - LEAD_IN * SLICE);
-                self.judged = LEAD_IN * SLICE;
+            } else if (self.voiced_frames == 0 || self.is_too_long) && self.analysed > PRE_ROLL_FRAMES * FRAME {
+                self.samples.drain(..self.analysed - PRE_ROLL_FRAMES * FRAME);
+                self.analysed = PRE_ROLL_FRAMES * FRAME;
             }
         }
         ended
     }
 
-    /// Ends the utterance that is under way.
+    /// Ends the current utterance, and returns it unless it is too short or too long.
     pub fn finish(&mut self) -> Option<Vec<f32>> {
-        let Self { samples, voiced, overlong, levels, .. } = std::mem::take(self);
+        let Self { samples, voiced_frames, is_too_long, levels, .. } = std::mem::take(self);
         self.levels = levels;
-        if overlong {
+        if is_too_long {
             tracing::warn!("an utterance was dropped: it is longer than the limit of {LONGEST_S} s");
         }
-        (voiced >= SHORTEST && !overlong).then_some(samples)
+        (voiced_frames >= MIN_VOICED_FRAMES && !is_too_long).then_some(samples)
     }
 }
 
@@ -89,7 +100,7 @@ mod tests {
         };
         let all: Vec<f32> = (0..seconds * RATE).map(sample).collect();
         all.chunks(777)
-            .flat_map(|part| activity.push(part))
+            .flat_map(|chunk| activity.push(chunk))
             .map(|one| (one.len() as f32 / RATE as f32).round())
             .collect()
     }

@@ -1,4 +1,4 @@
-//! From words to sound: eSpeak NG gives the phonemes, and a Piper voice says them.
+//! Text to speech: eSpeak NG converts the text to phonemes, and a Piper voice synthesises them.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -40,7 +40,8 @@ pub struct Piper {
     config: Config,
 }
 
-/// A line for each clause. The text goes in on stdin, so it is never taken for an option.
+/// The IPA phonemes of `text`, with a line for each clause. The text goes to eSpeak NG on stdin, so it is never taken
+/// for an option.
 pub fn phonemes(text: &str, voice: &str) -> Result<String> {
     let run = || {
         let mut command = Command::new("espeak-ng");
@@ -50,10 +51,12 @@ pub fn phonemes(text: &str, voice: &str) -> Result<String> {
             .stdout(Stdio::piped())
             .spawn()?;
         // Double brackets would be read as phonemes, and a control character as a command.
-        let plain = text.replace(|letter: char| letter.is_control() || letter == '[' || letter == ']', " ");
-        child.stdin.take().map_or(Ok(()), |mut input| input.write_all(plain.as_bytes()))?;
-        let done = child.wait_with_output()?;
-        if done.status.success() { Ok(done.stdout) } else { Err(std::io::Error::other(done.status.to_string())) }
+        let sanitised = text.replace(|letter: char| letter.is_control() || letter == '[' || letter == ']', " ");
+        if let Some(mut stdin) = child.stdin.take() {
+            stdin.write_all(sanitised.as_bytes())?;
+        }
+        let output = child.wait_with_output()?;
+        if output.status.success() { Ok(output.stdout) } else { Err(std::io::Error::other(output.status.to_string())) }
     };
     let out = run().map_err(|error: std::io::Error| {
         Error::Backend(format!("speaking needs espeak-ng ({error}); apt install espeak-ng"))
@@ -64,11 +67,12 @@ pub fn phonemes(text: &str, voice: &str) -> Result<String> {
 impl Piper {
     pub fn load(model: &Model) -> Result<Self> {
         let config: Config = model.json(model.file(".onnx.json")?)?;
+        // This fails early if eSpeak NG is missing.
         phonemes("ready", &config.espeak.voice)?;
         Ok(Self { session: Session::open(model.path(model.file(".onnx")?)?, 1)?, config })
     }
 
-    /// Samples a second.
+    /// The sample rate, in hertz.
     pub fn rate(&self) -> u32 {
         self.config.audio.sample_rate
     }
@@ -77,12 +81,13 @@ impl Piper {
     pub fn synthesise(&mut self, text: &str) -> Result<Vec<f32>> {
         let Config { espeak, inference, phoneme_id_map, .. } = &self.config;
         let clauses = phonemes(text, &espeak.voice)?.lines().map(str::trim).collect::<Vec<_>>().join(", ");
-        // It starts with ^ and ends with $, and each symbol is followed by the pad _.
+        // Piper's input starts with `^` and ends with `$`, and each symbol is followed by the padding symbol `_`.
         let ids = |symbol: char| phoneme_id_map.get(&symbol.to_string()).into_iter().flatten().copied();
-        let said = format!("^{clauses}.");
-        let known = said.chars().filter(|&symbol| ids(symbol).next().is_some());
+        let symbols = format!("^{clauses}.");
+        let known = symbols.chars().filter(|&symbol| ids(symbol).next().is_some());
         let input: Vec<i64> = known.flat_map(|symbol| ids(symbol).chain(ids('_'))).chain(ids('$')).collect();
-        // No noise in the sound or in the durations: a random draw now and then garbles a word.
+        // The scales are the noise, the length and the duration noise. Both noises are zero, because random sampling
+        // sometimes garbles a word.
         let scales = vec![0.0, inference.length_scale, 0.0];
         let run = || -> ort::Result<Vec<f32>> {
             let outputs = self.session.inner().run(ort::inputs![

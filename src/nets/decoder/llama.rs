@@ -1,66 +1,78 @@
-//! The Llama decoder's graph. One graph serves a prompt, a step of generation and a tree of candidates.
+//! The Llama decoder's graph. One graph serves prefill, single-token decode steps, and the scoring of a prefix tree of
+//! candidate continuations.
 
 use crate::Result;
 use crate::compute::CacheShape;
 use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision};
-use crate::nets::block::{Style, Tower, linear, probe_mask};
-use crate::nets::{Model, kv_cache, smolvlm};
+use crate::nets::block::{BlockStyle, Transformer, linear};
+use crate::nets::{Model, kv_cache, probe, smolvlm};
 
-/// Tokens in one run. A longer prompt goes in parts.
-pub const MAX_NEW: usize = 256;
-/// Tokens in a cache.
-pub const CAPACITY: usize = 1024;
-/// Tokens whose logits one run gives.
-pub const MAX_ROWS: usize = 128;
+/// The most new tokens in one run. A longer prompt is prefilled in chunks.
+pub const MAX_NEW_TOKENS: usize = 256;
+/// The most tokens that a KV cache holds.
+pub const MAX_CACHED_TOKENS: usize = 1024;
+/// The most tokens whose logits one run returns.
+pub const MAX_LOGIT_ROWS: usize = 128;
 
-pub fn cache_shape(tower: &Tower) -> CacheShape {
-    kv_cache::shape(tower.layers, tower.head_shape(), CAPACITY)
+pub fn cache_shape(transformer: &Transformer) -> CacheShape {
+    kv_cache::shape(transformer.layers, transformer.head_shape(), MAX_CACHED_TOKENS)
 }
 
-/// With `new` tokens and `rows` wanted ones, it takes embeddings f16 `[new, width]`, positions `[new, 1, 1]`,
-/// a mask among the new tokens `[new, new]`, the wanted tokens' numbers, i32 `[rows]`, and the KV cache.
+/// Builds the graph for `new` tokens, of which `rows` need logits.
 ///
-/// It gives log-probabilities `[rows, vocabulary]`, the new tokens' keys and values, and states `[rows, width]`.
+/// Its inputs, in order, are:
+/// - the tokens' embeddings, f16 `[new, width]`;
+/// - their positions for RoPE, `[new, 1, 1]`;
+/// - the attention mask among the new tokens, `[new, new]`;
+/// - the indices of the tokens that need logits, i32 `[rows]`;
+/// - the KV cache.
+///
+/// Its outputs are log-probabilities `[rows, vocabulary]`, the new tokens' keys and values, and the last hidden states
+/// `[rows, width]`.
 pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let config = model.config::<smolvlm::Config>()?.text_config;
     let weights = model.weights()?;
-    let text = weights.at("model.text_model");
-    let tower = config.tower;
-    let heads = tower.head_shape();
+    let text = weights.scoped("model.text_model");
+    let transformer = config.transformer;
+    let heads = transformer.head_shape();
     let mut g = Graph::new("decoder", &weights.hash, precision);
     g.is_bound_by_bandwidth = true;
     g.specialise_for_one_token();
 
-    let new = g.variable(32, MAX_NEW);
-    let rows = g.variable(8, MAX_ROWS);
-    // On noise as small as a word's embedding the decoder is chaotic, and a sound 8-bit engine would be refused.
-    let x = g.input(Element::F16, &[new, Fixed(tower.width)], |_, noise| 30.0 * noise);
+    let new = g.variable(32, MAX_NEW_TOKENS);
+    let rows = g.variable(8, MAX_LOGIT_ROWS);
+    // The probe input is large. On noise as small as a word embedding the decoder is chaotic, and a correctly quantised
+    // engine would fail its check.
+    let x = g.input(Element::F16, &[new, Fixed(transformer.width)], |_, noise| 30.0 * noise);
     let positions = g.input(Element::F32, &[new, Fixed(1), Fixed(1)], |index, _| 128.0 + index as f32);
-    let mask = g.input(Element::F32, &[new, new], probe_mask);
-    let wanted = g.input(Element::I32, &[rows], |index, _| 3.0 * index as f32);
-    let cache = kv_cache::declare_inputs(&mut g, cache_shape(&tower));
+    let mask = g.input(Element::F32, &[new, new], probe::mask);
+    let logit_indices = g.input(Element::I32, &[rows], |index, _| 3.0 * index as f32);
+    let past = kv_cache::declare_inputs(&mut g, cache_shape(&transformer));
 
-    // RoPE's first half has its rates negated, which gives its sines their sign.
-    let size = heads.size;
-    let rate = |index: usize| config.rope_theta.powf(-2.0 * index as f32 / size as f32);
-    let rates: Vec<f32> = (0..size / 2).map(|index| -rate(index)).chain((0..size / 2).map(rate)).collect();
-    let rates = g.constant(&[size], &rates);
-    let angles = g.op("Mul", &[positions, rates]);
+    // RoPE. The first half of the frequencies is negated, which gives the sines the sign that `rotate_half` would.
+    let head_size = heads.size;
+    let frequency = |index: usize| config.rope_theta.powf(-2.0 * index as f32 / head_size as f32);
+    let first_half = (0..head_size / 2).map(|index| -frequency(index));
+    let second_half = (0..head_size / 2).map(frequency);
+    let frequencies: Vec<f32> = first_half.chain(second_half).collect();
+    let frequencies = g.constant(&[head_size], &frequencies);
+    let angles = g.op("Mul", &[positions, frequencies]);
 
     let mut new_kv = Vec::new();
-    let x = tower.blocks(&mut g, &text, Style::Llama, x, |g, layer, [q, k, v]| {
-        let q = g.rope(q, angles, heads.query_heads, size);
-        let k = g.rope(k, angles, heads.key_heads, size);
+    let x = transformer.blocks(&mut g, &text, BlockStyle::Llama, x, |g, layer, [q, k, v]| {
+        let q = g.rope(q, angles, heads.query_heads, head_size);
+        let k = g.rope(k, angles, heads.key_heads, head_size);
         new_kv.extend([k, v]);
-        g.cached_attention(heads, q, cache[layer], Some([k, v]), Some(mask))
+        // Grouped-query attention over the KV cache and the new tokens.
+        g.cached_attention(heads, q, past[layer], Some([k, v]), Some(mask))
     })?;
 
-    let x = g.op("Gather", &[x, wanted]);
-    let x = tower.norm(&mut g, &text, "norm", x)?;
-    let logits = linear(&mut g, &weights, "lm_head", x, [config.vocab_size, tower.width])?;
-    let logits = g.log_softmax(logits);
-    g.output(logits, Element::F32, &[rows, Fixed(config.vocab_size)]);
-    kv_cache::declare_output(&mut g, cache_shape(&tower), new, &new_kv);
-    g.output(x, Element::F32, &[rows, Fixed(tower.width)]);
+    let x = g.op("Gather", &[x, logit_indices]);
+    let x = transformer.norm(&mut g, &text, "norm", x)?;
+    let logits = linear(&mut g, &weights, "lm_head", x, [config.vocab_size, transformer.width])?;
+    let log_probs = g.log_softmax(logits);
+    g.output(log_probs, Element::F32, &[rows, Fixed(config.vocab_size)]);
+    kv_cache::declare_output(&mut g, cache_shape(&transformer), new, &new_kv);
+    g.output(x, Element::F32, &[rows, Fixed(transformer.width)]);
     Ok(g)
 }

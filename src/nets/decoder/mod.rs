@@ -1,273 +1,326 @@
-//! The Video-LLM's decoder: it continues a prompt, or scores many continuations at once.
+//! The Video-LLM's text decoder: prefill, greedy decoding with a KV cache, and batched scoring of continuations.
 
 mod llama;
 mod prompt;
 
 use half::f16;
 pub use llama::graph;
-use llama::{CAPACITY, MAX_NEW, MAX_ROWS};
+use llama::{MAX_CACHED_TOKENS, MAX_LOGIT_ROWS, MAX_NEW_TOKENS};
 pub use prompt::{Piece, Vocabulary};
 
 use super::kv_cache::KvCache;
 use super::logits::LogitReader;
-use super::tree::{self, Tree};
-use super::weights::Table;
+use super::prefix_tree::{self, PrefixTree};
+use super::weights::EmbeddingTable;
 use super::{Model, smolvlm};
-use crate::compute::{Buffer, CacheShape, ComputeStream, Device, Network, Transfer};
+use crate::compute::{Buffer, CacheShape, ComputeStream, Device, Input, Network, Transfer};
 use crate::{Error, Result};
 
-/// What the decoder has read so far.
+/// The state of one sequence: its KV cache, and the distribution of its next token.
 pub struct DecoderState {
-    cache: KvCache,
-    /// Each token's log-probability of coming after what was last fed.
-    next: Buffer<f32>,
+    kv_cache: KvCache,
+    next_log_probs: Buffer<f32>,
+    /// The most tokens that the sequence may hold.
     capacity: usize,
 }
 
 impl DecoderState {
-    /// Tokens read.
+    /// How many tokens the KV cache holds.
     pub fn position(&self) -> usize {
-        self.cache.tokens()
+        self.kv_cache.tokens()
     }
 
-    /// Forgets all but the first `tokens`, so that a fixed prompt is computed once.
+    /// Truncates the KV cache to its first `tokens`, so that a fixed prefix is prefilled only once.
     pub fn rewind(&mut self, tokens: usize) {
-        self.cache.set_tokens(self.position().min(tokens));
+        self.kv_cache.set_tokens(self.position().min(tokens));
     }
 }
 
-/// The decoder's graph, with the buffers of [`graph`]'s inputs and outputs that no context owns.
+/// A new token of one run.
+struct InputToken<'a> {
+    piece: Piece<'a>,
+    /// The index in the run of the token before it. With none, it comes straight after the KV cache.
+    parent: Option<usize>,
+}
+
+impl InputToken<'_> {
+    /// Whether `next` is the following visual token of the same picture, so that one copy can move both.
+    fn is_contiguous_with(&self, next: &Self) -> bool {
+        match (self.piece, next.piece) {
+            (Piece::Picture(picture, row), Piece::Picture(next_picture, next_row)) => {
+                picture.serial == next_picture.serial && row + 1 == next_row
+            }
+            _ => false,
+        }
+    }
+}
+
+/// The buffers for the inputs of [`graph`], apart from the KV cache.
+struct DecoderInputs {
+    embeddings: Buffer<f16>,
+    /// Each token's position in its sequence, for RoPE.
+    positions: Buffer<f32>,
+    attention_mask: Buffer<f32>,
+    /// The tokens whose logits are needed.
+    logit_indices: Buffer<i32>,
+}
+
+impl DecoderInputs {
+    fn new(device: &dyn Device, width: usize) -> Result<Self> {
+        Ok(Self {
+            embeddings: device.alloc_shared(MAX_NEW_TOKENS * width)?,
+            positions: device.alloc_shared(MAX_NEW_TOKENS)?,
+            attention_mask: device.alloc_shared(MAX_NEW_TOKENS * MAX_NEW_TOKENS)?,
+            logit_indices: device.alloc_shared(MAX_LOGIT_ROWS)?,
+        })
+    }
+
+    /// All the graph's inputs, in the order in which it declares them.
+    fn bindings<'a>(&'a self, kv_cache: &'a KvCache) -> Vec<Input<'a>> {
+        let own =
+            [self.embeddings.input(), self.positions.input(), self.attention_mask.input(), self.logit_indices.input()];
+        own.into_iter().chain(kv_cache.inputs()).collect()
+    }
+}
+
+/// The compiled graph, with the buffers that all sequences share.
 struct Runner {
     network: Network,
-    table: Table,
-    embeddings: Buffer<f16>,
-    positions: Buffer<f32>,
-    mask: Buffer<f32>,
-    wanted: Buffer<i32>,
+    token_embeddings: EmbeddingTable,
+    inputs: DecoderInputs,
+    /// The keys and values of the last run's tokens, to be appended to a KV cache.
     new_kv: Buffer<f16>,
-    states: Buffer<f32>,
+    hidden_states: Buffer<f32>,
 }
 
-/// A piece, and the one before it in its run, if any.
-type Placed<'a> = (Piece<'a>, Option<usize>);
-
 impl Runner {
-    /// Writes the inputs for `pieces`, of which the `rows` are to give log-probabilities.
-    fn stage(&mut self, device: &dyn Device, cache: &mut KvCache, pieces: &[Placed], rows: &[i32]) -> Result<()> {
-        let width = self.table.width;
+    /// Writes the graph's inputs for `tokens`, of which those at `logit_indices` are to give log-probabilities.
+    fn write_inputs(
+        &mut self,
+        device: &dyn Device,
+        kv_cache: &mut KvCache,
+        tokens: &[InputToken],
+        logit_indices: &[i32],
+    ) -> Result<()> {
+        let width = self.token_embeddings.width;
         let mut positions: Vec<f32> = Vec::new();
-        for (index, (piece, parent)) in pieces.iter().enumerate() {
-            positions.push(parent.map_or(cache.tokens() as f32, |parent| positions[parent] + 1.0));
-            if let Piece::Token(token) = *piece {
-                let row: Vec<f16> = self.table.row(token as usize)?.into_iter().map(f16::from_f32).collect();
-                device.write_at(&row, &mut self.embeddings, index * width)?;
+        for (index, token) in tokens.iter().enumerate() {
+            positions.push(token.parent.map_or(kv_cache.tokens() as f32, |parent| positions[parent] + 1.0));
+            if let Piece::Token(id) = token.piece {
+                let row: Vec<f16> = self.token_embeddings.row(id as usize)?.into_iter().map(f16::from_f32).collect();
+                device.write_at(&row, &mut self.inputs.embeddings, index * width)?;
             }
         }
-        cache.publish(device)?;
-        device.write(&positions, &mut self.positions)?;
-        device.write(&tree::mask(pieces.iter().map(|(_, parent)| *parent)), &mut self.mask)?;
-        device.write(rows, &mut self.wanted)?;
-        // Pictures come last, since the host would have to wait for their copies before it could write.
-        let follows = |a: &Placed, b: &Placed| match (a.0, b.0) {
-            (Piece::Picture(a, row), Piece::Picture(b, next)) => a.serial == b.serial && row + 1 == next,
-            _ => false,
-        };
+        kv_cache.upload_len(device)?;
+        device.write(&positions, &mut self.inputs.positions)?;
+        let mask = prefix_tree::attention_mask(tokens.iter().map(|token| token.parent));
+        device.write(&mask, &mut self.inputs.attention_mask)?;
+        device.write(logit_indices, &mut self.inputs.logit_indices)?;
+        // Visual tokens are copied last, since the host would have to wait for those copies before it could write.
         let mut index = 0;
-        for run in pieces.chunk_by(follows) {
-            if let Piece::Picture(tokens, row) = run[0].0 {
-                device.copy(
-                    &tokens.buffer,
-                    row * width..(row + run.len()) * width,
-                    &mut self.embeddings,
-                    index * width,
-                )?;
+        for chunk in tokens.chunk_by(InputToken::is_contiguous_with) {
+            if let Piece::Picture(picture, row) = chunk[0].piece {
+                let source = row * width..(row + chunk.len()) * width;
+                device.copy(&picture.buffer, source, &mut self.inputs.embeddings, index * width)?;
             }
-            index += run.len();
+            index += chunk.len();
         }
         Ok(())
     }
 
-    /// Queues the graph on what was staged: so many tokens, and so many rows.
-    fn run(&mut self, sizes: [usize; 2], cache: &KvCache, log_probs: &mut Buffer<f32>) -> Result<()> {
-        let own = [self.embeddings.input(), self.positions.input(), self.mask.input(), self.wanted.input()];
-        let inputs = Vec::from_iter(own.into_iter().chain(cache.inputs()));
-        self.network.run(&sizes, &inputs, &mut [log_probs.output(), self.new_kv.output(), self.states.output()])
+    /// Queues a forward pass on the inputs that were last written.
+    fn run(
+        &mut self,
+        new_tokens: usize,
+        logit_rows: usize,
+        kv_cache: &KvCache,
+        log_probs: &mut Buffer<f32>,
+    ) -> Result<()> {
+        let outputs = &mut [log_probs.output(), self.new_kv.output(), self.hidden_states.output()];
+        self.network.run(&[new_tokens, logit_rows], &self.inputs.bindings(kv_cache), outputs)
     }
 }
 
-/// The decoder, with its buffers.
+/// The decoder. It can serve several sequences, each with a [`DecoderState`] of its own.
 pub struct Decoder {
     /// Turns text and pictures into prompts.
     pub vocabulary: Vocabulary,
     runner: Runner,
-    shape: CacheShape,
-    reader: LogitReader,
-    /// All zeros: any token may be picked.
+    cache_shape: CacheShape,
+    logit_reader: LogitReader,
+    /// The mask of banned tokens. It is all zeros, so any token may be picked.
     banned: Buffer<u8>,
-    /// The log-probabilities after each node of a tree of continuations.
-    branches: Buffer<f32>,
+    /// The next-token log-probabilities at each node of a prefix tree of continuations.
+    tree_log_probs: Buffer<f32>,
 }
 
 impl Decoder {
-    /// Loads it on `stream`.
+    /// Compiles the graph if need be, and allocates its buffers on `stream`.
     pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let config = model.config::<smolvlm::Config>()?.text_config;
-        let width = config.tower.width;
-        let shape = llama::cache_shape(&config.tower);
+        let width = config.transformer.width;
+        let cache_shape = llama::cache_shape(&config.transformer);
         let network = stream.load(&|precision| graph(model, precision))?;
-        let table = model.weights()?.table("model.text_model.embed_tokens.weight", width)?;
-        if table.rows != config.vocab_size {
+        let token_embeddings = model.weights()?.table("model.text_model.embed_tokens.weight", width)?;
+        if token_embeddings.rows != config.vocab_size {
             return Err(model.fault("its embeddings and its vocabulary differ in size"));
         }
         Ok(Self {
             vocabulary: Vocabulary::load(model)?,
-            shape,
-            reader: LogitReader::new(stream)?,
-            banned: stream.alloc(table.rows)?,
-            branches: stream.alloc(MAX_ROWS * table.rows)?,
+            cache_shape,
+            logit_reader: LogitReader::new(stream)?,
+            banned: stream.alloc(token_embeddings.rows)?,
+            tree_log_probs: stream.alloc(MAX_LOGIT_ROWS * token_embeddings.rows)?,
             runner: Runner {
                 network,
-                table,
-                embeddings: stream.alloc_shared(MAX_NEW * width)?,
-                positions: stream.alloc_shared(MAX_NEW)?,
-                mask: stream.alloc_shared(MAX_NEW * MAX_NEW)?,
-                wanted: stream.alloc_shared(MAX_ROWS)?,
-                new_kv: stream.alloc(MAX_NEW * shape.per_token())?,
-                states: stream.alloc_shared(MAX_ROWS * width)?,
+                token_embeddings,
+                inputs: DecoderInputs::new(stream, width)?,
+                new_kv: stream.alloc(MAX_NEW_TOKENS * cache_shape.per_token())?,
+                hidden_states: stream.alloc_shared(MAX_LOGIT_ROWS * width)?,
             },
         })
     }
 
-    /// An empty context with room for `capacity` tokens, or as many as the graph allows.
+    /// An empty sequence whose KV cache has room for `capacity` tokens, or as many as the graph allows.
     pub fn context(&self, stream: &dyn ComputeStream, capacity: usize) -> Result<DecoderState> {
         Ok(DecoderState {
-            cache: KvCache::new(stream, self.shape)?,
-            next: stream.alloc(self.tokens())?,
-            capacity: capacity.min(CAPACITY),
+            kv_cache: KvCache::new(stream, self.cache_shape)?,
+            next_log_probs: stream.alloc(self.tokens())?,
+            capacity: capacity.min(MAX_CACHED_TOKENS),
         })
     }
 
-    /// How many tokens its vocabulary has.
+    /// The size of the vocabulary.
     pub fn tokens(&self) -> usize {
-        self.runner.table.rows
+        self.runner.token_embeddings.rows
     }
 
-    /// Adds `prompt` to the context, and waits for that.
+    /// Prefill: appends `prompt` to the sequence, and waits for the device to finish.
     #[tracing::instrument(name = "decode", level = "debug", skip_all, fields(tokens = prompt.len()))]
-    pub fn feed(&mut self, stream: &mut dyn ComputeStream, context: &mut DecoderState, prompt: &[Piece]) -> Result<()> {
-        let needed = context.position() + prompt.len();
-        if needed > context.capacity {
-            let room = context.capacity;
+    pub fn feed(&mut self, stream: &mut dyn ComputeStream, state: &mut DecoderState, prompt: &[Piece]) -> Result<()> {
+        let needed = state.position() + prompt.len();
+        if needed > state.capacity {
+            let capacity = state.capacity;
             return Err(Error::Query(format!(
-                "the query is too long: it needs {needed} tokens, and there is room for {room}"
+                "the query is too long: it needs {needed} tokens, and there is room for {capacity}"
             )));
         }
-        let DecoderState { cache, next, .. } = context;
-        for part in prompt.chunks(MAX_NEW) {
-            let chain: Vec<_> = part.iter().enumerate().map(|(index, piece)| (*piece, index.checked_sub(1))).collect();
-            self.runner.stage(stream, cache, &chain, &[part.len() as i32 - 1])?;
-            self.runner.run([part.len(), 1], cache, next)?;
-            cache.append(stream, part.len(), &self.runner.new_kv)?;
-            cache.set_tokens(cache.tokens() + part.len());
+        let DecoderState { kv_cache, next_log_probs, .. } = state;
+        for chunk in prompt.chunks(MAX_NEW_TOKENS) {
+            let tokens = chunk.iter().enumerate();
+            let tokens =
+                Vec::from_iter(tokens.map(|(index, &piece)| InputToken { piece, parent: index.checked_sub(1) }));
+            self.runner.write_inputs(stream, kv_cache, &tokens, &[chunk.len() as i32 - 1])?;
+            self.runner.run(chunk.len(), 1, kv_cache, next_log_probs)?;
+            kv_cache.append(stream, chunk.len(), &self.runner.new_kv)?;
+            kv_cache.set_tokens(kv_cache.tokens() + chunk.len());
         }
         stream.finish()
     }
 
-    /// Adds one token to a context that has room for it, and gives the likeliest to come next, with its
-    /// log-probability. On a GPU this is one CUDA graph and one wait.
+    /// One decode step: appends `token` to a sequence that has room for it, and returns the likeliest next token with
+    /// its log-probability. On a GPU this is one CUDA graph launch and one synchronisation.
     pub fn step(
         &mut self,
         stream: &mut dyn ComputeStream,
-        context: &mut DecoderState,
+        state: &mut DecoderState,
         token: u32,
     ) -> Result<Option<(u32, f32)>> {
-        let DecoderState { cache, next, .. } = context;
-        self.runner.stage(stream, cache, &[(Piece::Token(token), None)], &[0])?;
+        let DecoderState { kv_cache, next_log_probs, .. } = state;
+        self.runner.write_inputs(stream, kv_cache, &[InputToken { piece: Piece::Token(token), parent: None }], &[0])?;
         stream.replay(&mut |device| {
-            self.runner.run([1, 1], cache, next)?;
-            cache.append(device, 1, &self.runner.new_kv)?;
-            self.reader.pick(device, next, &self.banned)
+            self.runner.run(1, 1, kv_cache, next_log_probs)?;
+            kv_cache.append(device, 1, &self.runner.new_kv)?;
+            self.logit_reader.pick(device, next_log_probs, &self.banned)
         })?;
-        cache.set_tokens(cache.tokens() + 1);
-        self.reader.picked(stream)
+        kv_cache.set_tokens(kv_cache.tokens() + 1);
+        self.logit_reader.picked(stream)
     }
 
-    /// The last layer's state after what [`Self::feed`] has just read.
+    /// The last layer's hidden state at the final token that [`Self::feed`] has just prefilled.
     pub fn state(&self, stream: &dyn ComputeStream) -> Result<Vec<f32>> {
-        stream.download(&self.runner.states, self.runner.table.width)
+        stream.download(&self.runner.hidden_states, self.runner.token_embeddings.width)
     }
 
-    /// Each of these tokens' log-probability of coming next.
+    /// The log-probability that each of `tokens` comes next.
     pub fn log_probs(
         &mut self,
         stream: &mut dyn ComputeStream,
-        context: &DecoderState,
+        state: &DecoderState,
         tokens: &[u32],
     ) -> Result<Vec<f32>> {
-        self.reader.scores(stream, &context.next, tokens)
+        self.logit_reader.scores(stream, &state.next_log_probs, tokens)
     }
 
-    /// The log-probability of each continuation of what was last fed.
+    /// The total log-probability of each continuation of the sequence. The continuations are batched as prefix trees,
+    /// and are not appended to the KV cache.
     #[tracing::instrument(name = "score", level = "debug", skip_all, fields(candidates = continuations.len()))]
     pub fn score(
         &mut self,
         stream: &mut dyn ComputeStream,
-        context: &mut DecoderState,
+        state: &mut DecoderState,
         continuations: &[&[u32]],
     ) -> Result<Vec<f32>> {
-        let firsts = Vec::from_iter(continuations.iter().filter_map(|tokens| tokens.first().copied()));
-        let mut firsts = self.log_probs(stream, context, &firsts)?.into_iter();
-        let mut scores = Vec::from_iter(
-            continuations.iter().map(|tokens| tokens.first().and_then(|_| firsts.next()).unwrap_or(0.0)),
-        );
+        let first_tokens = Vec::from_iter(continuations.iter().filter_map(|tokens| tokens.first().copied()));
+        let mut first_log_probs = self.log_probs(stream, state, &first_tokens)?.into_iter();
+        let mut scores = vec![0.0; continuations.len()];
+        for (score, tokens) in scores.iter_mut().zip(continuations) {
+            if !tokens.is_empty() {
+                *score = first_log_probs.next().unwrap_or(0.0);
+            }
+        }
         let mut done = 0;
         while done < continuations.len() {
-            // A continuation's last token is only predicted, so it needs no node.
-            let mut tree = Tree::default();
+            let mut tree = PrefixTree::default();
+            // For each predicted token: its continuation, and its index in `tree_log_probs`.
             let mut owners = Vec::new();
-            let mut places = Vec::new();
+            let mut indices = Vec::new();
             for tokens in &continuations[done..] {
-                if !tree.nodes.is_empty() && tree.nodes.len() + tokens.len() > MAX_ROWS {
+                if !tree.nodes.is_empty() && tree.nodes.len() + tokens.len() > MAX_LOGIT_ROWS {
                     break;
                 }
-                for (node, token) in
-                    tree.insert(&tokens[..tokens.len().saturating_sub(1)]).into_iter().zip(tokens.iter().skip(1))
-                {
+                // A continuation's last token is only predicted, so it needs no node.
+                let path = tree.insert(&tokens[..tokens.len().saturating_sub(1)]);
+                for (node, next_token) in path.into_iter().zip(tokens.iter().skip(1)) {
                     owners.push(done);
-                    places.push((node * self.tokens()) as u32 + token);
+                    indices.push((node * self.tokens()) as u32 + next_token);
                 }
                 done += 1;
             }
             if tree.nodes.is_empty() {
                 continue;
             }
-            let pieces: Vec<_> = tree.nodes.iter().map(|node| (Piece::Token(node.token), node.parent)).collect();
-            self.runner.stage(stream, &mut context.cache, &pieces, &Vec::from_iter(0..pieces.len() as i32))?;
-            self.runner.run([pieces.len(); 2], &context.cache, &mut self.branches)?;
-            for (owner, score) in owners.into_iter().zip(self.reader.scores(stream, &self.branches, &places)?) {
-                scores[owner] += score;
+            let tokens = Vec::from_iter(
+                tree.nodes.iter().map(|node| InputToken { piece: Piece::Token(node.token), parent: node.parent }),
+            );
+            let every_index = Vec::from_iter(0..tokens.len() as i32);
+            self.runner.write_inputs(stream, &mut state.kv_cache, &tokens, &every_index)?;
+            self.runner.run(tokens.len(), tokens.len(), &state.kv_cache, &mut self.tree_log_probs)?;
+            let log_probs = self.logit_reader.scores(stream, &self.tree_log_probs, &indices)?;
+            for (owner, log_prob) in owners.into_iter().zip(log_probs) {
+                scores[owner] += log_prob;
             }
         }
         Ok(scores)
     }
 
-    /// Takes the likeliest token up to `most` times, until the turn ends or the context is full.
-    /// It gives each with its log-probability.
+    /// Greedy decoding of up to `max_tokens`, until the turn ends or the KV cache is full. Returns each token with its
+    /// log-probability.
     pub fn generate(
         &mut self,
         stream: &mut dyn ComputeStream,
-        context: &mut DecoderState,
-        most: usize,
+        state: &mut DecoderState,
+        max_tokens: usize,
     ) -> Result<Vec<(u32, f32)>> {
         let mut tokens = Vec::new();
-        self.reader.pick(stream, &context.next, &self.banned)?;
-        let mut picked = self.reader.picked(stream)?;
+        self.logit_reader.pick(stream, &state.next_log_probs, &self.banned)?;
+        let mut picked = self.logit_reader.picked(stream)?;
         while let Some((token, log_prob)) = picked.filter(|(token, _)| *token != self.vocabulary.end) {
             tokens.push((token, log_prob));
-            if tokens.len() >= most || context.position() >= context.capacity {
+            if tokens.len() >= max_tokens || state.position() >= state.capacity {
                 break;
             }
-            picked = self.step(stream, context, token)?;
+            picked = self.step(stream, state, token)?;
         }
         Ok(tokens)
     }

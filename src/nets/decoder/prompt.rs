@@ -1,80 +1,77 @@
-//! Text and pictures, as the decoder's tokens.
+//! Tokenisation and the chat template, which turn text and encoded pictures into a prompt.
 
 use tokenizers::Tokenizer;
 
-use crate::nets::Model;
+use crate::Result;
 use crate::nets::encoder::Tokens;
-use crate::{Error, Result};
+use crate::nets::{Model, tokenizer_error};
 
 /// One position of a prompt.
 #[derive(Clone, Copy)]
 pub enum Piece<'a> {
-    /// A token of the vocabulary.
+    /// A text token, by its ID.
     Token(u32),
-    /// The token with this number, of an encoded picture.
+    /// One visual token of an encoded picture, by its index.
     Picture(&'a Tokens, usize),
 }
 
-/// The tokenizer, and SmolVLM's chat format.
+/// The tokenizer, and the special tokens of SmolVLM's chat template.
 pub struct Vocabulary {
     tokenizer: Tokenizer,
     start: u32,
-    around_picture: u32,
-    whole_picture: u32,
-    /// Ends a turn of the chat.
+    image_boundary: u32,
+    global_image: u32,
+    /// The token that ends a turn of the chat.
     pub end: u32,
-}
-
-fn failed(error: tokenizers::Error) -> Error {
-    Error::Model(format!("the tokenizer failed: {error}"))
 }
 
 impl Vocabulary {
     pub(super) fn load(model: &Model) -> Result<Self> {
-        let mut tokenizer = Tokenizer::from_file(model.path("tokenizer.json")?).map_err(failed)?;
-        // A user who types "<end_of_utterance>" gets those letters, never the token.
+        let mut tokenizer = Tokenizer::from_file(model.path("tokenizer.json")?).map_err(tokenizer_error)?;
+        // A user who types "<end_of_utterance>" gets that text, and never the special token.
         tokenizer.set_encode_special_tokens(true);
         let special =
             |name| tokenizer.token_to_id(name).ok_or_else(|| model.fault(format!("its tokenizer lacks {name}")));
         Ok(Self {
             start: special("<|im_start|>")?,
-            around_picture: special("<fake_token_around_image>")?,
-            whole_picture: special("<global-img>")?,
+            image_boundary: special("<fake_token_around_image>")?,
+            global_image: special("<global-img>")?,
             end: special("<end_of_utterance>")?,
             tokenizer,
         })
     }
 
-    /// The tokens of `text`, which are never special ones.
+    /// Tokenises `text`. The result never holds a special token.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
-        Ok(self.tokenizer.encode_fast(text, false).map_err(failed)?.get_ids().into())
+        Ok(self.tokenizer.encode_fast(text, false).map_err(tokenizer_error)?.get_ids().into())
     }
 
-    /// The token that is a space and `word`, if there is one. It is a sign that the word is a common one.
+    /// The single token for `word` with a leading space, if there is one. Only common words have one.
     pub fn word(&self, word: &str) -> Option<u32> {
         self.tokenizer.token_to_id(&format!("Ġ{word}"))
     }
 
-    /// The text of `tokens`.
+    /// Detokenises `tokens`, leaving out special ones.
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        self.tokenizer.decode(tokens, true).map_err(failed)
+        self.tokenizer.decode(tokens, true).map_err(tokenizer_error)
     }
 
-    /// `text` as a prompt of its own.
+    /// Tokenises `text` as a prompt, without the chat template.
     pub fn text(&self, text: &str) -> Result<Vec<Piece<'static>>> {
         Ok(self.encode(text)?.into_iter().map(Piece::Token).collect())
     }
 
-    /// A user's turn of pictures and then text, up to where the reply begins.
+    /// Applies the chat template to a user's turn of pictures followed by text, up to where the reply begins.
     pub fn chat<'a>(&self, pictures: &[&'a Tokens], text: &str) -> Result<Vec<Piece<'a>>> {
         let mut prompt = vec![Piece::Token(self.start)];
         prompt.extend(self.text("User:")?);
         for picture in pictures {
-            prompt.extend([self.around_picture, self.whole_picture].map(Piece::Token));
+            prompt.extend([self.image_boundary, self.global_image].map(Piece::Token));
             prompt.extend((0..picture.shape[0]).map(|row| Piece::Picture(picture, row)));
-            prompt.push(Piece::Token(self.around_picture));
+            prompt.push(Piece::Token(self.image_boundary));
         }
-        prompt.extend(self.text(&if pictures.is_empty() { format!(" {text}") } else { text.into() })?);
+        let text = if pictures.is_empty() { format!(" {text}") } else { text.into() };
+        prompt.extend(self.text(&text)?);
         prompt.push(Piece::Token(self.end));
         prompt.extend(self.text("\nAssistant:")?);
         Ok(prompt)
