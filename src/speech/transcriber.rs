@@ -4,7 +4,7 @@ use half::f16;
 use serde::Deserialize;
 use tokenizers::Tokenizer;
 
-use super::mel::Filters;
+use super::mel::{LogMel, MelConfig};
 use crate::Result;
 use crate::compute::{Buffer, ComputeStream, Network, Transfer};
 use crate::nets::kv_cache::KvCache;
@@ -42,7 +42,7 @@ struct GenerationConfig {
 pub struct Transcriber {
     stream: Box<dyn ComputeStream>,
     config: Config,
-    log_mel: Filters,
+    log_mel: LogMel,
     end_token: u32,
     tokenizer: Tokenizer,
     prompt: Vec<u32>,
@@ -87,7 +87,7 @@ impl Transcriber {
     /// Loads Whisper on a compute stream of its own.
     pub fn load(stream: Box<dyn ComputeStream>, model: &Model) -> Result<Self> {
         let config = model.config::<Config>()?;
-        let mel_config = model.json::<Filters>("preprocessor_config.json")?;
+        let mel_config = model.json::<MelConfig>("preprocessor_config.json")?;
         if mel_config.mel_filters.len() != config.num_mel_bins.max(1) {
             return Err(model.fault("its mel filters and its encoder differ in size"));
         }
@@ -122,7 +122,7 @@ impl Transcriber {
             log_probs: stream.alloc(config.vocab_size)?,
             stream,
             config,
-            log_mel: mel_config,
+            log_mel: LogMel::new(mel_config),
             tokenizer,
         })
     }
