@@ -1,384 +1,192 @@
-//! What the lanes share, and the way in from outside.
+//! [`Handle`], through which clients queue requests for a runtime and read its status.
 
-use std::collections::VecDeque;
-use std::mem::take;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crossbeam_utils::atomic::AtomicCell;
-use parking_lot::{Condvar, Mutex, MutexGuard};
-
-use super::Sink;
-use super::commands::Commander;
-use super::mailbox;
-use super::motion_lane::Ports;
-use super::report::Report;
-use super::voice_input::Utterance;
-use crate::capture::Feed;
-use crate::compute::Fallbacks;
-use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, Object, SourceState, Status};
-use crate::scene::{KeyframeCandidate, Movements, Outage, PendingKeyframes, Pictures};
+use super::request::{ForgetRequest, Listing, Request, Requester};
+use super::shared::Shared;
+use super::utterance::{Audio, Utterance};
+use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, SourceState, Status};
 use crate::{Answer, Error, Query, Result};
 
-/// Queries that may wait. One more is told `busy` at once.
-const MOST_WAITING: usize = 16;
+/// The capacity of the queues of queries, of erasures and of list requests. A request beyond it is refused at once.
+const MAX_QUEUED_REQUESTS: usize = 16;
+/// The capacity of the queue of utterances that wait for Whisper.
+const MAX_QUEUED_UTTERANCES: usize = 4;
 
-/// A query that waits for the query lane.
-pub(super) struct Request {
-    pub query: Query,
-    pub arrived: Instant,
-    pub requester: Requester,
-}
-
-/// Who waits for an answer.
-pub(crate) struct Requester {
-    pub(super) reply: Box<dyn FnOnce(Answer) + Send>,
-    has_left: Box<dyn Fn() -> bool + Send>,
-    /// Wants the keyframes with the answer, however the query is put.
-    pub pictures: bool,
-    conversation: Option<String>,
-    id: Option<String>,
-}
-
-impl Requester {
-    pub fn new(reply: impl FnOnce(Answer) + Send + 'static) -> Self {
-        Self { reply: Box::new(reply), has_left: Box::new(|| false), pictures: false, conversation: None, id: None }
-    }
-
-    /// For a recording, which cannot name its conversation itself.
-    pub fn in_conversation(self, id: Option<&str>) -> Self {
-        Self { conversation: id.map(String::from), ..self }
-    }
-
-    /// Gives its query this `id`, which a recording cannot have itself either.
-    pub fn with_id(self, id: String) -> Self {
-        Self { id: Some(id), ..self }
-    }
-
-    /// Once `has_left` holds, a query that still waits is dropped with no answer.
-    pub fn unless(self, has_left: impl Fn() -> bool + Send + 'static) -> Self {
-        Self { has_left: Box::new(has_left), ..self }
-    }
-}
-
-pub(super) type Forgetting = (Forget, Box<dyn FnOnce(Result<Forgotten>) + Send>);
-
-/// A request for the objects in memory.
-pub(crate) struct Listing {
-    /// What to search for, if not for everything.
-    pub name: Option<String>,
-    pub reply: ListingReply,
-}
-
-/// Gets the objects, and how long the query lane worked for them.
-type ListingReply = Box<dyn FnOnce(Result<Vec<Object>>, Duration) + Send>;
-
-/// What the query lane and the clients share. The motion lane keeps out of it while frames come.
-pub(super) struct State {
-    pub commander: Commander,
-    reports: mailbox::Receiver<Report>,
-    /// The frames that the reports have covered.
-    pub collected_frames: u64,
-    pub requests: VecDeque<Request>,
-    pub pending: PendingKeyframes,
-    /// What has moved since the query lane last looked.
-    pub movements: Movements,
-    pub utterances: VecDeque<Utterance>,
-    pub forgettings: VecDeque<Forgetting>,
-    pub listings: VecDeque<Listing>,
-    /// Memory's, as of the query lane's last job.
-    pub pictures: Pictures,
-    /// The keyframes that the query lane has taken from `pending`, and has yet to examine.
-    pub backlog: usize,
-    /// The `stamp_ns` of the oldest of those.
-    pub backlog_since_ns: Option<u64>,
-    /// What is wrong with the frames that come, and the `t` since which it is.
-    pub outage: Option<(Outage, f64)>,
-    /// A frame for the fresh queries, captured after they all arrived.
-    pub snapshot: Option<KeyframeCandidate>,
-    /// See [`crate::scene::KeyframeSelector::unchanged_until`].
-    pub unchanged_until: f64,
-    /// The motion lane has handed over its last keyframe.
-    pub source_ended: bool,
-    pub stopped: bool,
-    pub failure: Option<Error>,
-    pub status: Status,
-    /// The jobs that the query lane has begun, and whether it is at one.
-    pub jobs: u64,
-    pub working: bool,
-}
-
-impl State {
-    fn new(status: Status, commander: Commander, reports: mailbox::Receiver<Report>) -> Self {
-        Self {
-            commander,
-            reports,
-            collected_frames: 0,
-            requests: VecDeque::new(),
-            pending: PendingKeyframes::default(),
-            movements: Movements::default(),
-            utterances: VecDeque::new(),
-            forgettings: VecDeque::new(),
-            listings: VecDeque::new(),
-            pictures: Pictures::default(),
-            backlog: 0,
-            backlog_since_ns: None,
-            outage: None,
-            snapshot: None,
-            unchanged_until: 0.0,
-            source_ended: false,
-            stopped: false,
-            failure: None,
-            status,
-            jobs: 0,
-            working: false,
-        }
-    }
-
-    /// Takes in all that the motion lane has reported so far.
-    pub fn collect(&mut self) {
-        self.reports.receive(|report| {
-            if report.frames > 0 {
-                self.collected_frames += take(&mut report.frames);
-                self.movements.take_from(&mut report.movements);
-                self.movements.path.bound(f64::MIN);
-                self.outage = report.outage;
-            }
-            while let Some(view) = report.keyframes.pop() {
-                self.pending.push(view);
-            }
-            self.unchanged_until = report.unchanged_until.take().unwrap_or(self.unchanged_until);
-            if let Some(view) = report.snapshot.take() {
-                // Its queries may have left, or been answered from the one before.
-                self.snapshot = self.requests.iter().any(|request| request.query.fresh).then_some(view);
-            }
-        });
-    }
-
-    pub fn drop_abandoned(&mut self) {
-        let before = self.requests.len();
-        self.requests.retain(|request| !(request.requester.has_left)());
-        self.status.cancelled += (before - self.requests.len()) as u64;
-    }
-}
-
-pub(super) struct Shared {
-    pub state: Mutex<State>,
-    pub changed: Condvar,
-    /// For the motion lane to take as it starts.
-    pub ports: AtomicCell<Option<Box<Ports>>>,
-    /// The frames that the motion lane has finished.
-    pub frames: AtomicU64,
-    pub feed: Feed,
-    pub alerts: crate::query::Alerts,
-    /// The names whose tracks are published.
-    pub detect: Vec<String>,
-    pub sink: Box<dyn Sink>,
-    /// The networks that run on the CPU for want of an engine.
-    pub fallbacks: Fallbacks,
-}
-
-impl Shared {
-    /// The source's first frame is at `origin`.
-    pub fn new(status: Status, origin: f64, feed: Feed, detect: Vec<String>, sink: Box<dyn Sink>) -> Self {
-        let (command_sender, commands) = mailbox::channel();
-        let (reports, report_receiver) = mailbox::channel();
-        let mut state = State::new(status, Commander::new(command_sender), report_receiver);
-        state.movements.t = origin;
-        Self {
-            state: state.into(),
-            changed: Condvar::new(),
-            ports: AtomicCell::new(Some(Box::new(Ports { commands, reports }))),
-            frames: AtomicU64::new(0),
-            feed,
-            alerts: Default::default(),
-            detect,
-            sink,
-            fallbacks: Fallbacks::default(),
-        }
-    }
-
-    /// Locks the state, and brings it up to the motion lane's last frame.
-    pub fn current(&self) -> MutexGuard<'_, State> {
-        let mut state = self.state.lock();
-        state.collect();
-        state
-    }
-
-    /// Changes the state, and wakes whoever waits on it.
-    pub fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.lock());
-        self.changed.notify_all();
-        result
-    }
-
-    pub fn deliver(&self, request: Request, answer: Answer) {
-        let mut answer = Answer { latency_ms: request.arrived.elapsed().as_secs_f32() * 1e3, ..answer };
-        // Pictures go only to the one who asked for them.
-        let pictures = std::mem::take(&mut answer.pictures);
-        self.sink.answer(&answer);
-        (request.requester.reply)(Answer { pictures, ..answer });
-    }
-
-    pub fn refuse(&self, request: Request, status: AnswerStatus, why: &str) {
-        let answer = Answer::new(&request.query, status, why);
-        self.deliver(request, answer);
-    }
-
-    /// The first failure is the one that is reported. Every waiting query gets an answer.
-    pub fn stop(&self, failure: Option<Error>) {
-        let why = failure.as_ref().unwrap_or(&Error::Stopped).to_string();
-        let (waiting, utterances, forgettings) = self.update(|state| {
-            if !std::mem::replace(&mut state.stopped, true) {
-                state.failure = failure;
-            }
-            (take(&mut state.requests), take(&mut state.utterances), take(&mut state.forgettings))
-        });
-        self.feed.stop();
-        waiting.into_iter().for_each(|request| self.refuse(request, AnswerStatus::Error, &why));
-        utterances
-            .into_iter()
-            .filter_map(|utterance| utterance.requester)
-            .for_each(|requester| (requester.reply)(Answer::refusal(&why)));
-        forgettings.into_iter().for_each(|(_, reply)| reply(Err(Error::Stopped)));
-    }
-}
-
-/// Asks, watches and stops a [`super::Runtime`] from any thread.
+/// A handle for querying, monitoring and stopping a [`Runtime`](crate::Runtime) from any thread.
+///
+/// It is cheap to clone. Dropping a handle does not stop the runtime.
 #[derive(Clone)]
-pub struct Handle(pub(super) Arc<Shared>);
+pub struct Handle {
+    pub(super) shared: Arc<Shared>,
+}
 
 impl Handle {
-    /// Queues a query, and returns at once. `reply` is called once, perhaps from another thread.
+    /// Queues a query, and returns at once.
+    ///
+    /// `reply` is called once with the answer, usually from the query lane's thread. If the queue is full or the runtime
+    /// has stopped, it is called before this returns, with an answer whose status is `busy` or `error`.
     pub fn submit(&self, query: Query, reply: impl FnOnce(Answer) + Send + 'static) {
         self.submit_for(query, Requester::new(reply));
     }
 
+    /// Like [`Self::submit`], with the options of a [`Requester`].
     pub(crate) fn submit_for(&self, query: Query, requester: Requester) {
         self.enqueue(Request { query, arrived: Instant::now(), requester });
     }
 
     pub(super) fn enqueue(&self, mut request: Request) {
-        request.query.pictures |= request.requester.pictures;
-        request.query.conversation = request.query.conversation.or(request.requester.conversation.take());
-        if let Some(id) = request.requester.id.take() {
-            request.query.id = id.into();
-        }
-        self.0.state.lock().drop_abandoned();
-        let refused = self.0.update(|state| match () {
-            () if state.stopped => Some((request, AnswerStatus::Error, Error::Stopped.to_string())),
-            () if request.query.fresh && request.query.watch => {
-                Some((request, AnswerStatus::Error, "a watch needs memory, so it cannot be fresh".into()))
+        request.requester.apply_options(&mut request.query);
+        self.shared.state.lock().drop_abandoned();
+        let refused = self.shared.update(|state| {
+            if state.stopped {
+                return Some((request, AnswerStatus::Error, Error::Stopped.to_string()));
             }
-            () if state.requests.len() >= MOST_WAITING => {
-                Some((request, AnswerStatus::Busy, format!("{MOST_WAITING} queries are waiting already; try again")))
+            if request.query.fresh && request.query.watch {
+                return Some((request, AnswerStatus::Error, "a watch needs memory, so it cannot be fresh".into()));
             }
-            () => {
-                if request.query.fresh {
-                    state.commander.request_snapshot(request.arrived);
-                }
-                state.requests.push_back(request);
-                None
+            if state.requests.len() >= MAX_QUEUED_REQUESTS {
+                let reason = format!("{MAX_QUEUED_REQUESTS} queries are waiting already; try again");
+                return Some((request, AnswerStatus::Busy, reason));
             }
+            if request.query.fresh {
+                state.commands.request_snapshot(request.arrived);
+            }
+            state.requests.push_back(request);
+            None
         });
-        if let Some((request, status, why)) = refused {
-            self.0.refuse(request, status, &why);
+        // Callbacks run only after the lock has been released.
+        if let Some((request, status, reason)) = refused {
+            self.shared.refuse(request, status, &reason);
         }
     }
 
-    /// Waits for the answer to a query.
+    /// Like [`Self::submit_for`], for a spoken query in the bytes of a sound file of up to 30 s.
+    pub(crate) fn submit_recording(&self, file: Vec<u8>, requester: Requester) {
+        self.enqueue_utterance(Audio::File(file), Some(requester));
+    }
+
+    pub(super) fn enqueue_utterance(&self, audio: Audio, requester: Option<Requester>) {
+        let refused = self.shared.update(|state| {
+            if state.stopped || state.utterances.len() >= MAX_QUEUED_UTTERANCES {
+                return Some((requester, state.stopped));
+            }
+            state.utterances.push_back(Utterance { audio, ended: Instant::now(), requester });
+            None
+        });
+        let Some((requester, is_stopped)) = refused else { return };
+        let reason = "too many recordings are waiting; try again";
+        match requester {
+            Some(requester) if is_stopped => (requester.reply)(Answer::refusal(Error::Stopped)),
+            Some(requester) => (requester.reply)(Answer { status: AnswerStatus::Busy, ..Answer::refusal(reason) }),
+            None => tracing::warn!("an utterance was dropped: {reason}"),
+        }
+    }
+
+    /// Submits a query, and blocks until it is answered.
+    ///
+    /// A query that is refused or fails still gives `Ok`, so check the answer's `status`.
     pub fn ask(&self, query: Query) -> Result<Answer> {
         let (sender, receiver) = std::sync::mpsc::channel();
         self.submit(query, move |answer| drop(sender.send(answer)));
         receiver.recv().map_err(|_| Error::Stopped)
     }
 
-    /// Ends a watch or an alert, and says whether there was one with that number.
+    /// Cancels the watch or the alert with this number, and returns whether there was one.
     pub fn cancel(&self, watch: u64) -> bool {
-        self.0.alerts.cancel(watch) || self.0.state.lock().commander.cancel_watch(watch)
+        self.shared.alerts.cancel(watch) || self.shared.state.lock().commands.cancel_watch(watch)
     }
 
-    /// The alerts that are set.
+    /// Returns the alerts that are set.
     pub fn alerts(&self) -> Alerts {
-        Alerts { alerts: self.0.alerts.list() }
+        Alerts { alerts: self.shared.alerts.list() }
     }
 
-    /// Queues an erasure, ahead of any query. `reply` is called once it is on disk.
+    /// Queues a request to erase part or all of memory, which runs ahead of any queued query.
+    ///
+    /// `reply` is called once the erasure is on disk, or with the error that prevented it.
     pub fn forget(&self, forget: Forget, reply: impl FnOnce(Result<Forgotten>) + Send + 'static) {
-        let refused = self.0.update(|state| match forget.check() {
-            Err(error) => Some((error, reply)),
-            _ if state.stopped => Some((Error::Stopped, reply)),
-            _ if state.forgettings.len() >= MOST_WAITING => {
-                Some((Error::Bus("too many erasures are waiting; try again".into()), reply))
+        let refused = self.shared.update(|state| {
+            if let Err(error) = forget.check() {
+                return Some((error, reply));
             }
-            Ok(()) => {
-                state.forgettings.push_back((forget, Box::new(reply)));
-                None
+            if state.stopped {
+                return Some((Error::Stopped, reply));
             }
-        });
-        refused.into_iter().for_each(|(error, reply)| reply(Err(error)));
-    }
-
-    /// The numbers of the watches that run.
-    pub(crate) fn watches(&self) -> Vec<u64> {
-        self.0.state.lock().commander.running().into()
-    }
-
-    /// Queues a listing. It waits for any query, and is not published.
-    pub(crate) fn list(&self, listing: Listing) {
-        let refused = self.0.update(|state| {
-            if state.listings.len() >= MOST_WAITING {
-                return Some(listing);
+            if state.forget_requests.len() >= MAX_QUEUED_REQUESTS {
+                return Some((Error::Bus("too many erasures are waiting; try again".into()), reply));
             }
-            state.listings.push_back(listing);
+            state.forget_requests.push_back(ForgetRequest { forget, reply: Box::new(reply) });
             None
         });
-        if let Some(Listing { reply, .. }) = refused {
-            reply(Err(Error::Bus("too many searches are waiting; try again".into())), Duration::ZERO);
+        if let Some((error, reply)) = refused {
+            reply(Err(error));
         }
     }
 
-    /// The picture of the keyframe at exactly this `t`, while memory holds it.
-    pub(crate) fn keyframe_jpeg(&self, t: f64) -> Option<Vec<u8>> {
-        self.0.state.lock().pictures.jpeg(t).map(Vec::from)
+    /// Returns the numbers of the running watches.
+    pub(crate) fn watches(&self) -> Vec<u64> {
+        self.shared.state.lock().commands.running_watches().into()
     }
 
-    /// How the runtime is doing.
+    /// Queues a request to list objects. Queries take priority over it, and its result is not published to the sink.
+    pub(crate) fn list(&self, request: Listing) {
+        let refused = self.shared.update(|state| {
+            if state.list_requests.len() >= MAX_QUEUED_REQUESTS {
+                return Some(request);
+            }
+            state.list_requests.push_back(request);
+            None
+        });
+        if let Some(request) = refused {
+            (request.reply)(Err(Error::Bus("too many searches are waiting; try again".into())), Duration::ZERO);
+        }
+    }
+
+    /// Returns the JPEG of the keyframe at exactly this `t`, if memory still holds it.
+    pub(crate) fn keyframe_jpeg(&self, t: f64) -> Option<Vec<u8>> {
+        self.shared.state.lock().pictures.jpeg(t).map(Vec::from)
+    }
+
+    /// Returns the runtime's current status: the state of its source, its counters and any faults.
     pub fn status(&self) -> Status {
-        let health = self.0.feed.health();
-        let frames = self.0.frames.load(Ordering::Acquire);
-        let state = self.0.current();
+        let health = self.shared.feed.health();
+        let frames = self.shared.frames.load(Ordering::Acquire);
+        let state = self.shared.lock_latest();
         let outage = state.outage.filter(|_| health.state == SourceState::Running);
-        let oldest_waiting = state.backlog_since_ns.into_iter().chain(state.pending.oldest_ns()).min();
+        let oldest_pending_ns = state.backlog_since_ns.into_iter().chain(state.pending.oldest_ns()).min();
+        let seconds_since = |stamp_ns| crate::frame::unix_ns().saturating_sub(stamp_ns) as f64 / 1e9;
         let mut status = Status {
             frames,
             state: health.state,
             fault: health.fault.or(outage.map(|(outage, _)| format!("{} {outage}", state.status.source))),
-            backend_fault: self.0.fallbacks.describe(),
+            backend_fault: self.shared.fallbacks.describe(),
             dropped: health.dropped,
             outages: health.outages,
             pending: state.pending.count() + state.backlog,
-            pending_s: oldest_waiting.map_or(0.0, |since| crate::frame::unix_ns().saturating_sub(since) as f64 / 1e9),
+            pending_s: oldest_pending_ns.map_or(0.0, seconds_since),
             waiting: state.requests.len(),
             ..state.status.clone()
         };
         drop(state);
-        self.0.sink.add_faults(&mut status);
+        self.shared.sink.add_faults(&mut status);
         status
     }
 
     pub(crate) fn set_ros_fault(&self, fault: Option<String>) {
-        self.0.state.lock().status.ros_fault = fault;
+        self.shared.state.lock().status.ros_fault = fault;
     }
 
-    /// After a stop, waits up to `patience` for memory's last save.
-    pub(crate) fn settle(&self, patience: Duration) {
-        self.0.changed.wait_while_for(&mut self.0.state.lock(), |state| state.status.ready, patience);
+    /// After [`Self::stop`], waits up to `timeout` for the query lane's final save of memory.
+    pub(crate) fn settle(&self, timeout: Duration) {
+        let mut state = self.shared.state.lock();
+        self.shared.state_changed.wait_while_for(&mut state, |state| state.status.ready, timeout);
     }
 
-    /// Tells the runtime to stop, and returns at once.
+    /// Tells the runtime to stop, and returns at once. Queries that are still queued are answered with an error.
     pub fn stop(&self) {
-        self.0.stop(None);
+        self.shared.stop(None);
     }
 }

@@ -1,43 +1,47 @@
-//! The motion lane's latest steps, which bring a fix from the query lane up to the present frame.
+//! The camera's recent motion, with which the motion lane brings a late correction up to the current frame.
 
 use std::collections::VecDeque;
 
-use super::commands::DatedFix;
+use super::stamped_correction::StampedCorrection;
 use crate::scene::{Step, TrackCorrection};
 
-/// A fix is usually a frame old at most. These cover a sender that is preempted for 17 s at 60 frames a second.
-const MOST_STEPS: usize = 1024;
+/// A correction is usually at most one frame old. This covers a sender that is preempted for 17 s at 60 frames a second.
+const MAX_STEPS: usize = 1024;
 
-/// It allocates nothing after it is made.
-pub(super) struct History {
-    /// Each with its frame's aspect, oldest first.
+/// A ring buffer of the camera's motion in each frame. It allocates only when it is created.
+pub(super) struct MotionHistory {
+    /// Each step with its frame's aspect ratio, oldest first.
     steps: VecDeque<(Step, f32)>,
-    frames: u64,
+    frame_count: u64,
 }
 
-impl Default for History {
+impl Default for MotionHistory {
     fn default() -> Self {
-        Self { steps: VecDeque::with_capacity(MOST_STEPS), frames: 0 }
+        Self { steps: VecDeque::with_capacity(MAX_STEPS), frame_count: 0 }
     }
 }
 
-impl History {
+impl MotionHistory {
     pub fn push(&mut self, step: Step, aspect: f32) {
-        if self.steps.len() == MOST_STEPS {
+        if self.steps.len() == MAX_STEPS {
             self.steps.pop_front();
         }
         self.steps.push_back((step, aspect));
-        self.frames += 1;
+        self.frame_count += 1;
     }
 
-    /// Carries a fix through the frames since its date. If those are too many, the way to it is lost.
-    pub fn carry(&self, dated: &DatedFix) -> TrackCorrection {
-        let mut fix = dated.fix;
-        let missed = self.frames.saturating_sub(dated.frames) as usize;
-        match self.steps.len().checked_sub(missed) {
-            Some(first) => self.steps.range(first..).for_each(|(step, aspect)| fix.bearing.carry(step, *aspect)),
-            None => fix.bearing.lose(),
+    /// Applies the camera's motion since a correction's stamp. If the history is too short, its bearing is marked as lost.
+    pub fn propagate(&self, stamped: &StampedCorrection) -> TrackCorrection {
+        let mut correction = stamped.correction;
+        let age_in_frames = self.frame_count.saturating_sub(stamped.frame_count) as usize;
+        match self.steps.len().checked_sub(age_in_frames) {
+            Some(first) => {
+                for (step, aspect) in self.steps.range(first..) {
+                    correction.bearing.carry(step, *aspect);
+                }
+            }
+            None => correction.bearing.lose(),
         }
-        fix
+        correction
     }
 }

@@ -1,15 +1,39 @@
-//! The two lanes, and their life cycle.
+//! The two lanes and their life cycle, and the library's entry points.
+//!
+//! A [`Runtime`] splits its work between two threads. The *motion lane* processes frames in real time. The *query lane*
+//! runs the large networks at a lower priority, and owns the memory of what has been seen.
 //!
 //! ```text
-//! capture ─► motion lane: preprocess ─► project ─► deltas ─► head ─► motion ─► sink
-//!                                                     │ keyframes
-//!            query lane:  detector, encoder ─► memory ◄┘
-//!                         query ─► decoder, with memory ─► answer ─► sink
+//! capture ─► motion lane ─► motion, events, watches, tracks ─► Sink
+//!              │     ▲
+//!       Report │     │ Commands                 a wait-free mailbox each way
+//!              ▼     │
+//! Handle ────► shared State ◄─► speech thread   behind one mutex
+//!              │     ▲
+//!          Job │     │ corrections
+//!              ▼     │
+//!            query lane ─► answers, alerts ─► Sink
+//!                 ▲▼
+//!               memory
 //! ```
+//!
+//! 1. [`motion_lane`] estimates each frame's motion, and publishes it to the [`Sink`]. It sends the movements, and the
+//!    keyframes that it selects, in a [`report`] to the shared [`state`].
+//! 2. A [`Handle`] queues each client's [`request`] in that state. Speech is queued as an [`utterance`], which
+//!    [`speech_thread`] transcribes into a query.
+//! 3. [`query_lane`] takes the most urgent job from the state. With the [`query_engine`] it adds a keyframe to memory,
+//!    or answers a query from memory.
+//! 4. After a keyframe, [`standing`] fires alerts and sends [`commands`] back, which correct the boxes that the motion
+//!    lane follows in [`watches`] and [`tracks`].
+//!
+//! A [`watchdog`] thread publishes the status, and stops the runtime if a lane hangs. The runtimes of several cameras
+//! share the large networks through one [`pool`].
+//!
+//! [`Tracker`] and [`Observer`] run the same stages on the caller's thread: the first only estimates motion, and the
+//! second also answers queries about a file.
 
 mod commands;
 mod handle;
-mod health;
 mod history;
 mod mailbox;
 mod motion_lane;
@@ -19,14 +43,21 @@ mod query_engine;
 mod query_lane;
 mod ram_check;
 mod report;
+mod request;
 mod settings;
+mod shared;
 mod sink;
+mod speech_thread;
 mod speech_to_text;
+mod stamped_correction;
 mod standing;
+mod state;
 mod text_to_speech;
 mod tracker;
 mod tracks;
+mod utterance;
 mod voice_input;
+mod watchdog;
 mod watches;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -34,11 +65,11 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 pub use handle::Handle;
-use handle::Shared;
-pub(crate) use handle::{Listing, Requester};
 pub use observer::Observer;
 use pool::ModelPool;
+pub(crate) use request::{Listing, Requester};
 pub use settings::Settings;
+use shared::Shared;
 pub use sink::Sink;
 pub use speech_to_text::SpeechToText;
 pub use text_to_speech::TextToSpeech;
@@ -52,15 +83,17 @@ use crate::{Error, Result};
 /// Added to the nice value of the slow threads, so that the motion lane gets a core whenever it wants one.
 const NICENESS: i32 = 8;
 
-fn yield_to_motion() {
-    // On Linux this is the calling thread's alone, and the threads that it starts inherit it.
+fn lower_thread_priority() {
+    // On Linux the nice value belongs to the calling thread alone, and the threads that it starts inherit it.
     // SAFETY: it takes a number and touches no memory.
     unsafe { libc::nice(NICENESS) };
 }
 
-/// Capture, motion, memory and queries, each on its own thread.
+/// Publishes motion from a live source, remembers what it sees, and answers queries, all on background threads.
 ///
-/// Dropping it stops it, and waits for the network that is loading or running to finish.
+/// Messages go to the [`Sink`] that it is started with, and queries come in through its [`Handle`].
+///
+/// Dropping the runtime stops it, and blocks until any network that is loading or running has finished.
 pub struct Runtime {
     handle: Handle,
     threads: Vec<JoinHandle<()>>,
@@ -68,14 +101,18 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// Starts on `source`. A file plays in real time, again and again with `repeat`; after it,
-    /// queries are still served. It returns once motion is flowing, while the query models load.
+    /// Starts a runtime on `source`.
+    ///
+    /// This returns once the motion lane has started. The query models go on loading in the background, and queries
+    /// wait for them. A file plays in real time, and loops if `repeat` is set. Queries are still answered after it ends.
     pub fn start(source: &Source, repeat: bool, settings: &Settings, sink: impl Sink) -> Result<Self> {
         Self::start_with(source, repeat, settings, sink::boxed(sink), None)
     }
 
-    /// Starts another runtime, with a camera and a memory of its own, that takes turns at this one's models.
-    /// Give it the same models and back end in `settings`.
+    /// Starts another runtime that shares this one's large networks, for a second camera.
+    ///
+    /// The new runtime has its own source and memory, and the two take turns at the networks. `settings` must name the
+    /// same models and back end as this runtime's did.
     pub fn beside(&self, source: &Source, repeat: bool, settings: &Settings, sink: impl Sink) -> Result<Self> {
         Self::start_with(source, repeat, settings, sink::boxed(sink), Some(self.pool.clone()))
     }
@@ -93,58 +130,67 @@ impl Runtime {
                 "--unmeasured is for `ask --source` and `eval`, which read a whole file".into(),
             ));
         }
-        // A bad source is reported before any model is touched. It is opened afresh afterwards, or
-        // a camera's first frames would have gone stale meanwhile. Opening alone does not start Argus.
+        // A bad source is reported before any model is touched. It is opened again afterwards, because a camera's first
+        // frames would have gone stale meanwhile. Opening alone does not start Argus, the Jetson's camera service.
         Stream::check(source, settings.capture(), settings.wait_for_source)?;
-        let pool = pool.map_or_else(|| ModelPool::new(settings).map(Arc::new), Ok)?;
-        let memory = settings.open_memory(&pool.models.files)?;
+        let pool = match pool {
+            Some(pool) => pool,
+            None => Arc::new(ModelPool::new(settings)?),
+        };
+        let memory = settings.open_memory(&pool.files.checkpoints)?;
         let tracker = Tracker::on(&pool.compute, settings)?;
         let memory_fault = memory.fault().inspect(|fault| tracing::warn!("{fault}"));
         let backend = pool.compute.name().into();
         let status = Status { source: source.to_string(), backend, memory_fault, ..Status::default() };
         let origin = memory.resumes_at();
+
         let stream = Stream::for_feed(source, settings.capture(), Some(&pool.compute), settings.wait_for_source)?;
-        let shared = Shared::new(status, origin, Feed::start(stream, repeat)?, settings.detected(), sink);
-        let shared = Shared { fallbacks: pool.compute.fallbacks(), ..shared };
-        let mut runtime = Self { handle: Handle(Arc::new(shared)), threads: Vec::new(), pool: pool.clone() };
-        let ear_pool = pool.clone();
-        let phrase = settings.wake.clone();
-        runtime.spawn("motion", move |handle| motion_lane::run(&handle.0, tracker.estimator, origin))?;
+        let feed = Feed::start(stream, repeat)?;
+        let mut shared = Shared::new(status, origin, feed, settings.detect_names(), sink);
+        shared.fallbacks = pool.compute.fallbacks();
+        let handle = Handle { shared: Arc::new(shared) };
+
+        let mut runtime = Self { handle, threads: Vec::new(), pool: pool.clone() };
+        let speech_pool = pool.clone();
+        let wake_phrase = settings.wake.clone();
+        runtime.spawn("motion", move |handle| motion_lane::run(&handle.shared, tracker.estimator, origin))?;
         runtime.spawn("query", move |handle| {
-            yield_to_motion();
-            // It loads its own models, so motion starts without them.
-            query_lane::run(&handle.0, &pool, memory)
+            lower_thread_priority();
+            // This lane loads its own models, so motion starts without waiting for them.
+            query_lane::run(&handle.shared, &pool, memory)
         })?;
         runtime.spawn("speech", move |handle| {
-            yield_to_motion();
-            voice_input::run(handle, &ear_pool, phrase.as_deref())
+            lower_thread_priority();
+            speech_thread::run(handle, &speech_pool, wake_phrase.as_deref())
         })?;
-        runtime.spawn("status", health::run)?;
+        runtime.spawn("status", watchdog::run)?;
         Ok(runtime)
     }
 
-    /// A thread that fails stops the whole runtime, so that it never goes quiet and looks alive.
+    /// Starts a thread whose error or panic stops the whole runtime, so that a broken runtime never looks alive.
     fn spawn(&mut self, name: &'static str, work: impl FnOnce(&Handle) -> Result<()> + Send + 'static) -> Result<()> {
         let handle = self.handle();
         let thread = std::thread::Builder::new().name(name.into()).spawn(move || {
-            let panicked = |_| Err(Error::Backend(format!("the {name} thread panicked")));
-            if let Err(error) = catch_unwind(AssertUnwindSafe(|| work(&handle))).unwrap_or_else(panicked) {
-                handle.0.stop(Some(error));
+            // The panic hook has printed the panic's own message.
+            let on_panic = |_| Err(Error::Backend(format!("the {name} thread panicked")));
+            if let Err(error) = catch_unwind(AssertUnwindSafe(|| work(&handle))).unwrap_or_else(on_panic) {
+                handle.shared.stop(Some(error));
             }
         });
         self.threads.push(thread.map_err(Error::at("a new thread"))?);
         Ok(())
     }
 
-    /// For asking, watching and stopping it.
+    /// Returns a handle for querying, monitoring and stopping this runtime from any thread.
     pub fn handle(&self) -> Handle {
         self.handle.clone()
     }
 
-    /// Blocks until it is stopped, or fails.
+    /// Blocks until the runtime is stopped or fails. If it failed, the first call returns the error.
     pub fn wait(&self) -> Result<()> {
-        let mut state = self.handle.0.state.lock();
-        self.handle.0.changed.wait_while(&mut state, |state| !state.stopped);
+        let shared = &self.handle.shared;
+        let mut state = shared.state.lock();
+        shared.state_changed.wait_while(&mut state, |state| !state.stopped);
         state.failure.take().map_or(Ok(()), Err)
     }
 }
@@ -152,6 +198,8 @@ impl Runtime {
 impl Drop for Runtime {
     fn drop(&mut self) {
         self.handle.stop();
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        for thread in self.threads.drain(..) {
+            let _ = thread.join();
+        }
     }
 }

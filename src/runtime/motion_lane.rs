@@ -1,19 +1,19 @@
-//! Every frame: motion out, watched and tracked boxes followed, and keyframes on to the query lane.
+//! The real-time thread. For every frame it publishes the motion, tracks the boxes of watches and tracks, and selects
+//! keyframes for the query lane.
 //!
-//! Until its source has ended it never locks the shared state. Commands come in by one [`mailbox`], and reports go out
-//! by another.
+//! It does not lock the shared state until its source has ended, so a slow thread cannot delay a frame. It receives
+//! commands through one [`mailbox`](super::mailbox), and sends reports through another.
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::time::Instant;
 
-use super::commands::{Commands, widen};
-use super::handle::{Shared, State};
-use super::history::History;
-use super::mailbox;
-use super::report::Report;
-use super::tracks::Tracking;
+use super::commands::extend_range;
+use super::history::MotionHistory;
+use super::shared::{MotionChannels, Shared};
+use super::state::State;
+use super::tracks::MultiTracker;
 use super::watches::Watches;
 use crate::capture::Next;
 use crate::message::Tracks;
@@ -21,143 +21,167 @@ use crate::motion::{Estimator, EventSegmenter};
 use crate::scene::{Integral, KeyframeCandidate, KeyframeSelector, OutageMonitor, Reduced};
 use crate::{Error, Frame, Motion, Result};
 
-/// The motion lane's ends of its channels.
-pub(super) struct Ports {
-    pub commands: mailbox::Receiver<Commands>,
-    pub reports: mailbox::Sender<Report>,
-}
-
 struct MotionLane<'a> {
     shared: &'a Shared,
-    ports: Ports,
-    /// Has the relay wake the query lane.
-    wake: SyncSender<()>,
-    /// That of the last frame.
-    t: f64,
-    history: History,
-    monitor: OutageMonitor,
+    channels: MotionChannels,
+    /// Signals the relay thread, which wakes the query lane.
+    relay: SyncSender<()>,
+    /// The `t` of the previous frame.
+    previous_t: f64,
+    history: MotionHistory,
+    outage_monitor: OutageMonitor,
     watches: Watches,
-    tracking: Tracking,
-    /// See [`Commands`].
-    wants_keyframe: bool,
-    fresh: Option<RangeInclusive<Instant>>,
-    /// Working space, and the message of the tracks.
-    reduced: Reduced,
+    tracks: MultiTracker,
+    /// These two hold the [`Commands`](super::commands::Commands) of the same names until a frame satisfies them.
+    force_keyframe: bool,
+    snapshot_requests: Option<RangeInclusive<Instant>>,
+    /// These three are buffers that every frame reuses.
+    downscaled: Reduced,
     integral: Integral,
-    tracks: Tracks,
+    tracks_message: Tracks,
 }
 
 impl<'a> MotionLane<'a> {
-    /// Does `work` beside a relay thread, which takes the lock in the lane's stead to wake those who wait for a frame.
+    /// Creates the lane, and runs `work` on it alongside a relay thread.
+    ///
+    /// Waking the threads that wait on the shared state needs its lock, so the relay does that on the lane's behalf.
     fn with_relay(shared: &'a Shared, origin: f64, work: impl FnOnce(Self) -> Result<()>) -> Result<()> {
-        let ports = shared.ports.take().ok_or_else(|| Error::Backend("the motion lane was started twice".into()))?;
-        let (wake, woken) = sync_channel(1);
+        let channels =
+            shared.motion_channels.take().ok_or_else(|| Error::Backend("the motion lane was started twice".into()))?;
+        let (relay, signals) = sync_channel(1);
         std::thread::scope(|scope| {
-            let relay = move || woken.iter().for_each(|()| shared.update(State::collect));
+            let run_relay = move || {
+                for () in signals {
+                    shared.update(State::receive_reports);
+                }
+            };
             let builder = std::thread::Builder::new().name("relay".into());
-            builder.spawn_scoped(scope, relay).map_err(Error::at("a new thread"))?;
+            builder.spawn_scoped(scope, run_relay).map_err(Error::at("a new thread"))?;
             work(Self {
                 shared,
-                ports: *ports,
-                wake,
-                t: origin,
-                history: History::default(),
-                monitor: OutageMonitor::default(),
+                channels: *channels,
+                relay,
+                previous_t: origin,
+                history: MotionHistory::default(),
+                outage_monitor: OutageMonitor::default(),
                 watches: Watches::default(),
-                tracking: Tracking::default(),
-                wants_keyframe: false,
-                fresh: None,
-                reduced: Reduced::default(),
+                tracks: MultiTracker::default(),
+                force_keyframe: false,
+                snapshot_requests: None,
+                downscaled: Reduced::default(),
                 integral: Integral::default(),
-                tracks: Tracks::default(),
+                tracks_message: Tracks::default(),
             })
         })
     }
 
     fn wake_query_lane(&self) {
         // If the channel is full, the relay has yet to run, and will find this report too.
-        let _ = self.wake.try_send(());
+        let _ = self.relay.try_send(());
     }
 
-    fn take_commands(&mut self) {
-        self.ports.commands.try_receive(|commands| {
-            commands.watches.iter().for_each(|(&number, change)| self.watches.change(number, change, &self.history));
-            commands.detections.iter_mut().for_each(|found| self.tracking.correct(found, &self.history));
-            self.wants_keyframe |= commands.keyframe;
-            for arrived in commands.fresh.iter().flat_map(|span| [*span.start(), *span.end()]) {
-                widen(&mut self.fresh, arrived);
+    fn apply_commands(&mut self) {
+        self.channels.commands.try_receive(|commands| {
+            for (&number, update) in &commands.watches {
+                self.watches.apply(number, update, &self.history);
             }
-            commands.is_spent = true;
+            for detections in &mut commands.detections {
+                self.tracks.correct(detections, &self.history);
+            }
+            self.force_keyframe |= commands.force_keyframe;
+            if let Some(arrivals) = &commands.snapshot_requests {
+                extend_range(&mut self.snapshot_requests, *arrivals.start());
+                extend_range(&mut self.snapshot_requests, *arrivals.end());
+            }
+            commands.is_applied = true;
         });
     }
 
-    /// Hands a frame to the fresh queries that arrived before it was captured.
-    fn offer_snapshot(&mut self, frame: &Frame, motion: &Motion) {
-        if self.fresh.as_ref().is_some_and(|arrivals| *arrivals.start() <= frame.captured) {
-            self.fresh.take_if(|arrivals| *arrivals.end() <= frame.captured);
-            let view = KeyframeCandidate { frame: frame.retained(), movers: motion.movers, unchanged_until: f64::MIN };
-            self.ports.reports.send(|report| report.snapshot = Some(view));
-            self.wake_query_lane();
+    /// Reports `frame` as a snapshot, if a waiting fresh query arrived before it was captured.
+    fn report_snapshot(&mut self, frame: &Frame, motion: &Motion) {
+        let Some(arrivals) = &self.snapshot_requests else { return };
+        if frame.captured < *arrivals.start() {
+            return;
         }
+        // Queries that arrived after this frame was captured still need a later one.
+        if *arrivals.end() <= frame.captured {
+            self.snapshot_requests = None;
+        }
+        let snapshot = KeyframeCandidate { frame: frame.retained(), movers: motion.movers, unchanged_until: f64::MIN };
+        self.channels.reports.send(|report| report.snapshot = Some(snapshot));
+        self.wake_query_lane();
     }
 
-    /// Reports a frame's movements, and follows the watches and the tracks into it.
-    fn follow(&mut self, frame: &Frame, motion: &Motion, events: &EventSegmenter) {
-        self.take_commands();
+    /// Applies new commands, reports a frame's movements, and publishes the boxes of the watches and the tracks in it.
+    fn step(&mut self, frame: &Frame, motion: &Motion, events: &EventSegmenter) {
+        self.apply_commands();
         let aspect = frame.layout.aspect();
-        let outage = self.monitor.check(frame, self.shared.feed.is_live());
-        let step = self.ports.reports.send(|report| {
+        let outage = self.outage_monitor.check(frame, self.shared.feed.is_live());
+        let step = self.channels.reports.send(|report| {
             report.frames += 1;
             report.outage = outage;
-            // The frame before may have gone in the other buffer.
-            report.movements.t = self.t;
+            // The previous frame may have been written to the mailbox's other buffer.
+            report.movements.t = self.previous_t;
             let step = report.movements.record(motion, aspect, events);
             report.movements.path.bound(f64::MIN);
             step
         });
-        self.t = motion.t;
+        self.previous_t = motion.t;
         self.history.push(step, aspect);
-        self.offer_snapshot(frame, motion);
+        self.report_snapshot(frame, motion);
 
-        if !self.watches.is_empty() || !self.tracking.is_empty() {
-            self.reduced.fill(frame);
+        if !self.watches.is_empty() || !self.tracks.is_empty() {
+            self.downscaled.fill(frame);
         }
-        let watched = self.watches.step(&step, aspect, &self.reduced, &mut self.integral);
-        watched.iter().flatten().for_each(|watch| self.shared.sink.watch(watch));
-        self.tracking.step(&step, aspect, &self.reduced, &mut self.integral, &mut self.tracks);
+        for message in self.watches.step(&step, aspect, &self.downscaled, &mut self.integral).iter().flatten() {
+            self.shared.sink.watch(message);
+        }
+        self.tracks.step(&step, aspect, &self.downscaled, &mut self.integral, &mut self.tracks_message);
         if !self.shared.detect.is_empty() {
-            self.shared.sink.tracks(&self.tracks);
+            self.shared.sink.tracks(&self.tracks_message);
         }
         self.shared.sink.end_frame(motion);
     }
 
-    fn hand_over(&mut self, keyframe: Option<KeyframeCandidate>, unchanged_until: f64) {
-        let is_news = keyframe.is_some();
-        self.ports.reports.send(|report| {
+    /// Reports the keyframe selector's result for one frame, and wakes the query lane if there is a new keyframe.
+    fn report_keyframe(&mut self, keyframe: Option<KeyframeCandidate>, unchanged_until: f64) {
+        let has_keyframe = keyframe.is_some();
+        self.channels.reports.send(|report| {
             report.unchanged_until = Some(unchanged_until);
-            keyframe.into_iter().for_each(|view| report.keyframes.push(view));
+            if let Some(keyframe) = keyframe {
+                report.keyframes.push(keyframe);
+            }
         });
-        if is_news {
+        if has_keyframe {
             self.wake_query_lane();
         }
     }
 
-    /// No frame follows `last`, so there is no deadline. Under the lock no watch can begin and miss its end.
-    fn end(mut self, last: &Frame) {
+    /// Marks the source as ended, and ends every watch.
+    ///
+    /// No frame follows, so the lane may take the lock. That keeps a watch from beginning now and never being ended.
+    fn end(mut self, last_frame: &Frame) {
         let shared = self.shared;
         shared.update(|state| {
-            state.collect();
+            state.receive_reports();
             state.source_ended = true;
             state.movements.finish();
-            state.commander.cancel_watches();
-            self.take_commands();
+            state.commands.cancel_all_watches();
+            self.apply_commands();
         });
-        self.watches.end(last).iter().flatten().for_each(|watch| shared.sink.watch(watch));
+        for message in self.watches.end(last_frame).iter().flatten() {
+            shared.sink.watch(message);
+        }
     }
 }
 
-/// The source's first frame is at `origin`.
+/// Runs until the source ends or the runtime stops. `origin` is the `t` of the source's first frame.
 pub(super) fn run(shared: &Shared, mut estimator: Estimator, origin: f64) -> Result<()> {
+    let publish_ended_events = |events: &EventSegmenter| {
+        for event in events.ended() {
+            shared.sink.event(event);
+        }
+    };
     MotionLane::with_relay(shared, origin, |mut lane| {
         let mut frame = Frame::default();
         let mut selector = KeyframeSelector::default();
@@ -166,22 +190,22 @@ pub(super) fn run(shared: &Shared, mut estimator: Estimator, origin: f64) -> Res
             let motion = estimator.step(&frame)?;
             tracing::debug_span!("publish").in_scope(|| shared.sink.motion(&motion));
             shared.sink.frame(&frame);
-            estimator.events.ended().iter().for_each(|event| shared.sink.event(event));
-            lane.follow(&frame, &motion, &estimator.events);
+            publish_ended_events(&estimator.events);
+            lane.step(&frame, &motion, &estimator.events);
 
             let keyframe =
                 tracing::debug_span!("select").in_scope(|| selector.consider(&mut estimator, &frame, &motion))?;
-            lane.hand_over(keyframe, selector.unchanged_until());
-            // This frame may be from before the erasure that asked, so it is the next that is taken.
-            if std::mem::take(&mut lane.wants_keyframe) {
+            lane.report_keyframe(keyframe, selector.unchanged_until());
+            // This frame may predate the erasure that asked for a keyframe, so the next one is forced instead.
+            if std::mem::take(&mut lane.force_keyframe) {
                 selector.insist();
             }
             shared.frames.fetch_add(1, Ordering::Release);
         }
         estimator.events.finish();
-        estimator.events.ended().iter().for_each(|event| shared.sink.event(event));
+        publish_ended_events(&estimator.events);
         let keyframe = selector.finish(&mut estimator, &frame)?;
-        lane.hand_over(keyframe, selector.unchanged_until());
+        lane.report_keyframe(keyframe, selector.unchanged_until());
         lane.end(&frame);
         Ok(())
     })

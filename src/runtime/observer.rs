@@ -1,9 +1,10 @@
-//! Both lanes in turn on one thread, for a file: nothing is dropped, and every run gives the same result.
+//! [`Observer`], which does the work of both lanes on the caller's thread, for a file.
 
 use std::time::Instant;
 
-use super::query_engine::{Models, QueryEngine};
-use super::{Settings, Tracker};
+use super::query_engine::{ModelFiles, QueryEngine};
+use super::settings::Settings;
+use super::tracker::Tracker;
 use crate::capture::{Source, Stream};
 use crate::eval::baselines::UnmeasuredMotion;
 use crate::motion::Estimator;
@@ -11,28 +12,32 @@ use crate::query::{Answered, Conversations, QueryContext};
 use crate::scene::{KeyframeSelector, Memory};
 use crate::{Answer, Error, Frame, Motion, Query, Result};
 
-/// Looks through a video, a photo or a folder of frames, and answers queries about it.
+/// Reads a video, a photo or a folder of frames, and answers queries about it.
+///
+/// Call [`watch`](Self::watch) and then [`ask`](Self::ask). Unlike a [`Runtime`](crate::Runtime), it does not run in real
+/// time: it drops no frames, and every run gives the same result.
 pub struct Observer {
     tracker: Tracker,
     pub(crate) engine: QueryEngine,
     pub(crate) memory: Memory,
     conversations: Conversations,
-    /// Set by [`Settings::unmeasured`].
+    /// The baseline for motion questions, if [`Settings::unmeasured`] selects it.
     baseline: Option<UnmeasuredMotion>,
 }
 
-/// Takes one source's frames into memory.
-struct Intake {
+/// Adds one file's keyframes and movements to memory.
+struct FileIngest {
     selector: KeyframeSelector,
-    /// The file's, if a stored memory is to know it again.
-    digest: Option<String>,
+    /// The file's hash, by which a stored memory recognises it later. It is `None` if memory is not stored.
+    file_hash: Option<String>,
+    /// The `t` of the file's first frame.
     origin: f64,
 }
 
-impl Intake {
-    fn begin(memory: &mut Memory, digest: Option<String>, origin: f64) -> Self {
+impl FileIngest {
+    fn begin(memory: &mut Memory, file_hash: Option<String>, origin: f64) -> Self {
         memory.movements.t = origin;
-        Self { selector: KeyframeSelector::default(), digest, origin }
+        Self { selector: KeyframeSelector::default(), file_hash, origin }
     }
 
     fn step(
@@ -44,81 +49,92 @@ impl Intake {
         motion: &Motion,
     ) -> Result<()> {
         memory.movements.record(motion, frame.layout.aspect(), &estimator.events);
-        self.digest.iter().for_each(|digest| memory.note_file(digest, self.origin..=frame.t));
-        if let Some(view) = self.selector.consider(estimator, frame, motion)? {
-            engine.digest(memory, &view)?;
+        if let Some(file_hash) = &self.file_hash {
+            memory.note_file(file_hash, self.origin..=frame.t);
+        }
+        if let Some(keyframe) = self.selector.consider(estimator, frame, motion)? {
+            engine.ingest(memory, &keyframe)?;
             memory.save()?;
         }
         Ok(())
     }
 
+    /// `is_complete` says whether the file was read to its end without an error.
     fn finish(
         mut self,
         engine: &mut QueryEngine,
         memory: &mut Memory,
         estimator: &mut Estimator,
-        last: &Frame,
-        is_whole: bool,
+        last_frame: &Frame,
+        is_complete: bool,
     ) -> Result<()> {
-        if let Some(view) = self.selector.finish(estimator, last)? {
-            engine.digest(memory, &view)?;
+        if let Some(keyframe) = self.selector.finish(estimator, last_frame)? {
+            engine.ingest(memory, &keyframe)?;
         }
         memory.extend(self.selector.unchanged_until());
         memory.movements.finish();
-        memory.finish_file(self.origin, is_whole);
+        memory.finish_file(self.origin, is_complete);
         memory.save()
     }
 }
 
 impl Observer {
-    /// Loads every model.
+    /// Loads the motion and query models, and opens the stored memory if [`Settings::memory`] names one.
     pub fn new(settings: &Settings) -> Result<Self> {
         let compute = settings.compute()?;
-        let models = Models::open(settings, &compute)?;
-        let memory = settings.open_memory(&models.files)?;
+        let files = ModelFiles::open(settings, &compute)?;
+        let memory = settings.open_memory(&files.checkpoints)?;
         let tracker = Tracker::on(&compute, settings)?;
         memory.check_read()?;
-        let engine = QueryEngine::load(&compute, &models, settings)?;
-        let baseline = settings
-            .unmeasured
-            .then(|| UnmeasuredMotion::load(&*engine.stream, &models.files.video_llm))
-            .transpose()?;
+        let engine = QueryEngine::load(&compute, &files, settings)?;
+        let baseline = if settings.unmeasured {
+            Some(UnmeasuredMotion::load(&*engine.stream, &files.checkpoints.video_llm)?)
+        } else {
+            None
+        };
         Ok(Self { tracker, engine, memory, conversations: Conversations::default(), baseline })
     }
 
-    /// Reads `source` to its end. `each` gets every frame's motion. What it saw before is forgotten, unless
-    /// [`Settings::memory`] keeps it; then `t` goes on from there. That memory holds a file once, however often it is read.
+    /// Reads `source` to its end and adds it to memory. `each` is called with every frame's motion.
     ///
-    /// A file that is cut short is an error, but the part that it holds can be asked about.
+    /// Whatever was watched before is forgotten, unless [`Settings::memory`] is set. In that case `t` continues from
+    /// where the stored memory ends, and that memory holds a file only once, however often it is watched.
+    ///
+    /// # Errors
+    ///
+    /// A live source is refused, since it has no end. A truncated file gives an error too, but you can still ask about
+    /// the part that was read.
     pub fn watch(&mut self, source: &Source, mut each: impl FnMut(&Motion)) -> Result<()> {
         if !self.memory.is_stored() {
             self.memory = Memory::new(self.tracker.settings.memory_budget);
             self.conversations = Conversations::default();
         }
-        let setup = self.tracker.settings.capture();
-        let mut stream = Stream::open(source, setup.clone())?;
+        let capture_config = self.tracker.settings.capture();
+        let mut stream = Stream::open(source, capture_config.clone())?;
         if stream.is_live() {
             return Err(Error::Source(format!(
                 "{source} is live and has no end; start `egosense run` on it, and ask that"
             )));
         }
-        let memory = &self.memory;
-        let digest = memory.is_stored().then(|| source.digest(&setup)).flatten();
-        let stored_at = digest.as_ref().and_then(|digest| memory.ends_with_file(digest));
-        let origin = stored_at.unwrap_or(memory.resumes_at());
-        let mut intake = stored_at.is_none().then(|| Intake::begin(&mut self.memory, digest, origin));
+        let file_hash = if self.memory.is_stored() { source.digest(&capture_config) } else { None };
+        // If memory ends with this very file, it is read again only for its motion, at the times that it had before.
+        let stored_origin = file_hash.as_ref().and_then(|hash| self.memory.ends_with_file(hash));
+        let origin = stored_origin.unwrap_or(self.memory.resumes_at());
+        let mut ingest = stored_origin.is_none().then(|| FileIngest::begin(&mut self.memory, file_hash, origin));
 
         self.tracker.finish();
         let estimator = &mut self.tracker.estimator;
         if let Some(baseline) = &mut self.baseline {
             baseline.begin_file();
         }
+        // Frames are read into `next`, so that `frame` still holds the last good one after a read error.
         let mut frame = Frame::default();
         let mut next = Frame::default();
-        let ended = loop {
+        let read_result = loop {
             match stream.next(&mut next) {
                 Ok(true) => std::mem::swap(&mut frame, &mut next),
-                ended => break ended,
+                Ok(false) => break Ok(()),
+                Err(error) => break Err(error),
             }
             frame.t += origin;
             frame.discontinuous |= frame.index == 0;
@@ -126,45 +142,52 @@ impl Observer {
             if let Some(baseline) = &mut self.baseline {
                 baseline.offer(&frame);
             }
-            intake
-                .iter_mut()
-                .try_for_each(|intake| intake.step(&mut self.engine, &mut self.memory, estimator, &frame, &motion))?;
+            if let Some(ingest) = &mut ingest {
+                ingest.step(&mut self.engine, &mut self.memory, estimator, &frame, &motion)?;
+            }
             each(&motion);
         };
-        if let Some(intake) = intake {
-            intake.finish(&mut self.engine, &mut self.memory, estimator, &frame, ended.is_ok())?;
+        if let Some(ingest) = ingest {
+            ingest.finish(&mut self.engine, &mut self.memory, estimator, &frame, read_result.is_ok())?;
         }
         if let Some(baseline) = &mut self.baseline {
             baseline.finish_file(&mut *self.engine.stream)?;
         }
-        ended.map(drop)
+        read_result
     }
 
-    /// How many keyframes it holds.
+    /// Returns the number of keyframes in memory.
     pub fn keyframes(&self) -> usize {
         self.memory.keyframes().len()
     }
 
-    /// What is unsaved here can be made again, so a full or read-only disk is no reason to give no answer.
-    fn save(&mut self) {
-        self.memory.save().unwrap_or_else(|error| tracing::debug!("{error}"));
+    /// Saves what a query has computed. That can be computed again, so a full or read-only disk does not fail the query.
+    fn try_save(&mut self) {
+        if let Err(error) = self.memory.save() {
+            tracing::debug!("{error}");
+        }
     }
 
-    /// Loads what is otherwise loaded on first use, so that it is compiled too.
+    /// Loads the verifier's text encoder, which is otherwise loaded on first use, so that it is compiled too.
     pub(crate) fn warm_up(&mut self) -> Result<()> {
-        self.engine.answerer.models.verifier.embed_text(&*self.engine.stream, "ready").map(drop)
+        self.engine.answerer.models.verifier.embed_text(&*self.engine.stream, "ready")?;
+        Ok(())
     }
 
-    /// Answers from what it last watched.
+    /// Answers a query from what is in memory.
+    ///
+    /// # Errors
+    ///
+    /// A query with `fresh` or `watch` set is refused, since those need a [`Runtime`](crate::Runtime).
     pub fn ask(&mut self, query: &Query) -> Result<Answer> {
         if query.fresh || query.watch {
             return Err(Error::Query("fresh and watch need a running runtime".into()));
         }
         let start = Instant::now();
-        // A stored memory may hold what a runtime had no time for, or what another detector saw.
+        // A stored memory may have a backlog: keyframes that a runtime had no time for, or that another detector processed.
         while let Some(keyframe) = self.memory.newest_waiting() {
             self.engine.examine(&mut self.memory, keyframe)?;
-            self.save();
+            self.try_save();
         }
         let context = QueryContext {
             earlier: self.conversations.earlier(query),
@@ -173,7 +196,7 @@ impl Observer {
         };
         let Answered { mut answer, leads, .. } = self.engine.answer(&mut self.memory, query, context)?;
         answer.warnings.extend(self.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
-        self.save();
+        self.try_save();
         self.conversations.note(query, &answer, &leads);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })
     }

@@ -1,6 +1,7 @@
-//! The query lane's work: keyframes into memory, and queries out of it.
+//! The query lane's networks, which add keyframes to memory and answer queries from it.
 
-use super::Settings;
+use super::ram_check;
+use super::settings::Settings;
 use crate::compute::{Compute, ComputeStream, Priority};
 use crate::message::Object;
 use crate::nets::Family;
@@ -11,35 +12,38 @@ use crate::query::{Answered, Answerer, Checkpoints, Grounding, NameList, QueryCo
 use crate::scene::{IdleTask, KeyframeCandidate, Memory};
 use crate::{Frame, Query, Result};
 
-/// All that queries need from files, checked.
-pub struct Models {
-    pub files: Checkpoints,
-    own_names: Vec<String>,
+/// The files that a [`QueryEngine`] is loaded from, opened and checked.
+pub struct ModelFiles {
+    pub checkpoints: Checkpoints,
+    /// The object names that `--names` adds to the built-in ones.
+    extra_names: Vec<String>,
     grounding: Grounding,
 }
 
-impl Models {
-    /// Refuses those that will not fit in memory.
+impl ModelFiles {
+    /// Opens the files, and fails if the models would not fit in RAM.
     pub fn open(settings: &Settings, compute: &Compute) -> Result<Self> {
-        let own_names = settings.names.as_deref().map_or(Ok(Vec::new()), names::read)?;
+        let extra_names = match &settings.names {
+            Some(path) => names::read(path)?,
+            None => Vec::new(),
+        };
         let grounding = Grounding::load(settings.scores.as_deref())?;
-        let files = Checkpoints {
+        let checkpoints = Checkpoints {
             video_llm: settings.open(Family::Smolvlm)?,
             detector: settings.open(Family::Owlvit)?,
             reader: settings.open(Family::Bert)?,
             verifier: settings.open(Family::Siglip)?,
         };
-        let models = [&files.video_llm, &files.detector, &files.reader, &files.verifier];
-        let weights = models.iter().map(|model| Ok(model.weights()?.count())).sum::<Result<_>>()?;
-        super::ram_check::check(weights, compute.precision(), settings.ram).map(|()| Self {
-            files,
-            own_names,
-            grounding,
-        })
+        let mut parameter_count = 0;
+        for model in [&checkpoints.video_llm, &checkpoints.detector, &checkpoints.reader, &checkpoints.verifier] {
+            parameter_count += model.weights()?.count();
+        }
+        ram_check::check(parameter_count, compute.precision(), settings.ram)?;
+        Ok(Self { checkpoints, extra_names, grounding })
     }
 }
 
-/// The large networks, on one compute stream. Several cameras can share them, as each call names its memory.
+/// The large networks, on one compute stream. Several cameras can share them, since each call is given the memory to use.
 pub struct QueryEngine {
     detector: Detector,
     encoder: Encoder,
@@ -48,21 +52,22 @@ pub struct QueryEngine {
 }
 
 impl QueryEngine {
-    pub fn load(compute: &Compute, models: &Models, settings: &Settings) -> Result<Self> {
-        let Models { files, own_names, grounding } = models;
+    pub fn load(compute: &Compute, files: &ModelFiles, settings: &Settings) -> Result<Self> {
+        let ModelFiles { checkpoints, extra_names, grounding } = files;
         let mut stream = compute.stream(Priority::Query)?;
-        let mut encoder = NameEncoder::load(&*stream, &files.detector)?;
-        let mut embeddings = encoder.embed_built_in(&*stream)?;
-        if !own_names.is_empty() {
-            embeddings.extend(encoder.embed_names(&*stream, own_names)?);
+        let mut name_encoder = NameEncoder::load(&*stream, &checkpoints.detector)?;
+        let mut embeddings = name_encoder.embed_built_in(&*stream)?;
+        if !extra_names.is_empty() {
+            embeddings.extend(name_encoder.embed_names(&*stream, extra_names)?);
         }
-        let detector = Detector::load(&*stream, &files.detector, &embeddings)?;
-        let names = names::built_in().map(String::from).chain(own_names.iter().cloned()).collect();
-        let mut answerer =
-            Answerer::load(&mut *stream, files, NameList { names, encoder, embeddings }, grounding.clone())?;
+        let detector = Detector::load(&*stream, &checkpoints.detector, &embeddings)?;
+        let names = names::built_in().map(String::from).chain(extra_names.iter().cloned()).collect();
+        let name_list = NameList { names, encoder: name_encoder, embeddings };
+        let mut answerer = Answerer::load(&mut *stream, checkpoints, name_list, grounding.clone())?;
         answerer.strategy = settings.strategy();
         answerer.models.reasoner = settings.open_reasoner()?;
-        Ok(Self { detector, encoder: Encoder::load(&*stream, &files.video_llm)?, answerer, stream })
+        let encoder = Encoder::load(&*stream, &checkpoints.video_llm)?;
+        Ok(Self { detector, encoder, answerer, stream })
     }
 
     pub fn detect(&mut self, frame: &Frame) -> Result<Vec<Detection>> {
@@ -74,28 +79,31 @@ impl QueryEngine {
         memory.examine(keyframe, None, |frame| self.detector.detect(&mut *self.stream, frame))
     }
 
-    /// Keeps a view, and runs the detector now. The encoder waits for an idle moment, or a query that needs it.
-    pub fn digest(&mut self, memory: &mut Memory, view: &KeyframeCandidate) -> Result<()> {
-        memory.digest(view, |frame| self.detector.detect(&mut *self.stream, frame)).map(drop)
+    /// Adds a keyframe to memory, and runs the detector on it. Encoding is left for idle time, or a query that needs it.
+    pub fn ingest(&mut self, memory: &mut Memory, keyframe: &KeyframeCandidate) -> Result<()> {
+        memory.digest(keyframe, |frame| self.detector.detect(&mut *self.stream, frame))?;
+        Ok(())
     }
 
-    /// Takes a second look ahead of any query.
+    /// Runs the verifier on a box, or the detector on a tile of a keyframe, before a query needs the result.
     pub fn run_idle_task(&mut self, memory: &mut Memory, idle_task: IdleTask) -> Result<()> {
         let verifier = &mut self.answerer.models.verifier;
         let stream = &mut *self.stream;
         match idle_task {
-            IdleTask::Verify(place) => memory.verify(place, |crop| verifier.embed_picture(stream, crop))?,
-            IdleTask::Tile(zoom) => memory.zoom(zoom, &[], |frame| self.detector.detect(stream, frame))?,
+            IdleTask::Verify(box_ref) => memory.verify(box_ref, |crop| verifier.embed_picture(stream, crop))?,
+            IdleTask::Tile(tile) => memory.zoom(tile, &[], |frame| self.detector.detect(stream, frame))?,
         }
         memory.fit();
         Ok(())
     }
 
-    /// Encodes the newest keyframe that still waits for it.
+    /// Runs the Video-LLM's vision encoder on the newest keyframe that is waiting for it, if there is one.
     pub fn encode_one(&mut self, memory: &mut Memory) -> Result<()> {
-        memory.unencoded().map_or(Ok(()), |index| memory.encode(index, &mut self.encoder, &mut *self.stream))
+        let Some(keyframe) = memory.unencoded() else { return Ok(()) };
+        memory.encode(keyframe, &mut self.encoder, &mut *self.stream)
     }
 
+    /// Borrows the answerer together with the [`Scene`] that its methods take.
     pub fn split<'a>(&'a mut self, memory: &'a mut Memory) -> (&'a mut Answerer, Scene<'a>) {
         let Self { answerer, stream, encoder, detector } = self;
         (answerer, Scene { stream: &mut **stream, memory, encoder, detector })
@@ -106,6 +114,7 @@ impl QueryEngine {
         answerer.answer(&mut scene, query, context)
     }
 
+    /// Lists the objects in memory, or those that match `name`. Returns `None` if it was interrupted.
     pub fn catalogue(
         &mut self,
         memory: &mut Memory,

@@ -1,38 +1,46 @@
-//! Keyframes, queries and erasures, one at a time and the most urgent first.
+//! The low-priority thread that owns memory. It runs one job at a time, and always picks the most urgent.
+//!
+//! In order of priority, it erases memory, stores new keyframes, answers queries, lists objects, runs the detector on
+//! the backlog, and does idle work. [`QueryLane::next_job`] has the exceptions that keep any of these from starving.
 
 use std::time::{Duration, Instant};
 
-use super::handle::{Forgetting, Listing, Request, Shared, State};
 use super::pool::ModelPool;
-use super::standing::Standing;
+use super::request::{ForgetRequest, Listing, Request};
+use super::shared::Shared;
+use super::standing::StandingQueries;
+use super::state::State;
 use crate::message::{AnswerStatus, Audience, Forget, Forgotten, Intent, SourceState};
 use crate::query::{Answered, Conversations, QueryContext};
 use crate::scene::{IdleTask, KeyframeCandidate, Memory, Outage};
 use crate::{Answer, Error, Frame, Query, Result};
 
 /// A network cannot be interrupted, so idle work waits this long after a query in case another follows.
-const QUIET: Duration = Duration::from_secs(2);
-/// A keyframe is saved at once. How long its view has lasted, and movements, are saved this often.
+const IDLE_DELAY: Duration = Duration::from_secs(2);
+/// A keyframe is saved at once. Movements, and how long a keyframe's view has lasted, are saved this often.
 const SAVE_INTERVAL: Duration = Duration::from_secs(10);
-/// How long a query waits for a frame, if it is fresh or nothing has been seen.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// How long it waits for the backlog of a source that has ended.
-const BACKLOG_PATIENCE: Duration = Duration::from_secs(60);
+/// How long a query waits for a frame, if it is fresh or if nothing has been seen yet.
+const FRAME_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a query waits for the backlog of a source that has ended.
+const BACKLOG_TIMEOUT: Duration = Duration::from_secs(60);
 /// A live source is down when no frame has come for this many seconds.
-const SILENCE_S: f64 = 2.5;
+const SOURCE_DOWN_AFTER_S: f64 = 2.5;
 
 enum Job {
-    Forget(Forgetting),
+    Forget(ForgetRequest),
+    /// Answers a query from memory.
     Answer(Request),
-    /// With the frame to answer from, if one came.
-    Fresh(Request, Option<Box<KeyframeCandidate>>),
+    /// Answers a fresh query from a snapshot, which is `None` if no frame came in time.
+    AnswerFresh(Request, Option<Box<KeyframeCandidate>>),
     List(Listing),
     /// Compresses new keyframes into the backlog.
-    Keep(Vec<KeyframeCandidate>),
-    /// The same, and detects the newest meanwhile.
-    Digest(Vec<KeyframeCandidate>),
-    Examine(usize),
-    IdleTask(IdleTask),
+    Store(Vec<KeyframeCandidate>),
+    /// Stores new keyframes too, and runs the detector on the newest one while it is being compressed.
+    Ingest(Vec<KeyframeCandidate>),
+    /// Runs the detector on the keyframe of the backlog with this index.
+    Detect(usize),
+    Idle(IdleTask),
+    /// Runs the Video-LLM's vision encoder on one keyframe, before a query needs it.
     Encode,
     Save,
 }
@@ -41,198 +49,240 @@ struct QueryLane<'a> {
     shared: &'a Shared,
     pool: &'a ModelPool,
     memory: Memory,
-    standing: Standing<'a>,
-    /// The number of the keyframe that the tracks were last renewed from.
-    tracked: Option<u64>,
-    next_chore: Option<IdleTask>,
-    kept_last: bool,
+    standing: StandingQueries<'a>,
+    /// The number of the keyframe that last corrected the tracks and the watches.
+    last_tracked_keyframe: Option<u64>,
     conversations: Conversations,
-    quiet_at: Instant,
+    /// When idle work may start.
+    idle_at: Instant,
+    /// When the next periodic save is due.
     save_at: Instant,
-    answered_last: bool,
-    /// Cleared by a stored picture that cannot be read.
-    works_ahead: bool,
+    /// Whether the last job was a [`Job::Store`].
+    just_stored: bool,
+    /// Whether the last job, not counting any [`Job::Store`], answered a query or listed objects.
+    just_answered: bool,
+    /// Idle work stops for good once a stored picture cannot be read.
+    idle_work_enabled: bool,
 }
 
-impl QueryLane<'_> {
-    fn catch_up(&mut self, state: &mut State) {
-        state.collect();
-        let memory = &mut self.memory;
-        memory.movements.take_from(&mut state.movements);
-        let movements = &mut memory.movements;
-        let is_running = !state.source_ended && self.shared.feed.health().state == SourceState::Running;
-        let is_down = self.shared.feed.is_live() && (!is_running || movements.now() - movements.t >= SILENCE_S);
+/// Dequeues the first query that need not wait for a snapshot.
+fn pop_ready_query(state: &mut State) -> Option<Job> {
+    let snapshot_for =
+        |request: &Request| state.snapshot.as_ref().filter(|snapshot| snapshot.frame.captured >= request.arrived);
+    let is_ready = |request: &Request| {
+        !request.query.fresh
+            || snapshot_for(request).is_some()
+            || state.source_ended
+            || request.arrived.elapsed() >= FRAME_TIMEOUT
+    };
+    let index = state.requests.iter().position(is_ready)?;
+    let is_fresh = state.requests[index].query.fresh;
+    let snapshot = if is_fresh { snapshot_for(&state.requests[index]).cloned() } else { None };
+    let request = state.requests.remove(index)?;
+    if !state.requests.iter().any(|other| other.query.fresh) {
+        state.snapshot = None;
+    }
+    Some(if is_fresh { Job::AnswerFresh(request, snapshot.map(Box::new)) } else { Job::Answer(request) })
+}
+
+/// Moves the pending keyframes into a job. If a query is waiting, the job leaves the detector for later.
+fn pop_pending_keyframes(state: &mut State) -> Job {
+    state.backlog += state.pending.count();
+    state.backlog_since_ns = state.backlog_since_ns.or(state.pending.oldest_ns());
+    let keyframes = state.drain_pending();
+    if state.requests.is_empty() { Job::Ingest(keyframes) } else { Job::Store(keyframes) }
+}
+
+impl<'a> QueryLane<'a> {
+    fn new(shared: &'a Shared, pool: &'a ModelPool, memory: Memory) -> Self {
+        Self {
+            shared,
+            pool,
+            memory,
+            standing: StandingQueries::new(shared, pool),
+            last_tracked_keyframe: None,
+            conversations: Conversations::default(),
+            idle_at: Instant::now() + IDLE_DELAY,
+            save_at: Instant::now() + SAVE_INTERVAL,
+            just_stored: false,
+            just_answered: false,
+            idle_work_enabled: true,
+        }
+    }
+
+    /// Moves the reported movements into memory, and tells it the state of the source.
+    fn sync_memory(&mut self, state: &mut State) {
+        state.receive_reports();
+        let movements = &mut self.memory.movements;
+        movements.take_from(&mut state.movements);
+        let feed = &self.shared.feed;
+        let is_running = !state.source_ended && feed.health().state == SourceState::Running;
+        let is_down = feed.is_live() && (!is_running || movements.now() - movements.t >= SOURCE_DOWN_AFTER_S);
         movements.outage =
             if is_down { Some((Outage::Down, movements.t)) } else { state.outage.filter(|_| is_running) };
         movements.live = is_running && movements.outage.is_none();
-        memory.extend(if state.pending.count() == 0 { state.unchanged_until } else { f64::MIN });
+        // While a keyframe is pending, `unchanged_until` is about that one, and not about memory's newest.
+        self.memory.extend(if state.pending.count() == 0 { state.unchanged_until } else { f64::MIN });
     }
 
+    /// Lets clients fetch the pictures of the keyframes that are in memory now.
     fn share_pictures(&self) {
         let pictures = self.memory.pictures();
         self.shared.state.lock().pictures = pictures;
     }
 
-    /// The first request that need not wait for a frame.
-    fn next_request(state: &mut State) -> Option<Job> {
-        let frame_for =
-            |request: &Request| state.snapshot.as_ref().filter(|view| view.frame.captured >= request.arrived);
-        let is_ready = |request: &Request| {
-            !request.query.fresh
-                || frame_for(request).is_some()
-                || state.source_ended
-                || request.arrived.elapsed() >= PATIENCE
-        };
-        let index = state.requests.iter().position(is_ready)?;
-        let view = frame_for(&state.requests[index]).filter(|_| state.requests[index].query.fresh).cloned();
-        let request = state.requests.remove(index)?;
-        state.snapshot.take_if(|_| state.requests.iter().all(|other| !other.query.fresh));
-        Some(if request.query.fresh { Job::Fresh(request, view.map(Box::new)) } else { Job::Answer(request) })
-    }
-
-    fn take_pending(state: &mut State) -> Job {
-        state.backlog += state.pending.count();
-        state.backlog_since_ns = state.backlog_since_ns.or(state.pending.oldest_ns());
-        let views = std::iter::from_fn(|| state.pending.pop()).collect();
-        if state.requests.is_empty() { Job::Digest(views) } else { Job::Keep(views) }
-    }
-
-    /// Waits for the most urgent job. There is none once the runtime has stopped.
+    /// Waits for the most urgent job. Returns `None` once the runtime has stopped.
     fn next_job(&mut self) -> Option<Job> {
         let shared = self.shared;
-        let bytes = self.memory.bytes() as u64;
+        let memory_bytes = self.memory.bytes() as u64;
         let backlog = self.memory.backlog();
-        let examined = self.memory.examined().count();
-        let takes_second_looks = self.works_ahead && backlog == 0 && self.pool.strategy().takes_second_looks;
-        self.next_chore = takes_second_looks.then(|| self.memory.idle_task()).flatten();
+        let detected_keyframes = self.memory.examined().count();
+        let may_run_idle_task = self.idle_work_enabled && backlog == 0 && self.pool.strategy().takes_second_looks;
+        let idle_task = if may_run_idle_task { self.memory.idle_task() } else { None };
         self.share_pictures();
         let mut state = shared.state.lock();
-        state.working = false;
-        state.backlog_since_ns = self.memory.keyframes().iter().find(|one| !one.is_examined).map(|one| one.stamp_ns);
+        state.job_running = false;
+        let oldest_in_backlog = self.memory.keyframes().iter().find(|keyframe| !keyframe.is_examined);
+        state.backlog_since_ns = oldest_in_backlog.map(|keyframe| keyframe.stamp_ns);
         loop {
-            self.catch_up(&mut state);
+            self.sync_memory(&mut state);
             state.drop_abandoned();
             let memory = &self.memory;
             let now = Instant::now();
-            state.status.keyframes = examined;
+            state.status.keyframes = detected_keyframes;
             state.backlog = backlog;
-            state.status.memory_bytes = bytes;
+            state.status.memory_bytes = memory_bytes;
             if state.stopped {
                 return None;
             }
-            if let Some(forgetting) = state.forgettings.pop_front() {
-                return Some(Job::Forget(forgetting));
+            if let Some(request) = state.forget_requests.pop_front() {
+                return Some(Job::Forget(request));
             }
-            // Keeping is quick, so it goes first; but not twice in a row while other work waits.
+
+            // Storing is quick, so it goes first; but not twice in a row while other work waits.
             let has_other_work = backlog > 0 || !state.requests.is_empty();
-            if state.pending.count() > 0 && !(self.kept_last && has_other_work) {
-                return Some(Self::take_pending(&mut state));
+            if state.pending.count() > 0 && !(self.just_stored && has_other_work) {
+                return Some(pop_pending_keyframes(&mut state));
             }
-            // Queries go next, unless there is nothing to answer from, or the end of a file is within
-            // reach. A backlog of queries takes turns with keyframes, so that memory does not go stale.
+
+            // Queries go next, unless there is nothing to answer from yet, or an ended source's backlog can be cleared
+            // first. A queue of queries takes turns with the detector, so that memory does not go stale.
             let waited = state.requests.front().map_or(Duration::ZERO, |request| now - request.arrived);
-            let unseen = backlog + state.pending.count();
-            let is_blind = examined == 0 && !state.source_ended && (waited < PATIENCE || unseen > 0);
-            let look_first = (state.source_ended && waited < BACKLOG_PATIENCE) || self.answered_last;
-            let waits = (look_first && unseen > 0) || is_blind;
-            if let Some(job) = (!waits).then(|| Self::next_request(&mut state)).flatten() {
+            let has_undetected = backlog + state.pending.count() > 0;
+            let awaits_first_keyframe =
+                detected_keyframes == 0 && !state.source_ended && (waited < FRAME_TIMEOUT || has_undetected);
+            let awaits_final_backlog = has_undetected && state.source_ended && waited < BACKLOG_TIMEOUT;
+            let is_detectors_turn = has_undetected && self.just_answered;
+            let queries_wait = awaits_first_keyframe || awaits_final_backlog || is_detectors_turn;
+            if !queries_wait && let Some(job) = pop_ready_query(&mut state) {
                 return Some(job);
             }
-            let may_list = state.requests.is_empty() && !(self.answered_last && unseen > 0);
-            if let Some(listing) = state.listings.pop_front_if(|_| may_list) {
-                return Some(Job::List(listing));
+            let may_list = state.requests.is_empty() && !is_detectors_turn;
+            if may_list && let Some(request) = state.list_requests.pop_front() {
+                return Some(Job::List(request));
             }
+
             if let Some(keyframe) = memory.newest_waiting() {
-                return Some(Job::Examine(keyframe));
+                return Some(Job::Detect(keyframe));
             }
             if state.pending.count() > 0 {
-                return Some(Self::take_pending(&mut state));
+                return Some(pop_pending_keyframes(&mut state));
             }
-            let encode = memory.unencoded().filter(|_| self.works_ahead).map(|_| Job::Encode);
-            let deadlines = [
+
+            // Nothing is urgent. Sleep until the state changes or the first timer expires, which may start a job.
+            let encode = (self.idle_work_enabled && memory.unencoded().is_some()).then_some(Job::Encode);
+            let idle_job = idle_task.map(Job::Idle).or(encode);
+            let timers = [
                 memory.is_stored().then_some((self.save_at, Some(Job::Save))),
-                self.next_chore.map(Job::IdleTask).or(encode).map(|job| (self.quiet_at, Some(job))),
-                state.requests.front().map(|request| (request.arrived + PATIENCE, None)),
+                idle_job.map(|job| (self.idle_at, Some(job))),
+                state.requests.front().map(|request| (request.arrived + FRAME_TIMEOUT, None)),
             ];
-            match deadlines.into_iter().flatten().min_by_key(|(deadline, _)| *deadline) {
+            match timers.into_iter().flatten().min_by_key(|(deadline, _)| *deadline) {
                 Some((deadline, Some(job))) if now >= deadline => return Some(job),
-                Some((deadline, _)) => drop(shared.changed.wait_until(&mut state, deadline)),
-                None => shared.changed.wait(&mut state),
+                Some((deadline, _)) => {
+                    shared.state_changed.wait_until(&mut state, deadline);
+                }
+                None => shared.state_changed.wait(&mut state),
             }
         }
     }
 
-    /// A full disk stops nothing: what is unsaved stays in memory, and is tried again.
+    /// A failed save, as on a full disk, stops nothing. It shows in the status, and the next save tries the same data again.
     fn save(&mut self) {
         self.save_at = Instant::now() + SAVE_INTERVAL;
+        // Memory keeps the error as its fault.
         let _ = self.memory.save();
         self.report_fault();
     }
 
+    /// Copies memory's fault into the status, and logs it if it is new.
     fn report_fault(&self) {
         let fault = self.memory.fault();
-        let before = std::mem::replace(&mut self.shared.state.lock().status.memory_fault, fault.clone());
-        if let Some(fault) = fault.filter(|fault| before.as_ref() != Some(fault)) {
+        let previous = std::mem::replace(&mut self.shared.state.lock().status.memory_fault, fault.clone());
+        if let Some(fault) = fault.filter(|fault| previous.as_ref() != Some(fault)) {
             tracing::warn!("{fault}");
         }
     }
 
     fn forget(&mut self, forget: &Forget) -> Result<Forgotten> {
-        let done = self.memory.forget(forget);
+        let result = self.memory.forget(forget);
         self.report_fault();
-        let done = done?;
-        let mut state = self.shared.current();
-        let unread = state.pending.forget(forget);
-        state.commander.request_keyframe();
+        let mut forgotten = result?;
+        let mut state = self.shared.lock_latest();
+        forgotten.keyframes += state.pending.forget(forget);
+        state.commands.request_keyframe();
         drop(state);
         self.standing.correct_watches(&self.memory);
         self.share_pictures();
         self.shared.sink.forgotten();
-        Ok(Forgotten { keyframes: done.keyframes + unread, ..done })
+        Ok(forgotten)
     }
 
-    /// Has the standing queries look at a keyframe, if it has been examined.
-    fn follow_up(&mut self, number: u64) -> Result<()> {
-        let is_examined = |keyframe: &usize| self.memory.keyframes()[*keyframe].is_examined;
-        let Some(keyframe) = self.memory.numbered(number).filter(is_examined) else { return Ok(()) };
-        if self.tracked < Some(number) {
-            self.tracked = Some(number);
-            self.standing.look_at_newest(&mut self.memory, keyframe)?;
+    /// Runs the standing queries on the keyframe with this number, if the detector has run on it.
+    fn run_standing_queries(&mut self, number: u64) -> Result<()> {
+        let is_detected = |keyframe: &usize| self.memory.keyframes()[*keyframe].is_examined;
+        let Some(keyframe) = self.memory.numbered(number).filter(is_detected) else { return Ok(()) };
+        // The backlog is detected newest first, and an older keyframe must not undo a newer one's corrections.
+        if self.last_tracked_keyframe < Some(number) {
+            self.last_tracked_keyframe = Some(number);
+            self.standing.correct_tracks(&mut self.memory, keyframe)?;
+            self.standing.find_awaited_objects(&mut self.memory, keyframe)?;
             self.standing.correct_watches(&self.memory);
         }
-        // Whoever gets an alert may ask for its picture at once.
+        // A client that gets an alert may ask for its picture at once.
         self.share_pictures();
-        self.standing.fire_alerts(&mut self.memory, keyframe)
+        self.standing.check_alerts(&mut self.memory, keyframe)
     }
 
-    /// Gives the keyframes' numbers.
-    fn add(&mut self, views: Vec<KeyframeCandidate>) -> Result<Vec<u64>> {
-        let numbers = views.into_iter().map(|view| self.memory.add(&view)).collect::<Result<_>>()?;
+    /// Adds keyframes to memory, saves it, and returns their numbers.
+    fn add_keyframes(&mut self, keyframes: Vec<KeyframeCandidate>) -> Result<Vec<u64>> {
+        let numbers = keyframes.into_iter().map(|keyframe| self.memory.add(&keyframe)).collect::<Result<_>>()?;
         self.save();
         Ok(numbers)
     }
 
-    fn keep(&mut self, views: Vec<KeyframeCandidate>) -> Result<()> {
-        self.add(views)?.into_iter().rev().try_for_each(|number| self.follow_up(number))
+    fn store(&mut self, keyframes: Vec<KeyframeCandidate>) -> Result<()> {
+        let numbers = self.add_keyframes(keyframes)?;
+        numbers.into_iter().rev().try_for_each(|number| self.run_standing_queries(number))
     }
 
-    fn digest(&mut self, mut views: Vec<KeyframeCandidate>) -> Result<()> {
-        let Some(newest) = views.pop() else { return Ok(()) };
-        let mut numbers = if views.is_empty() { Vec::new() } else { self.add(views)? };
-        // Only the detection takes a turn, so the keyframe is saved even while another camera has its turn at the detector.
+    fn ingest(&mut self, mut keyframes: Vec<KeyframeCandidate>) -> Result<()> {
+        let Some(newest) = keyframes.pop() else { return Ok(()) };
+        let mut numbers = if keyframes.is_empty() { Vec::new() } else { self.add_keyframes(keyframes)? };
+        // Only the detection locks the engine, so the keyframe is saved even while another camera is using the detector.
         let detect = |frame: &Frame| self.pool.with_engine(|engine| engine.detect(frame));
         numbers.push(self.memory.digest(&newest, detect)?);
-        let followed = numbers.into_iter().rev().try_for_each(|number| self.follow_up(number));
+        let result = numbers.into_iter().rev().try_for_each(|number| self.run_standing_queries(number));
         self.save();
-        followed
+        result
     }
 
-    fn examine(&mut self, keyframe: usize) -> Result<()> {
+    fn detect(&mut self, keyframe: usize) -> Result<()> {
         let number = self.memory.keyframes()[keyframe].number;
         self.pool.with_engine(|engine| engine.examine(&mut self.memory, keyframe))?;
-        let followed = self.follow_up(number);
+        let result = self.run_standing_queries(number);
         self.save();
-        followed
+        result
     }
 
     fn answer(&mut self, query: &Query) -> Result<Answer> {
@@ -242,55 +292,77 @@ impl QueryLane<'_> {
             motion_answerer: None,
         };
         let answered = self.pool.with_engine(|engine| engine.answer(&mut self.memory, query, context))?;
-        let watch = query.watch.then(|| self.standing.begin_watch(query, &answered, &self.memory)).flatten();
+        let watch = if query.watch { self.standing.begin_watch(query, &answered, &self.memory) } else { None };
         let Answered { mut answer, leads, .. } = answered;
         self.conversations.note(query, &answer, &leads);
         answer.watch = watch;
         if query.chosen.is_some() && watch.is_none() {
             answer.warnings.push("It cannot be watched, since the source has ended.".into());
         }
-        answer.pending += self.shared.current().pending.count();
-        for object in
-            answer.objects.iter_mut().filter(|object| answer.pending > 0 && object.turn.is_none() && !object.gone)
-        {
-            // The way to it was lost, and a keyframe that still waits may show it.
-            object.in_view.take_if(|in_view| !*in_view);
+        answer.pending += self.shared.lock_latest().pending.count();
+        if answer.pending > 0 {
+            for object in &mut answer.objects {
+                // Its bearing was lost and a pending keyframe may show it, so whether it is in view is unknown.
+                if object.in_view == Some(false) && object.turn.is_none() && !object.gone {
+                    object.in_view = None;
+                }
+            }
         }
         Ok(answer)
     }
 
-    /// A list of everything gives way to a query or an erasure, and begins again after that. A search is as short as a query.
-    fn list(&mut self, listing: Listing) {
-        let start = Instant::now();
-        let is_interrupted = || {
-            let state = self.shared.state.lock();
-            listing.name.is_none() && !(state.requests.is_empty() && state.forgettings.is_empty())
+    fn answer_fresh(&mut self, query: &Query, snapshot: Option<Box<KeyframeCandidate>>) -> Result<Answer> {
+        let Some(snapshot) = snapshot else {
+            return Err(Error::Query("no fresh frame came: the source has ended or is down".into()));
         };
-        let name = listing.name.as_deref();
-        match self.pool.with_engine(|engine| engine.catalogue(&mut self.memory, name, &is_interrupted)).transpose() {
-            Some(objects) => (listing.reply)(objects, start.elapsed()),
+        let context = QueryContext { earlier: &[], alerts: Some(&self.shared.alerts), motion_answerer: None };
+        // A temporary memory, so that the answer is from this frame alone and the frame is not kept.
+        let mut memory = self.memory.fresh();
+        let answer = self.pool.with_engine(|engine| {
+            engine.ingest(&mut memory, &snapshot)?;
+            Ok(engine.answer(&mut memory, query, context)?.answer)
+        })?;
+        // Its objects are not in memory, so a later query cannot refer to them.
+        self.conversations.note(query, &answer, &[]);
+        Ok(answer)
+    }
+
+    /// Listing everything is preempted by a query or an erasure, and starts again after it. A search by name is as short
+    /// as a query, so it runs to its end.
+    fn list(&mut self, request: Listing) {
+        let start = Instant::now();
+        let is_preempted = || {
+            let state = self.shared.state.lock();
+            request.name.is_none() && !(state.requests.is_empty() && state.forget_requests.is_empty())
+        };
+        let name = request.name.as_deref();
+        match self.pool.with_engine(|engine| engine.catalogue(&mut self.memory, name, &is_preempted)).transpose() {
+            Some(objects) => (request.reply)(objects, start.elapsed()),
             None => {
-                self.answered_last = false;
-                self.shared.state.lock().listings.push_front(listing);
+                self.just_answered = false;
+                self.shared.state.lock().list_requests.push_front(request);
             }
         }
     }
 
-    fn deliver(&mut self, request: Request, answered: Result<Answer>) -> Result<()> {
-        self.quiet_at = Instant::now() + QUIET;
-        match answered {
+    /// Replies to a query. It returns the query's error only if that must stop the lane.
+    fn deliver(&mut self, request: Request, result: Result<Answer>) -> Result<()> {
+        self.idle_at = Instant::now() + IDLE_DELAY;
+        match result {
             Ok(answer) if answer.intent == Some(Intent::None) && request.query.audience != Audience::Addressed => {
                 tracing::debug!("what was overheard asks for nothing");
             }
             Ok(answer) => {
-                if let Some(conversation) = request.query.conversation.as_deref().filter(|_| answer.is_stop()) {
+                if let Some(conversation) = &request.query.conversation
+                    && answer.is_stop()
+                {
                     self.standing.end_watches(conversation);
                 }
                 self.shared.deliver(request, answer);
             }
             Err(error) => {
                 self.shared.refuse(request, AnswerStatus::Error, &error.to_string());
-                // These are the client's fault, or a stored picture's. After any other the lane cannot be trusted.
+                // These come from a bad query or a bad stored picture. After any other error the lane cannot be trusted.
                 if !matches!(error, Error::Query(_) | Error::Memory(_)) {
                     return Err(error);
                 }
@@ -299,94 +371,82 @@ impl QueryLane<'_> {
         Ok(())
     }
 
-    fn work(&mut self, job: Job) -> Result<()> {
-        self.shared.update(|state| (state.jobs, state.working) = (state.jobs + 1, true));
-        self.kept_last = matches!(job, Job::Keep(_));
-        self.answered_last =
-            matches!(job, Job::Answer(_) | Job::Fresh(..) | Job::List(_)) || (self.answered_last && self.kept_last);
+    fn run_job(&mut self, job: Job) -> Result<()> {
+        self.shared.update(|state| {
+            state.jobs_started += 1;
+            state.job_running = true;
+        });
+        self.just_stored = matches!(job, Job::Store(_));
+        if !self.just_stored {
+            self.just_answered = matches!(job, Job::Answer(_) | Job::AnswerFresh(..) | Job::List(_));
+        }
         match job {
             Job::Answer(request) => {
-                let answered = self.answer(&request.query);
-                self.deliver(request, answered)?;
-                // The query may have examined it, or set an alert for what it shows.
-                let newest = self.memory.keyframes().last().map(|newest| newest.number);
-                newest.map_or(Ok(()), |number| self.follow_up(number))?;
+                let result = self.answer(&request.query);
+                self.deliver(request, result)?;
+                // The query may have run the detector on the newest keyframe, or set an alert for what it shows.
+                if let Some(newest) = self.memory.keyframes().last() {
+                    self.run_standing_queries(newest.number)?;
+                }
             }
-            Job::Fresh(request, view) => {
-                let none = || Error::Query("no fresh frame came: the source has ended or is down".into());
-                let answered = view.ok_or_else(none).and_then(|view| {
-                    let context =
-                        QueryContext { earlier: &[], alerts: Some(&self.shared.alerts), motion_answerer: None };
-                    // A memory of its own, so that the answer is from this frame alone and the frame is not kept.
-                    let mut memory = self.memory.fresh();
-                    self.pool.with_engine(|engine| {
-                        engine.digest(&mut memory, &view)?;
-                        Ok(engine.answer(&mut memory, &request.query, context)?.answer)
-                    })
-                });
-                // Its objects are not in memory, so nothing can refer to them.
-                answered.iter().for_each(|answer| self.conversations.note(&request.query, answer, &[]));
-                self.deliver(request, answered)?;
+            Job::AnswerFresh(request, snapshot) => {
+                let result = self.answer_fresh(&request.query, snapshot);
+                self.deliver(request, result)?;
             }
-            Job::List(listing) => self.list(listing),
-            Job::Keep(views) => self.keep(views)?,
-            Job::Digest(views) => self.digest(views)?,
-            Job::Examine(keyframe) => self.examine(keyframe)?,
-            Job::Forget((forget, reply)) => reply(self.forget(&forget)),
-            Job::IdleTask(idle_task) => {
-                self.pool.with_engine(|engine| engine.run_idle_task(&mut self.memory, idle_task))?
-            }
+            Job::List(request) => self.list(request),
+            Job::Store(keyframes) => self.store(keyframes)?,
+            Job::Ingest(keyframes) => self.ingest(keyframes)?,
+            Job::Detect(keyframe) => self.detect(keyframe)?,
+            Job::Forget(ForgetRequest { forget, reply }) => reply(self.forget(&forget)),
+            Job::Idle(task) => self.pool.with_engine(|engine| engine.run_idle_task(&mut self.memory, task))?,
             Job::Encode => self.pool.with_engine(|engine| engine.encode_one(&mut self.memory))?,
             Job::Save => self.save(),
         }
         Ok(())
     }
+
+    /// Runs jobs until the runtime stops, or one fails with an error that is not memory's.
+    fn run_jobs(&mut self) -> Result<()> {
+        while let Some(job) = self.next_job() {
+            match self.run_job(job) {
+                Err(error @ Error::Memory(_)) => {
+                    tracing::warn!("{error}");
+                    self.idle_work_enabled = false;
+                }
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Saves memory for the next run, with the keyframes that were still pending.
+    fn shut_down(&mut self) {
+        let shared = self.shared;
+        let pending = shared.update(|state| {
+            self.sync_memory(state);
+            state.drain_pending()
+        });
+        if self.memory.is_stored() {
+            for keyframe in &pending {
+                if let Err(error) = self.memory.add(keyframe) {
+                    tracing::warn!("{error}");
+                    break;
+                }
+            }
+        }
+        self.memory.movements.finish();
+        self.save();
+    }
 }
 
+/// Loads the query models, and then serves requests until the runtime stops.
 pub(super) fn run(shared: &Shared, pool: &ModelPool, memory: Memory) -> Result<()> {
-    pool.with_engine(|_loaded| Ok(()))?;
+    pool.load_engine()?;
     shared.update(|state| state.status.ready = true);
     tracing::info!("ready for queries");
-    let quiet_at = Instant::now() + QUIET;
-    let save_at = Instant::now() + SAVE_INTERVAL;
-    let mut lane = QueryLane {
-        shared,
-        pool,
-        memory,
-        standing: Standing::new(shared, pool),
-        tracked: None,
-        next_chore: None,
-        kept_last: false,
-        conversations: Conversations::default(),
-        quiet_at,
-        save_at,
-        answered_last: false,
-        works_ahead: true,
-    };
-    let mut worked = Ok(());
-    while let Some(job) = worked.is_ok().then(|| lane.next_job()).flatten() {
-        worked = match lane.work(job) {
-            Err(error @ Error::Memory(_)) => {
-                tracing::warn!("{error}");
-                lane.works_ahead = false;
-                Ok(())
-            }
-            done => done,
-        };
-    }
-    // What has not been looked at is kept for the next run.
-    let unseen = shared.update(|state| {
-        lane.catch_up(state);
-        Vec::from_iter(std::iter::from_fn(|| state.pending.pop()))
-    });
-    if lane.memory.is_stored() {
-        unseen
-            .iter()
-            .try_for_each(|view| lane.memory.add(view).map(drop))
-            .unwrap_or_else(|error| tracing::warn!("{error}"));
-    }
-    lane.memory.movements.finish();
-    lane.save();
+    let mut lane = QueryLane::new(shared, pool, memory);
+    let result = lane.run_jobs();
+    lane.shut_down();
     shared.update(|state| state.status.ready = false);
-    worked
+    result
 }

@@ -1,118 +1,132 @@
-//! Where a runtime's messages go.
+//! [`Sink`], the trait through which a runtime publishes its messages.
 
 use parking_lot::Mutex;
 
 use crate::message::{Alert, Status, Tracks, Watch};
 use crate::{Answer, Event, Frame, Motion};
 
-/// Takes what a runtime has to say. Its methods are called on the lanes, so they must not block.
+/// Receives the messages that a [`Runtime`](crate::Runtime) publishes.
+///
+/// Every method does nothing by default, so implement only those that you need. They are called on the runtime's own
+/// threads, including the real-time motion lane, so they must not block.
+///
+/// To publish to several sinks, pass a pair of them or a `Vec<Box<dyn Sink>>`. To publish nothing, pass `()`.
 #[allow(unused_variables)]
 pub trait Sink: Send + Sync + 'static {
-    /// Once a frame.
+    /// Receives the motion of every frame.
     fn motion(&self, motion: &Motion) {}
-    /// Once a frame, after its motion.
+    /// Receives every frame, after its motion.
     fn frame(&self, frame: &Frame) {}
-    /// Whenever a movement ends.
+    /// Receives each movement when it ends.
     fn event(&self, event: &Event) {}
-    /// Once for each query.
+    /// Receives the answer to every query, whoever asked it.
     fn answer(&self, answer: &Answer) {}
-    /// Once a frame for each watch.
+    /// Receives the box of each running watch, once a frame.
     fn watch(&self, watch: &Watch) {}
-    /// Once a frame, if [`Settings::detect`](crate::Settings::detect) names anything.
+    /// Receives the tracked objects once a frame, if [`Settings::detect`](crate::Settings::detect) names any.
     fn tracks(&self, tracks: &Tracks) {}
-    /// Whenever an alert fires.
+    /// Receives each alert when it fires.
     fn alert(&self, alert: &Alert) {}
-    /// Once a second.
+    /// Receives the runtime's status once a second.
     fn status(&self, status: &Status) {}
 
-    /// Once a frame, after its watches and its tracks.
+    /// Is called once a frame, after that frame's watches and tracks.
     #[doc(hidden)]
     fn end_frame(&self, motion: &Motion) {}
 
-    /// Whenever a part of memory has been erased.
+    /// Is called whenever a part of memory has been erased.
     #[doc(hidden)]
     fn forgotten(&self) {}
 
-    /// Puts its own faults into a status, before anyone gets that.
+    /// Adds this sink's own faults to a status, before it is published or returned.
     #[doc(hidden)]
     fn add_faults(&self, status: &mut Status) {}
 
-    /// Whether [`Self::frame`] needs [`Frame::data`]. On a GPU that takes a copy, which the crate's own sinks do without.
+    /// Returns whether [`Self::frame`] reads [`Frame::data`]. On a GPU that costs a copy, which the crate's own sinks avoid.
     #[doc(hidden)]
     fn reads_data(&self) -> bool {
         true
     }
 }
 
-/// Takes nothing, for a runtime that is only asked.
+/// Discards every message, for a runtime that is only queried.
 impl Sink for () {
     fn reads_data(&self) -> bool {
         false
     }
 }
 
-/// Writes the methods of a sink that passes messages on to the sinks that `$each` gives: those named, or all but frames.
-macro_rules! pass_on {
-    ($this:ident => $each:expr) => {
-        pass_on!($this => $each; motion: Motion, event: Event, answer: Answer, watch: Watch, tracks: Tracks, alert: Alert, status: Status, end_frame: Motion);
+/// Implements [`Sink`] methods by forwarding each call to every sink in `$sinks`.
+///
+/// With a list of methods it implements those. Without one it implements all except `frame` and `reads_data`.
+macro_rules! forward {
+    ($this:ident => $sinks:expr) => {
+        forward!($this => $sinks; motion: Motion, event: Event, answer: Answer, watch: Watch, tracks: Tracks);
+        forward!($this => $sinks; alert: Alert, status: Status, end_frame: Motion);
 
         fn forgotten(&$this) {
-            $each.into_iter().for_each(|sink| sink.forgotten());
+            for sink in $sinks {
+                sink.forgotten();
+            }
         }
 
         fn add_faults(&$this, status: &mut Status) {
-            $each.into_iter().for_each(|sink| sink.add_faults(status));
+            for sink in $sinks {
+                sink.add_faults(status);
+            }
         }
     };
-    ($this:ident => $each:expr; $($method:ident: $message:ty),*) => {
+    ($this:ident => $sinks:expr; $($method:ident: $message:ty),*) => {
         $(fn $method(&$this, message: &$message) {
-            $each.into_iter().for_each(|sink| sink.$method(message));
+            for sink in $sinks {
+                sink.$method(message);
+            }
         })*
     };
 }
 
-/// Gives everything to both.
+/// Forwards every message to both sinks.
 impl<A: Sink, B: Sink> Sink for (A, B) {
-    pass_on!(self => [&self.0 as &dyn Sink, &self.1]);
-    pass_on!(self => [&self.0 as &dyn Sink, &self.1]; frame: Frame);
+    forward!(self => [&self.0 as &dyn Sink, &self.1]);
+    forward!(self => [&self.0 as &dyn Sink, &self.1]; frame: Frame);
 
     fn reads_data(&self) -> bool {
         self.0.reads_data() || self.1.reads_data()
     }
 }
 
-/// Gives everything to each.
+/// Forwards every message to each sink in turn.
 impl Sink for Vec<Box<dyn Sink>> {
-    pass_on!(self => self);
-    pass_on!(self => self; frame: Frame);
+    forward!(self => self);
+    forward!(self => self; frame: Frame);
 
     fn reads_data(&self) -> bool {
         self.iter().any(|sink| sink.reads_data())
     }
 }
 
-/// Gives a sink frames whose pixels are in `data`, through one frame that it reuses.
-struct WithData<S> {
+/// Wraps a sink that reads [`Frame::data`]. A frame whose pixels are on the GPU is first copied into a reused host frame.
+struct HostFrameSink<S> {
     sink: S,
-    plain: Mutex<Frame>,
+    host_frame: Mutex<Frame>,
 }
 
-impl<S: Sink> Sink for WithData<S> {
-    pass_on!(self => [&self.sink]);
+impl<S: Sink> Sink for HostFrameSink<S> {
+    forward!(self => [&self.sink]);
 
     fn frame(&self, frame: &Frame) {
         if frame.device_address().is_none() {
             return self.sink.frame(frame);
         }
-        let mut plain = self.plain.lock();
-        frame.copy_to(&mut plain);
-        self.sink.frame(&plain);
+        let mut host_frame = self.host_frame.lock();
+        frame.copy_to(&mut host_frame);
+        self.sink.frame(&host_frame);
     }
 }
 
-/// A runtime's sink, which takes frames wherever their pixels are.
+/// Boxes a runtime's sink, wrapped if necessary so that it accepts frames whose pixels are on the GPU.
 pub(super) fn boxed(sink: impl Sink) -> Box<dyn Sink> {
-    if sink.reads_data() { Box::new(WithData { sink, plain: Mutex::default() }) } else { Box::new(sink) }
+    if sink.reads_data() { Box::new(HostFrameSink { sink, host_frame: Mutex::default() }) } else { Box::new(sink) }
 }
 
 #[cfg(test)]
@@ -122,10 +136,10 @@ mod tests {
     use super::*;
     use crate::frame::storage::tests::stored;
 
-    /// Sends each frame, and where its `data` was.
-    struct Users(Sender<(Frame, usize)>);
+    /// Sends each frame, with the address of its `data`.
+    struct FrameSink(Sender<(Frame, usize)>);
 
-    impl Sink for Users {
+    impl Sink for FrameSink {
         fn frame(&self, frame: &Frame) {
             self.0.send((frame.clone(), frame.data.as_ptr().addr())).unwrap();
         }
@@ -134,7 +148,7 @@ mod tests {
     #[test]
     fn a_users_sink_gets_data_in_one_reused_allocation_and_may_edit_a_clone() {
         let (sender, frames) = channel();
-        let sink = boxed(((), vec![Box::new(Users(sender)) as Box<dyn Sink>]));
+        let sink = boxed(((), vec![Box::new(FrameSink(sender)) as Box<dyn Sink>]));
         sink.frame(&stored(true, true));
         sink.frame(&stored(false, true));
         let (mut frame, first) = frames.try_recv().unwrap();

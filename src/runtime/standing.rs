@@ -1,128 +1,152 @@
-//! The query lane's part in standing queries: after each keyframe it corrects watches and tracks, and fires alerts.
+//! The query lane's side of standing queries. After each keyframe it corrects the watches and tracks, and fires alerts.
 
-use super::commands::DatedFix;
-use super::handle::{Shared, State};
 use super::pool::ModelPool;
-use super::tracks::Found;
+use super::shared::Shared;
+use super::stamped_correction::StampedCorrection;
+use super::state::State;
+use super::tracks::TrackDetection;
 use crate::message::{Alert, Object};
 use crate::query::{Answered, Lead, Spotted, Wanted};
 use crate::scene::{Memory, TrackCorrection};
 use crate::{Query, Result};
 
-enum Subject {
+enum WatchTarget {
+    /// An object in memory.
     Found(Lead),
+    /// The description of an object that has not been seen yet.
     Awaited(Wanted),
 }
 
-/// What a watch follows, and the conversation that began it.
-struct Watched {
+struct WatchEntry {
     number: u64,
-    subject: Subject,
+    target: WatchTarget,
+    /// The conversation that began the watch, in which "Stop" ends it.
     conversation: Option<String>,
 }
 
-pub(super) struct Standing<'a> {
+pub(super) struct StandingQueries<'a> {
     shared: &'a Shared,
     pool: &'a ModelPool,
-    watched: Vec<Watched>,
-    /// What `--detect` names.
-    detected: Option<Wanted>,
+    watches: Vec<WatchEntry>,
+    /// The objects that `--detect` names.
+    detect: Option<Wanted>,
 }
 
-impl<'a> Standing<'a> {
+/// Applies the camera motion that has been reported but is not in memory yet. The motion lane applies any later motion.
+fn propagate(mut correction: TrackCorrection, state: &State, memory: &Memory) -> StampedCorrection {
+    let aspect = memory.keyframes().last().map_or(1.0, |newest| newest.aspect);
+    for step in state.movements.path.between(f64::MIN, f64::MAX).iter() {
+        correction.bearing.carry(step, aspect);
+    }
+    StampedCorrection { correction, frame_count: state.reported_frames }
+}
+
+impl<'a> StandingQueries<'a> {
     pub fn new(shared: &'a Shared, pool: &'a ModelPool) -> Self {
-        let detected = (!shared.detect.is_empty()).then(|| Wanted::named(&shared.detect));
-        Self { shared, pool, watched: Vec::new(), detected }
+        let detect = (!shared.detect.is_empty()).then(|| Wanted::named(&shared.detect));
+        Self { shared, pool, watches: Vec::new(), detect }
     }
 
-    /// Carries a fix through the frames that have come since memory last took them in. The motion lane does the rest.
-    fn up_to_date(mut fix: TrackCorrection, state: &State, memory: &Memory) -> DatedFix {
-        let aspect = memory.keyframes().last().map_or(1.0, |newest| newest.aspect);
-        state.movements.path.between(f64::MIN, f64::MAX).iter().for_each(|step| fix.bearing.carry(step, aspect));
-        DatedFix { fix, frames: state.collected_frames }
-    }
-
-    /// Finds each watched object in memory again. The watch of one that has been forgotten ends.
+    /// Looks up each watched object in memory, and sends its tracker a correction. If the object is no longer in
+    /// memory, its watch is cancelled.
     pub fn correct_watches(&mut self, memory: &Memory) {
-        self.watched.retain_mut(|Watched { number, subject, .. }| match subject {
-            Subject::Awaited(_) => self.shared.state.lock().commander.is_running(*number),
-            Subject::Found(lead) => {
-                let fix = lead.fix(memory).inspect_err(|error| tracing::warn!("{error}")).ok().flatten();
-                let mut state = self.shared.current();
-                match fix.map(|fix| Self::up_to_date(fix, &state, memory)) {
-                    Some(fix) => state.commander.correct_watch(*number, fix),
-                    None => {
-                        state.commander.cancel_watch(*number);
-                        false
-                    }
-                }
+        self.watches.retain_mut(|WatchEntry { number, target, .. }| match target {
+            WatchTarget::Awaited(_) => self.shared.state.lock().commands.is_watch_running(*number),
+            WatchTarget::Found(lead) => {
+                let correction = lead.fix(memory).unwrap_or_else(|error| {
+                    tracing::warn!("{error}");
+                    None
+                });
+                let mut state = self.shared.lock_latest();
+                let Some(correction) = correction else {
+                    state.commands.cancel_watch(*number);
+                    return false;
+                };
+                let stamped = propagate(correction, &state, memory);
+                state.commands.correct_watch(*number, stamped)
             }
         });
     }
 
-    /// Begins the watch that a query asks for, if there is something to follow or to wait for. It gives its number.
+    /// Begins the watch that a query asks for, and returns its number.
+    ///
+    /// Returns `None` if there is nothing to track or to wait for, or if the source has ended.
     pub fn begin_watch(&mut self, query: &Query, answered: &Answered, memory: &Memory) -> Option<u64> {
         let found = answered.leads.first().zip(answered.answer.objects.first());
-        let (subject, track_id) = match found {
-            Some((lead, object)) => (Subject::Found(lead.clone()), object.track_id),
-            None => (Subject::Awaited(answered.wanted.clone().filter(|_| query.wait)?), 0),
+        let (target, track_id) = match found {
+            Some((lead, object)) => (WatchTarget::Found(lead.clone()), object.track_id),
+            None if query.wait => (WatchTarget::Awaited(answered.wanted.clone()?), 0),
+            None => return None,
         };
-        // Its first message has its box.
-        let fix = found.and_then(|(lead, _)| lead.clone().fix(memory).ok().flatten());
-        let mut state = self.shared.current();
-        let number = (query.watch && !state.source_ended).then(|| self.shared.alerts.next_number())?;
-        let fix = fix.map(|fix| Self::up_to_date(fix, &state, memory));
-        state.commander.begin_watch(number, track_id, fix);
-        self.watched.push(Watched { number, subject, conversation: query.conversation.clone() });
+        // With a correction from the start, the watch's first message already has a box.
+        let correction = found.and_then(|(lead, _)| lead.clone().fix(memory).ok().flatten());
+        let mut state = self.shared.lock_latest();
+        if !query.watch || state.source_ended {
+            return None;
+        }
+        let number = self.shared.alerts.next_number();
+        let stamped = correction.map(|correction| propagate(correction, &state, memory));
+        state.commands.begin_watch(number, track_id, stamped);
+        self.watches.push(WatchEntry { number, target, conversation: query.conversation.clone() });
         Some(number)
     }
 
+    /// Cancels the watches that were begun in `conversation`.
     pub fn end_watches(&mut self, conversation: &str) {
-        for ended in self.watched.extract_if(.., |watched| watched.conversation.as_deref() == Some(conversation)) {
-            self.shared.state.lock().commander.cancel_watch(ended.number);
+        for watch in self.watches.extract_if(.., |watch| watch.conversation.as_deref() == Some(conversation)) {
+            self.shared.state.lock().commands.cancel_watch(watch.number);
         }
     }
 
-    fn spot(&self, memory: &mut Memory, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
+    fn search_keyframe(&self, memory: &mut Memory, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
         self.pool.with_engine(|engine| {
             let (answerer, mut scene) = engine.split(memory);
             answerer.spot(&mut scene, wanted, keyframe)
         })
     }
 
-    /// Has the alerts look at a keyframe that has been examined, unless they have.
-    pub fn fire_alerts(&self, memory: &mut Memory, keyframe: usize) -> Result<()> {
-        let seen = &memory.keyframes()[keyframe];
-        let number = seen.number;
-        let t = seen.t;
-        let stamp_ns = seen.stamp_ns;
-        for (listed, wanted) in self.shared.alerts.due(number) {
-            let Spotted { objects, text, .. } = self.spot(memory, &wanted, keyframe)?;
-            if self.shared.alerts.note(listed.alert, number, t, objects.len()) {
-                self.shared.sink.alert(&Alert { alert: listed.alert, query: listed.query, text, t, stamp_ns, objects });
+    /// Checks a keyframe that the detector has run on against each alert that has not checked it yet.
+    pub fn check_alerts(&self, memory: &mut Memory, keyframe: usize) -> Result<()> {
+        let stored = &memory.keyframes()[keyframe];
+        let number = stored.number;
+        let t = stored.t;
+        let stamp_ns = stored.stamp_ns;
+        for (entry, wanted) in self.shared.alerts.due(number) {
+            let Spotted { objects, text, .. } = self.search_keyframe(memory, &wanted, keyframe)?;
+            let fires = self.shared.alerts.note(entry.alert, number, t, objects.len());
+            if fires {
+                self.shared.sink.alert(&Alert { alert: entry.alert, query: entry.query, text, t, stamp_ns, objects });
             }
         }
         Ok(())
     }
 
-    /// For the newest keyframe that has been examined: it renews the tracks, and may show what a watch waits for.
-    pub fn look_at_newest(&mut self, memory: &mut Memory, keyframe: usize) -> Result<()> {
-        if let Some(wanted) = &self.detected {
-            let Spotted { objects, leads, .. } = self.spot(memory, wanted, keyframe)?;
-            let fixes = leads.into_iter().map(|mut lead| lead.fix(memory)).collect::<Result<Vec<_>>>()?;
-            let mut state = self.shared.current();
-            let found = objects.into_iter().zip(fixes).filter_map(|(Object { track_id, label, score, .. }, fix)| {
-                Some(Found { track_id, label, score, fix: Self::up_to_date(fix?, &state, memory) })
-            });
-            let found = found.collect();
-            state.commander.correct_tracks(found);
+    /// Sends the motion lane the objects in `keyframe` that `--detect` names.
+    pub fn correct_tracks(&self, memory: &mut Memory, keyframe: usize) -> Result<()> {
+        let Some(wanted) = &self.detect else { return Ok(()) };
+        let Spotted { objects, leads, .. } = self.search_keyframe(memory, wanted, keyframe)?;
+        let corrections = leads.into_iter().map(|mut lead| lead.fix(memory)).collect::<Result<Vec<_>>>()?;
+        let mut state = self.shared.lock_latest();
+        let mut detections = Vec::new();
+        for (Object { track_id, label, score, .. }, correction) in objects.into_iter().zip(corrections) {
+            if let Some(correction) = correction {
+                let correction = propagate(correction, &state, memory);
+                detections.push(TrackDetection { track_id, label, score, correction });
+            }
         }
-        for index in 0..self.watched.len() {
-            let Subject::Awaited(wanted) = &self.watched[index].subject else { continue };
-            let Spotted { objects, leads, .. } = self.spot(memory, wanted, keyframe)?;
+        state.commands.correct_tracks(detections);
+        Ok(())
+    }
+
+    /// Searches `keyframe` for the object of each watch that is still waiting for one.
+    pub fn find_awaited_objects(&mut self, memory: &mut Memory, keyframe: usize) -> Result<()> {
+        for index in 0..self.watches.len() {
+            let WatchTarget::Awaited(wanted) = &self.watches[index].target else { continue };
+            let Spotted { objects, leads, .. } = self.search_keyframe(memory, wanted, keyframe)?;
             if let Some((object, lead)) = objects.into_iter().zip(leads).next() {
-                self.shared.state.lock().commander.identify_watch(self.watched[index].number, object.track_id);
-                self.watched[index].subject = Subject::Found(lead);
+                let watch = &mut self.watches[index];
+                self.shared.state.lock().commands.set_watch_track_id(watch.number, object.track_id);
+                watch.target = WatchTarget::Found(lead);
             }
         }
         Ok(())

@@ -1,97 +1,117 @@
-//! The things that `--detect` names. The query lane finds them in keyframes, and the motion lane follows them between.
+//! The motion lane's side of `--detect`: multi-object tracking by detection.
+//!
+//! The query lane detects the named objects in keyframes, and a [`BoxTracker`] follows each one between them.
 
-use super::commands::DatedFix;
-use super::history::History;
+use super::history::MotionHistory;
+use super::stamped_correction::StampedCorrection;
 use crate::message::{Track, Tracks};
 use crate::scene::{BoxTracker, Integral, Reduced, Step};
 
-/// More are not followed, so that the motion lane keeps its deadline. Those that score highest are.
-const MOST_TRACKS: usize = 16;
-/// A track ends when this many keyframes in a row have not shown it.
-pub const MOST_MISSED: u8 = 2;
-/// A new detection that overlaps a track with its label this much is that track.
-const SAME_BOX: f32 = 0.4;
+/// This limit lets the motion lane keep its deadline. Detections with higher scores get a track first.
+const MAX_TRACKS: usize = 16;
+/// A track survives this many keyframes in a row without a detection, and ends at the next.
+pub const MAX_MISSED_KEYFRAMES: u8 = 2;
+/// A new track is a duplicate of an older one with the same label if their boxes have at least this IoU.
+const DUPLICATE_IOU: f32 = 0.4;
 
-/// One thing in a keyframe.
-pub struct Found {
+/// One object that was detected in a keyframe.
+pub struct TrackDetection {
     pub track_id: u64,
     pub label: String,
     pub score: f32,
-    pub fix: DatedFix,
+    pub correction: StampedCorrection,
 }
 
-struct Tracked {
+struct ActiveTrack {
     track_id: u64,
     label: String,
     score: f32,
-    follower: BoxTracker,
-    missed: u8,
+    tracker: BoxTracker,
+    missed_keyframes: u8,
+}
+
+impl ActiveTrack {
+    /// Whether this track was detected more recently than `older`, with the same label and in the same place.
+    fn duplicates(&self, older: &Self) -> bool {
+        let boxes = older.tracker.in_view().zip(self.tracker.in_view());
+        older.label == self.label
+            && older.missed_keyframes > self.missed_keyframes
+            && boxes.is_some_and(|(a, b)| a.iou(b) >= DUPLICATE_IOU)
+    }
 }
 
 #[derive(Default)]
-pub struct Tracking(Vec<Tracked>);
+pub struct MultiTracker {
+    /// Oldest first.
+    tracks: Vec<ActiveTrack>,
+}
 
-impl Tracking {
+impl MultiTracker {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.tracks.is_empty()
     }
 
-    /// Takes all that the newest keyframe shows, the best first. A new track takes its label out of `found`.
-    pub fn correct(&mut self, found: &mut [Found], history: &History) {
-        self.0.iter_mut().for_each(|tracked| tracked.missed += 1);
-        self.0.retain(|tracked| tracked.missed <= MOST_MISSED);
-        for Found { track_id, label, score, fix } in found {
-            let fix = history.carry(fix);
-            let has_room = self.0.len() < MOST_TRACKS;
-            match self.0.iter_mut().find(|tracked| tracked.track_id == *track_id && tracked.label == *label) {
-                Some(tracked) => {
-                    tracked.follower.correct(fix);
-                    tracked.score = *score;
-                    tracked.missed = 0;
+    /// Updates the tracks with all of one keyframe's detections, which must come highest score first.
+    ///
+    /// A new track moves its label out of `detections`, to save an allocation.
+    pub fn correct(&mut self, detections: &mut [TrackDetection], history: &MotionHistory) {
+        for track in &mut self.tracks {
+            track.missed_keyframes += 1;
+        }
+        self.tracks.retain(|track| track.missed_keyframes <= MAX_MISSED_KEYFRAMES);
+        for TrackDetection { track_id, label, score, correction } in detections {
+            let correction = history.propagate(correction);
+            let has_room = self.tracks.len() < MAX_TRACKS;
+            match self.tracks.iter_mut().find(|track| track.track_id == *track_id && track.label == *label) {
+                Some(track) => {
+                    track.tracker.correct(correction);
+                    track.score = *score;
+                    track.missed_keyframes = 0;
                 }
-                None if has_room => self.0.push(Tracked {
+                None if has_room => self.tracks.push(ActiveTrack {
                     track_id: *track_id,
                     label: std::mem::take(label),
                     score: *score,
-                    follower: BoxTracker::new(fix),
-                    missed: 0,
+                    tracker: BoxTracker::new(correction),
+                    missed_keyframes: 0,
                 }),
                 None => {}
             }
         }
     }
 
-    /// Memory may take a thing that has moved far for a new one. The follower knows better, and its id holds.
-    fn merge_repeats(&mut self) {
-        for newer in (1..self.0.len()).rev() {
-            let (older, [new, ..]) = self.0.split_at_mut(newer) else { continue };
-            let is_same = |old: &&mut Tracked| {
-                let boxes = old.follower.in_view().zip(new.follower.in_view());
-                old.label == new.label && old.missed > new.missed && boxes.is_some_and(|(a, b)| a.iou(b) >= SAME_BOX)
-            };
-            if let Some(old) = older.iter_mut().find(is_same) {
-                old.follower.absorb(&new.follower);
+    /// Memory may give a new id to an object that has moved far. The box tracker has followed it there, so the older
+    /// track absorbs the new one and keeps its id.
+    fn merge_duplicates(&mut self) {
+        for index in (1..self.tracks.len()).rev() {
+            let (older, [new, ..]) = self.tracks.split_at_mut(index) else { continue };
+            if let Some(old) = older.iter_mut().find(|old| new.duplicates(old)) {
+                old.tracker.absorb(&new.tracker);
                 old.score = new.score;
-                old.missed = new.missed;
-                self.0.remove(newer);
+                old.missed_keyframes = new.missed_keyframes;
+                self.tracks.remove(index);
             }
         }
     }
 
-    /// Follows each into a frame. `message` keeps its allocations, and grows only when more are in view than before.
+    /// Tracks every object into `frame`, and writes those that are in view to `message`.
+    ///
+    /// `message` keeps its allocations, and grows only when more objects are in view than before.
     pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral, message: &mut Tracks) {
-        self.0.iter_mut().for_each(|tracked| tracked.follower.step(step, aspect, frame, integral));
-        self.merge_repeats();
+        for track in &mut self.tracks {
+            track.tracker.step(step, aspect, frame, integral);
+        }
+        self.merge_duplicates();
         message.t = step.t;
         message.stamp_ns = step.stamp_ns;
         let mut count = 0;
-        for Tracked { track_id, label, score, follower, .. } in &self.0 {
-            let Some(rect) = follower.in_view() else { continue };
-            let mut own_label =
+        for ActiveTrack { track_id, label, score, tracker, .. } in &self.tracks {
+            let Some(rect) = tracker.in_view() else { continue };
+            let mut reused_label =
                 message.tracks.get_mut(count).map(|old| std::mem::take(&mut old.label)).unwrap_or_default();
-            own_label.clone_from(label);
+            reused_label.clone_from(label);
             let track =
-                Track { track_id: *track_id, label: own_label, score: *score, rect, confidence: follower.confidence };
+                Track { track_id: *track_id, label: reused_label, score: *score, rect, confidence: tracker.confidence };
             match message.tracks.get_mut(count) {
                 Some(old) => *old = track,
                 None => message.tracks.push(track),

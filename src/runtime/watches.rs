@@ -1,93 +1,111 @@
-//! The objects whose boxes are published on every frame. The query lane finds them, and the motion lane follows them.
+//! The motion lane's side of watches. A watch publishes one object's box in every frame.
+//!
+//! The query lane finds the object in keyframes, and a [`BoxTracker`] follows it between them.
 
-use super::commands::DatedFix;
-use super::history::History;
+use super::history::MotionHistory;
+use super::stamped_correction::StampedCorrection;
 use crate::Frame;
 use crate::message::Watch;
 use crate::scene::{BoxTracker, Integral, Reduced, Step};
 
-pub const MOST_WATCHES: usize = 8;
+pub const MAX_WATCHES: usize = 8;
+/// There is one spare slot, so that the oldest watch can publish its last message while a new one begins.
+const SLOT_COUNT: usize = MAX_WATCHES + 1;
 
-/// What has been asked of one watch since the last frame.
+/// The commands for one watch since the last frame, merged.
 #[derive(Default)]
-pub struct Change {
+pub struct WatchUpdate {
     pub begins: bool,
     pub track_id: Option<u64>,
-    pub fix: Option<DatedFix>,
+    pub correction: Option<StampedCorrection>,
     pub ends: bool,
 }
 
 #[derive(Clone, Copy)]
-struct Watched {
+struct ActiveWatch {
     number: u64,
     track_id: u64,
-    /// There is none while it waits for a thing that has not been seen.
-    follower: Option<BoxTracker>,
+    /// `None` while the watch waits for an object that has not been seen.
+    tracker: Option<BoxTracker>,
     ended: bool,
 }
 
-impl Watched {
+impl ActiveWatch {
     fn message(&self, t: f64, stamp_ns: u64) -> Watch {
-        let follower = self.follower.as_ref();
+        let tracker = self.tracker.as_ref();
         Watch {
             watch: self.number,
             track_id: self.track_id,
             t,
             stamp_ns,
-            rect: follower.and_then(BoxTracker::in_view),
-            turn: follower.and_then(BoxTracker::turn),
-            confidence: follower.map_or(0.0, |follower| follower.confidence),
-            gone: follower.is_some_and(BoxTracker::is_gone),
+            rect: tracker.and_then(BoxTracker::in_view),
+            turn: tracker.and_then(BoxTracker::turn),
+            confidence: tracker.map_or(0.0, |tracker| tracker.confidence),
+            gone: tracker.is_some_and(BoxTracker::is_gone),
             ended: self.ended,
         }
     }
 }
 
-/// One more slot than the limit, so that the oldest can say that it has ended while the newest begins.
+/// The running watches, in a fixed array so that the motion lane allocates nothing for them.
 #[derive(Default)]
 pub struct Watches {
-    slots: [Option<Watched>; MOST_WATCHES + 1],
+    slots: [Option<ActiveWatch>; SLOT_COUNT],
 }
 
-type Messages = [Option<Watch>; MOST_WATCHES + 1];
+/// One frame's message for each slot that is in use.
+type Messages = [Option<Watch>; SLOT_COUNT];
 
 impl Watches {
-    fn find(&mut self, number: u64) -> Option<&mut Watched> {
-        self.slots.iter_mut().flatten().find(|watched| watched.number == number && !watched.ended)
+    fn find(&mut self, number: u64) -> Option<&mut ActiveWatch> {
+        self.slots.iter_mut().flatten().find(|watch| watch.number == number && !watch.ended)
     }
 
     pub fn is_empty(&self) -> bool {
         self.slots.iter().all(Option::is_none)
     }
 
-    /// Changes come oldest watch first, so those that end have made room for those that begin.
-    pub fn change(&mut self, number: u64, change: &Change, history: &History) {
-        if change.begins {
-            // An empty slot, or else that of the oldest that has ended.
+    /// Updates must come oldest watch first, so that those that end have made room for those that begin.
+    pub fn apply(&mut self, number: u64, update: &WatchUpdate, history: &MotionHistory) {
+        if update.begins {
+            // Take an empty slot, or else that of the oldest watch that has ended.
             let slot = self.slots.iter_mut().min_by_key(|slot| slot.as_ref().map(|old| (!old.ended, old.number)));
-            slot.into_iter()
-                .for_each(|slot| *slot = Some(Watched { number, track_id: 0, follower: None, ended: false }));
+            if let Some(slot) = slot {
+                *slot = Some(ActiveWatch { number, track_id: 0, tracker: None, ended: false });
+            }
         }
-        let Some(watched) = self.find(number) else { return };
-        watched.track_id = change.track_id.unwrap_or(watched.track_id);
-        watched.ended = change.ends;
-        if let Some(fix) = change.fix.as_ref().map(|dated| history.carry(dated)) {
-            watched.follower.get_or_insert(BoxTracker::new(fix)).correct(fix);
+        let Some(watch) = self.find(number) else { return };
+        if let Some(track_id) = update.track_id {
+            watch.track_id = track_id;
+        }
+        watch.ended = update.ends;
+        if let Some(stamped) = &update.correction {
+            let correction = history.propagate(stamped);
+            watch.tracker.get_or_insert(BoxTracker::new(correction)).correct(correction);
         }
     }
 
+    /// Tracks every watch into `frame`. A watch that has ended gives its last message, and frees its slot.
     pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral) -> Messages {
         self.slots.each_mut().map(|slot| {
-            let watched = slot.as_mut()?;
-            watched.follower.iter_mut().for_each(|follower| follower.step(step, aspect, frame, integral));
-            let message = watched.message(step.t, step.stamp_ns);
-            slot.take_if(|watched| watched.ended);
+            let watch = slot.as_mut()?;
+            if let Some(tracker) = &mut watch.tracker {
+                tracker.step(step, aspect, frame, integral);
+            }
+            let message = watch.message(step.t, step.stamp_ns);
+            if watch.ended {
+                *slot = None;
+            }
             Some(message)
         })
     }
 
-    /// Ends them all at the source's last frame.
-    pub fn end(&mut self, last: &Frame) -> Messages {
-        self.slots.each_mut().map(|slot| Some(Watched { ended: true, ..slot.take()? }.message(last.t, last.stamp_ns)))
+    /// Ends every watch at the source's last frame, and returns their last messages.
+    pub fn end(&mut self, last_frame: &Frame) -> Messages {
+        self.slots.each_mut().map(|slot| {
+            let mut watch = slot.take()?;
+            watch.ended = true;
+            Some(watch.message(last_frame.t, last_frame.stamp_ns))
+        })
     }
 }
