@@ -1,4 +1,4 @@
-//! Our side of bench/peers. It keeps egosense loaded, and times each job that a line of stdin names.
+//! The egosense side of bench/peers. It keeps the models loaded, reads one JSON job a line from stdin, and prints its timings.
 
 use std::path::PathBuf;
 use std::time::Instant;
@@ -25,7 +25,7 @@ struct Cli {
     settings: Settings,
 }
 
-/// A file of raw I420.
+/// A file of raw I420 frames.
 #[derive(serde::Deserialize)]
 struct Frames {
     file: PathBuf,
@@ -34,15 +34,18 @@ struct Frames {
 }
 
 impl Frames {
-    /// The seconds that `work` takes on each.
+    /// Returns the seconds that `work` takes on each frame, as a JSON array.
     fn time<T>(&self, mut work: impl FnMut(&Frame) -> egosense::Result<T>) -> Result<Value> {
         let layout = Layout::packed(Format::I420, self.width, self.height);
         let bytes = std::fs::read(&self.file)?;
-        let frames = (0..)
-            .zip(bytes.chunks(layout.bytes()))
-            .map(|(at, data)| Frame::new(layout, data.into(), f64::from(at) / 30.0));
-        let steps = frames.map(|frame| timed(|| work(&frame)));
-        Ok(steps.map(|(seconds, done)| done.map(|_| seconds)).collect::<egosense::Result<Value>>()?)
+        let mut times = Vec::new();
+        for (index, data) in bytes.chunks(layout.bytes()).enumerate() {
+            let frame = Frame::new(layout, data.into(), index as f64 / 30.0);
+            let (seconds, result) = timed(|| work(&frame));
+            result?;
+            times.push(seconds);
+        }
+        Ok(times.into())
     }
 }
 
@@ -64,14 +67,15 @@ fn timed<T>(work: impl FnOnce() -> T) -> (f64, T) {
     (start.elapsed().as_secs_f64(), result)
 }
 
+/// Times each CPU kernel, and its unoptimised reference implementation.
 fn kernels() -> Result<Value> {
     let mut cpu = CpuStream::new(Priority::Motion, Precision::F32);
-    let one = |case: Case| {
-        let plain = (0..3).map(|_| timed(|| case.reference()).0).fold(f64::MAX, f64::min);
+    let time_case = |case: Case| {
+        let reference_seconds = (0..3).map(|_| timed(|| case.reference()).0).fold(f64::MAX, f64::min);
         let seconds = case.run(&mut cpu, 50)?.1.as_secs_f64();
-        Ok(json!({"name": case.name, "seconds": seconds, "plain": plain, "bytes": case.bytes}))
+        Ok(json!({"name": case.name, "seconds": seconds, "plain": reference_seconds, "bytes": case.bytes}))
     };
-    Case::realistic().into_iter().map(one).collect()
+    Case::realistic().into_iter().map(time_case).collect()
 }
 
 fn main() -> Result<()> {
@@ -80,9 +84,9 @@ fn main() -> Result<()> {
     let mut observer = Observer::new(&settings)?;
     let mut decoder = DecoderBench::load(&settings)?;
     let mut stream = Compute::select(settings.backend, settings.exact)?.stream(Priority::Query)?;
-    let owl = Manifest::find(&settings.detector, Family::Owlvit)?.open(None)?;
-    let names = NameEncoder::load(&*stream, &owl)?.embed_built_in(&*stream)?;
-    let mut detector = Detector::load(&*stream, &owl, &names)?;
+    let detector_model = Manifest::find(&settings.detector, Family::Owlvit)?.open(None)?;
+    let names = NameEncoder::load(&*stream, &detector_model)?.embed_built_in(&*stream)?;
+    let mut detector = Detector::load(&*stream, &detector_model, &names)?;
     let mut encoder = Encoder::load(&*stream, &Manifest::find(&settings.model, Family::Smolvlm)?.open(None)?)?;
     for line in std::io::stdin().lines() {
         let result = match serde_json::from_str(&line?)? {
@@ -90,8 +94,9 @@ fn main() -> Result<()> {
             Job::Detect(frames) => frames.time(|frame| detector.detect(&mut *stream, frame))?,
             Job::Encode(frames) => frames.time(|frame| encoder.encode(&mut *stream, frame))?,
             Job::Watch { video } => {
-                let (seconds, watched) = timed(|| observer.watch(&Source::Path(video), |_| {}));
-                watched.map(|()| json!({"seconds": seconds, "keyframes": observer.keyframes()}))?
+                let (seconds, result) = timed(|| observer.watch(&Source::Path(video), |_| {}));
+                result?;
+                json!({"seconds": seconds, "keyframes": observer.keyframes()})
             }
             Job::Ask { text } => json!(observer.ask(&Query::new(&text)?)?),
             Job::Decoder => decoder.run()?.iter().map(std::time::Duration::as_secs_f64).collect(),

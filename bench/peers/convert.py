@@ -1,4 +1,4 @@
-"""Writes SmolVLM2's weights as llama.cpp's two files, in Q8_0: the nearest that it has to our 8 bits."""
+"""Converts SmolVLM2 to llama.cpp's two GGUF files, in Q8_0, which is its nearest match to our int8 quantisation."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ from safetensors import safe_open
 Array = np.typing.NDArray[Any]
 
 
-def add(writer: gguf.GGUFWriter, name: str, tensor: Array) -> None:
+def add_tensor(writer: gguf.GGUFWriter, name: str, tensor: Array) -> None:
     is_matrix = tensor.ndim == 2 and "position_embd" not in name
     kind = gguf.GGMLQuantizationType.Q8_0 if is_matrix else gguf.GGMLQuantizationType.F32
     writer.add_tensor(name, gguf.quants.quantize(np.ascontiguousarray(tensor), kind), raw_dtype=kind)
@@ -27,8 +27,8 @@ def describe_decoder(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     special = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
-    numbers = tokenizer["model"]["vocab"] | special
-    tokens = sorted(numbers, key=numbers.__getitem__)
+    token_ids = tokenizer["model"]["vocab"] | special
+    tokens = sorted(token_ids, key=token_ids.__getitem__)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
@@ -42,7 +42,7 @@ def describe_decoder(writer: gguf.GGUFWriter, config: dict[str, Any], tokenizer:
 
 
 def describe_encoder(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    """It gives no size to tile at, so a frame is one picture of 64 tokens, as it is for the others."""
+    """No tile size is set, so a frame is one image of 64 tokens, as it is for the other implementations."""
     vision = config["vision_config"]
     writer.add_clip_has_vision_encoder(True)
     writer.add_clip_projector_type("idefics3")
@@ -61,26 +61,32 @@ def describe_encoder(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 
 def convert(weights: Path, out: Path) -> tuple[Path, Path]:
-    """The decoder's file and the encoder's, which are made if `out` lacks them."""
+    """Returns the decoder's and the encoder's GGUF files in `out`, and writes them first if they are missing."""
     paths = out / "decoder.gguf", out / "encoder.gguf"
     if all(path.exists() for path in paths):
         return paths
-    config, tokenizer = (json.loads((weights / f"{name}.json").read_text()) for name in ("config", "tokenizer"))
-    text, partial = config["text_config"], [path.with_suffix(".partial") for path in paths]
-    decoder, encoder = gguf.GGUFWriter(partial[0], "llama"), gguf.GGUFWriter(partial[1], "clip")
+    config = json.loads((weights / "config.json").read_text())
+    tokenizer = json.loads((weights / "tokenizer.json").read_text())
+    text = config["text_config"]
+    partial = [path.with_suffix(".partial") for path in paths]
+    decoder = gguf.GGUFWriter(partial[0], "llama")
+    encoder = gguf.GGUFWriter(partial[1], "clip")
     describe_decoder(decoder, text, tokenizer)
     describe_encoder(encoder, config)
-    maps = [gguf.get_tensor_name_map(arch, 64) for arch in (gguf.MODEL_ARCH.LLAMA, gguf.MODEL_ARCH.MMPROJ)]
+    decoder_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, 64)
+    encoder_names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.MMPROJ, 64)
     with safe_open(weights / "model.safetensors", "np") as file:
         for name in file.keys():
-            tensor, is_vision = file.get_tensor(name), "vision_model" in name or "connector" in name
+            tensor = file.get_tensor(name)
+            is_vision = "vision_model" in name or "connector" in name
             if not is_vision and name.endswith(("q_proj.weight", "k_proj.weight")):
-                # llama.cpp turns neighbouring channels by position, where `transformers` turns a head's two halves.
+                # llama.cpp's RoPE rotates adjacent channels together, where `transformers` pairs a head's two halves.
                 halves = tensor.reshape(-1, 2, text["head_dim"] // 2, tensor.shape[1])
                 tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
-            theirs = maps[is_vision].get_name(name.replace("text_model.", ""), (".weight", ".bias"))
-            assert theirs, f"llama.cpp has no name for {name}"
-            add(encoder if is_vision else decoder, theirs, tensor)
+            name_map = encoder_names if is_vision else decoder_names
+            gguf_name = name_map.get_name(name.replace("text_model.", ""), (".weight", ".bias"))
+            assert gguf_name, f"llama.cpp has no name for {name}"
+            add_tensor(encoder if is_vision else decoder, gguf_name, tensor)
     for writer, written, path in zip((decoder, encoder), partial, paths, strict=True):
         writer.write_header_to_file()
         writer.write_kv_data_to_file()

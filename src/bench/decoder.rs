@@ -1,4 +1,4 @@
-//! The decoder alone.
+//! Times the Video-LLM's decoder alone: prefill, and then token generation.
 
 use std::time::{Duration, Instant};
 
@@ -7,15 +7,15 @@ use crate::nets::Family;
 use crate::nets::decoder::{Decoder, DecoderState, Piece};
 use crate::{Result, Settings};
 
-/// A prompt of three pictures is about this long. Then so many tokens are written, one at a time.
-pub const PROMPT: usize = 256;
-const WRITTEN: usize = 32;
+/// A prompt of three pictures is about this long.
+pub const PROMPT_TOKENS: usize = 256;
+const GENERATED_TOKENS: usize = 32;
 
 /// Times prompts and replies of made-up tokens, as `llama-bench` does.
 pub struct DecoderBench {
     stream: Box<dyn ComputeStream>,
     decoder: Decoder,
-    context: DecoderState,
+    state: DecoderState,
 }
 
 impl DecoderBench {
@@ -23,20 +23,22 @@ impl DecoderBench {
     pub fn load(settings: &Settings) -> Result<Self> {
         let stream = settings.compute()?.stream(Priority::Query)?;
         let decoder = Decoder::load(&*stream, &settings.open(Family::Smolvlm)?)?;
-        let mut this = Self { context: decoder.context(&*stream, PROMPT + WRITTEN)?, decoder, stream };
-        this.run().map(|_| this)
+        let state = decoder.context(&*stream, PROMPT_TOKENS + GENERATED_TOKENS)?;
+        let mut bench = Self { stream, decoder, state };
+        bench.run()?;
+        Ok(bench)
     }
 
-    /// The time to the first token after the prompt, and then the time for each token of the reply.
+    /// Returns the time to the first token (the prefill), followed by the time for each generated token.
     pub fn run(&mut self) -> Result<Vec<Duration>> {
-        let prompt: Vec<Piece> = (1000..).map(Piece::Token).take(PROMPT).collect();
-        self.context.rewind(0);
+        let prompt: Vec<Piece> = (1000..).map(Piece::Token).take(PROMPT_TOKENS).collect();
+        self.state.rewind(0);
         let start = Instant::now();
-        self.decoder.feed(&mut *self.stream, &mut self.context, &prompt)?;
+        self.decoder.feed(&mut *self.stream, &mut self.state, &prompt)?;
         let mut times = vec![start.elapsed()];
-        for token in (2000..).take(WRITTEN) {
+        for token in (2000..).take(GENERATED_TOKENS) {
             let start = Instant::now();
-            self.decoder.step(&mut *self.stream, &mut self.context, token)?;
+            self.decoder.step(&mut *self.stream, &mut self.state, token)?;
             times.push(start.elapsed());
         }
         Ok(times)

@@ -1,30 +1,30 @@
-//! What the device says of itself: its name, its software, and its sensors. The Jetson's paths are from NVIDIA's
-//! documentation, and have not been read on one.
+//! Reads the device's name, software versions and sensors. The Jetson paths come from NVIDIA's documentation, and have
+//! never been read on a real Jetson.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::report::Moment;
+use super::report::TimelineSample;
 
-/// An Orin Nano or NX, and a Thor, measure their whole input on one rail. An AGX Orin's three add up to it.
+/// The power rails that add up to a board's input power: one on an Orin Nano or NX, one on a Thor, and three on an AGX Orin.
 const INPUT_RAILS: [&[&str]; 3] = [&["VDD_IN"], &["VIN"], &["VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"]];
 
-fn text(path: impl AsRef<Path>) -> Option<String> {
+fn read_text(path: impl AsRef<Path>) -> Option<String> {
     Some(std::fs::read_to_string(path).ok()?.trim_end_matches(['\0', '\n']).into())
 }
 
-fn number(path: PathBuf) -> Option<f64> {
-    text(path)?.trim().parse().ok()
+fn read_number(path: PathBuf) -> Option<f64> {
+    read_text(path)?.trim().parse().ok()
 }
 
 /// The value of the first line of a file in /proc that starts with `key`.
 fn proc_field(file: &str, key: &str) -> Option<String> {
-    Some(text(file)?.lines().find(|line| line.starts_with(key))?.split_once(':')?.1.trim().into())
+    Some(read_text(file)?.lines().find(|line| line.starts_with(key))?.split_once(':')?.1.trim().into())
 }
 
 /// The board or the processor, its cores, and its vector instructions.
 pub fn device() -> String {
-    let name = text("/proc/device-tree/model").or_else(|| proc_field("/proc/cpuinfo", "model name"));
+    let name = read_text("/proc/device-tree/model").or_else(|| proc_field("/proc/cpuinfo", "model name"));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let name = name.unwrap_or_else(|| std::env::consts::ARCH.into());
     format!("{name}, {cores} cores, {}", crate::compute::cpu::instruction_set())
@@ -32,10 +32,11 @@ pub fn device() -> String {
 
 pub fn software() -> BTreeMap<String, String> {
     let versions = [
-        ("Linux", text("/proc/sys/kernel/osrelease")),
+        ("Linux", read_text("/proc/sys/kernel/osrelease")),
         (
             "Jetson Linux",
-            text("/etc/nv_tegra_release").and_then(|all| Some(all.lines().next()?.trim_start_matches("# ").into())),
+            read_text("/etc/nv_tegra_release")
+                .and_then(|all| Some(all.lines().next()?.trim_start_matches("# ").into())),
         ),
         ("GStreamer", Some(gstreamer::version_string().trim_start_matches("GStreamer ").into())),
         ("ONNX Runtime", crate::compute::cpu::onnxruntime::version()),
@@ -50,7 +51,7 @@ pub fn peak_memory_mb() -> u64 {
     peak_kb.unwrap_or(0) * 1024 / 1_000_000
 }
 
-/// Reads the files under one root, which is `/` outside tests.
+/// Reads sensors from sysfs under a root folder, which is `/` outside tests.
 pub struct Sensors<'a>(pub &'a Path);
 
 impl Sensors<'_> {
@@ -63,40 +64,42 @@ impl Sensors<'_> {
         for chip in self.folders("sys/class/hwmon") {
             // The INA3221 gives millivolts and milliamperes for each channel, and the INA238 microwatts for its one.
             let channel = |n: u32| {
-                let [volts, amperes] = ["in", "curr"].map(|kind| number(chip.join(format!("{kind}{n}_input"))));
-                Some((text(chip.join(format!("in{n}_label")))?, volts? * amperes? / 1e6))
+                let label = read_text(chip.join(format!("in{n}_label")))?;
+                let millivolts = read_number(chip.join(format!("in{n}_input")))?;
+                let milliamperes = read_number(chip.join(format!("curr{n}_input")))?;
+                Some((label, millivolts * milliamperes / 1e6))
             };
             rails.extend((1..=3).filter_map(channel));
-            if text(chip.join("name")).is_some_and(|name| name == "ina238") {
-                rails.extend(number(chip.join("power1_input")).map(|microwatts| ("VIN".into(), microwatts / 1e6)));
+            if read_text(chip.join("name")).is_some_and(|name| name == "ina238") {
+                rails.extend(read_number(chip.join("power1_input")).map(|microwatts| ("VIN".into(), microwatts / 1e6)));
             }
         }
         INPUT_RAILS.iter().find_map(|names| names.iter().map(|name| rails.get(*name)).sum())
     }
 
-    pub fn read(&self) -> Moment {
-        let most = |folders: &mut dyn Iterator<Item = PathBuf>, file: &str, unit: f64| {
-            folders.filter_map(|folder| number(folder.join(file))).reduce(f64::max).map(|value| value / unit)
+    pub fn read(&self) -> TimelineSample {
+        let max_reading = |folders: &mut dyn Iterator<Item = PathBuf>, file: &str, unit: f64| {
+            folders.filter_map(|folder| read_number(folder.join(file))).reduce(f64::max).map(|value| value / unit)
         };
         let is_gpu = |path: &PathBuf| {
             let name = path.file_name().unwrap_or_default().to_string_lossy();
             // Thor's `gpu-nvd-0` is its video decoder.
             ["gpu", "ga10b"].iter().any(|part| name.contains(part)) && !name.contains("nvd")
         };
-        Moment {
+        TimelineSample {
             watts: self.watts(),
-            celsius: most(&mut self.folders("sys/class/thermal"), "temp", 1e3),
-            cpu_mhz: most(&mut self.folders("sys/devices/system/cpu/cpufreq"), "scaling_cur_freq", 1e3),
-            gpu_mhz: most(&mut self.folders("sys/class/devfreq").filter(is_gpu), "cur_freq", 1e6),
-            ..Moment::default()
+            celsius: max_reading(&mut self.folders("sys/class/thermal"), "temp", 1e3),
+            cpu_mhz: max_reading(&mut self.folders("sys/devices/system/cpu/cpufreq"), "scaling_cur_freq", 1e3),
+            gpu_mhz: max_reading(&mut self.folders("sys/class/devfreq").filter(is_gpu), "cur_freq", 1e6),
+            ..TimelineSample::default()
         }
     }
 
     /// The name of `nvpmodel`'s mode.
     pub fn power_mode(&self) -> Option<String> {
-        let status = text(self.0.join("var/lib/nvpmodel/status"))?;
+        let status = read_text(self.0.join("var/lib/nvpmodel/status"))?;
         let id: u32 = status.split_whitespace().find_map(|part| part.strip_prefix("pmode:"))?.parse().ok()?;
-        let modes = text(self.0.join("etc/nvpmodel.conf")).unwrap_or_default();
+        let modes = read_text(self.0.join("etc/nvpmodel.conf")).unwrap_or_default();
         let name = modes
             .lines()
             .find_map(|line| line.strip_prefix(&format!("< POWER_MODEL ID={id} NAME="))?.split(' ').next());

@@ -1,4 +1,4 @@
-//! Latency on this device: the real runtime, with a zenoh client on loopback that listens and asks.
+//! `egosense bench`: measures the real runtime on this device, with a zenoh client on loopback that subscribes and queries.
 
 pub mod budget;
 pub mod cold;
@@ -14,10 +14,13 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 pub use decoder::DecoderBench;
-use decoder::PROMPT;
+use decoder::PROMPT_TOKENS;
 use machine::Sensors;
 pub use machine::device;
-use report::{Moment, Report};
+use report::{
+    FIRST_TOKEN, INTERVAL, NEXT_TOKEN, PUBLISHED, PUBLISHED_WITH_QUERIES, RECEIVED, Report, STAGES, TimelineSample,
+    VOICE,
+};
 pub use timings::Timings;
 use zenoh::Wait;
 
@@ -26,7 +29,7 @@ use crate::message::{AnswerStatus, Status};
 use crate::nets::Family;
 use crate::{Answer, Bus, Client, Endpoints, Error, Motion, Query, Result, Runtime, Settings, Sink, Source};
 
-/// Changes whenever the built-in scene or the queries do, so that unlike runs are not compared.
+/// The version of the workload. Raise it when the built-in scene or the queries change, so that unlike runs are not compared.
 const WORKLOAD: u32 = 2;
 const TASKS: [&str; 4] = [
     "Pick up the ball",
@@ -35,115 +38,92 @@ const TASKS: [&str; 4] = [
     "Get what I need to clean the floor",
 ];
 const QUESTIONS: [&str; 2] = ["What is on the floor?", "What colour is the ball?"];
-/// The rows of a report, in the order in which data flows.
-const ROWS: [&str; 23] = [
-    "preprocess",
-    "project",
-    "deltas",
-    "head",
-    "readout",
-    "publish",
-    "select",
-    PUBLISHED,
-    PUBLISHED_WITH_QUERIES,
-    RECEIVED,
-    INTERVAL,
-    "detect",
-    "encode",
-    "embed",
-    "decode",
-    "score",
-    "check",
-    "transcribe",
-    "task",
-    "question",
-    VOICE,
-    FIRST_TOKEN,
-    NEXT_TOKEN,
-];
-const PUBLISHED: &str = "capture to publish";
-const PUBLISHED_WITH_QUERIES: &str = "capture to publish, during queries";
-const RECEIVED: &str = "capture to subscriber";
-const INTERVAL: &str = "between messages";
-const VOICE: &str = "voice to answer";
-const FIRST_TOKEN: &str = "first token";
-const NEXT_TOKEN: &str = "next token";
 const DECODER_RUNS: usize = 3;
 /// Long enough for a first run on a Jetson, which builds its engines.
-const PATIENCE: Duration = Duration::from_secs(3600);
+const QUERY_TIMEOUT: Duration = Duration::from_secs(3600);
 
-fn age(stamp_ns: u64) -> Duration {
+fn elapsed_since(stamp_ns: u64) -> Duration {
     Duration::from_nanos(unix_ns().saturating_sub(stamp_ns))
 }
 
+/// The state of a run, shared by the benchmark's thread and its sink.
 #[derive(Default)]
-struct Marks {
-    first: OnceLock<Instant>,
-    measuring: OnceLock<Instant>,
+struct Progress {
+    first_motion: OnceLock<Instant>,
+    /// Set when the warm-up ends.
+    measurement_start: OnceLock<Instant>,
     querying: AtomicBool,
-    /// When the last message went out, and the slowest of this second, in nanoseconds.
-    last: AtomicU64,
-    slowest: AtomicU64,
-    timeline: parking_lot::Mutex<Vec<Moment>>,
+    /// The Unix time at which the last motion message was published.
+    last_publish_ns: AtomicU64,
+    /// The highest latency since the last status message, which comes once a second.
+    max_latency_ns: AtomicU64,
+    timeline: parking_lot::Mutex<Vec<TimelineSample>>,
 }
 
-/// Comes after the bus, so that it sees each message once it has been published.
-struct Stopwatch(Timings, Arc<Marks>);
+/// Times motion messages. It follows the bus in the list of sinks, so it sees each message after it is published.
+struct LatencySink {
+    timings: Timings,
+    progress: Arc<Progress>,
+}
 
-impl Sink for Stopwatch {
+impl Sink for LatencySink {
     fn reads_data(&self) -> bool {
         false
     }
 
     fn motion(&self, motion: &Motion) {
-        let Self(timings, marks) = self;
-        let age = age(motion.stamp_ns);
-        marks.first.get_or_init(Instant::now);
-        timings.count(if marks.querying.load(Relaxed) { PUBLISHED_WITH_QUERIES } else { PUBLISHED }, age);
-        timings.count(INTERVAL, self::age(marks.last.swap(unix_ns(), Relaxed)).min(PATIENCE));
-        marks.slowest.fetch_max(age.as_nanos() as u64, Relaxed);
+        let Self { timings, progress } = self;
+        let latency = elapsed_since(motion.stamp_ns);
+        progress.first_motion.get_or_init(Instant::now);
+        let stage = if progress.querying.load(Relaxed) { PUBLISHED_WITH_QUERIES } else { PUBLISHED };
+        timings.record_sample(stage, latency);
+        let previous_publish_ns = progress.last_publish_ns.swap(unix_ns(), Relaxed);
+        // The first message has no predecessor, so its interval would reach back to 1970.
+        timings.record_sample(INTERVAL, elapsed_since(previous_publish_ns).min(QUERY_TIMEOUT));
+        progress.max_latency_ns.fetch_max(latency.as_nanos() as u64, Relaxed);
     }
 
     fn status(&self, _: &Status) {
-        let marks = &self.1;
-        let slowest_ms = self.1.slowest.swap(0, Relaxed) as f64 / 1e6;
-        if let Some(start) = marks.measuring.get() {
+        let progress = &self.progress;
+        let slowest_ms = progress.max_latency_ns.swap(0, Relaxed) as f64 / 1e6;
+        if let Some(start) = progress.measurement_start.get() {
             let t = start.elapsed().as_secs_f64();
-            let querying = marks.querying.load(Relaxed);
-            marks.timeline.lock().push(Moment { t, querying, slowest_ms, ..Sensors(Path::new("/")).read() });
+            let querying = progress.querying.load(Relaxed);
+            progress.timeline.lock().push(TimelineSample { t, querying, slowest_ms, ..Sensors(Path::new("/")).read() });
         }
     }
 }
 
-/// A runtime that has given its first answer, and a client of it.
+/// The benchmark harness: a runtime that has given its first answer, and a client connected to it.
 pub struct Rig {
     runtime: Runtime,
     bus: Bus,
     client: Client,
     timings: Timings,
-    marks: Arc<Marks>,
-    /// The seconds to its first motion message, and to that answer.
+    progress: Arc<Progress>,
+    /// The seconds from the start to the first motion message, and to the first answer.
     pub start: [f64; 2],
 }
 
 impl Rig {
     pub fn start(source: &Source, settings: &Settings, timings: &Timings) -> Result<Self> {
         let start = Instant::now();
-        let marks = Arc::<Marks>::default();
-        let free = std::net::TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
-        let endpoint = vec![format!("tcp/{}", free.map_err(Error::at("a loopback port"))?)];
+        let progress = Arc::<Progress>::default();
+        let free_port = std::net::TcpListener::bind("127.0.0.1:0").and_then(|socket| socket.local_addr());
+        let endpoint = vec![format!("tcp/{}", free_port.map_err(Error::at("a loopback port"))?)];
         let bus = Bus::open("bench", &Endpoints { listen: endpoint.clone(), ..Endpoints::default() })?;
-        let runtime = Runtime::start(source, true, settings, (bus.clone(), Stopwatch(timings.clone(), marks.clone())))?;
+        let latency_sink = LatencySink { timings: timings.clone(), progress: progress.clone() };
+        let runtime = Runtime::start(source, true, settings, (bus.clone(), latency_sink))?;
         bus.serve(runtime.handle())?;
         let client = Client::connect(&Endpoints { connect: endpoint, ..Endpoints::default() })?;
-        let mut rig = Self { runtime, bus, client, timings: timings.clone(), marks, start: [0.0; 2] };
+        let mut rig = Self { runtime, bus, client, timings: timings.clone(), progress, start: [0.0; 2] };
         rig.ask("task", TASKS[0])?;
-        rig.start =
-            [rig.marks.first.get().copied().unwrap_or(start), Instant::now()].map(|at| (at - start).as_secs_f64());
+        let first_motion = rig.progress.first_motion.get().copied().unwrap_or(start);
+        rig.start = [(first_motion - start).as_secs_f64(), start.elapsed().as_secs_f64()];
         Ok(rig)
     }
 
-    fn time(&self, name: &'static str, ask: impl FnOnce() -> Result<Answer>) -> Result<()> {
+    fn time_query(&self, name: &'static str, ask: impl FnOnce() -> Result<Answer>) -> Result<()> {
         let asked = Instant::now();
         let answer = ask()?;
         match answer.status {
@@ -158,33 +138,42 @@ impl Rig {
     }
 
     fn ask(&self, name: &'static str, text: &str) -> Result<()> {
-        self.time(name, || self.client.ask(Some("bench"), &Query::new(text)?, PATIENCE))
+        self.time_query(name, || self.client.ask(Some("bench"), &Query::new(text)?, QUERY_TIMEOUT))
     }
 
-    fn say(&self, recording: &[u8]) -> Result<()> {
-        self.time(VOICE, || self.client.ask_aloud(Some("bench"), recording, PATIENCE))
+    fn ask_aloud(&self, recording: &[u8]) -> Result<()> {
+        self.time_query(VOICE, || self.client.ask_aloud(Some("bench"), recording, QUERY_TIMEOUT))
     }
 
-    /// For half of `duration` with no queries, then with one after another.
+    /// Measures for `duration`: the first half with no queries, and the second with queries back to back.
     fn measure(&self, duration: Duration, recording: Option<&[u8]>, report: &mut Report) -> Result<()> {
-        let received = self.timings.clone();
+        let timings = self.timings.clone();
         let subscriber = self.client.session.declare_subscriber("egosense/bench/motion").callback(move |sample| {
             if let Ok(motion) = serde_json::from_slice::<Motion>(&sample.payload().to_bytes()) {
-                received.count(RECEIVED, age(motion.stamp_ns));
+                timings.record_sample(RECEIVED, elapsed_since(motion.stamp_ns));
             }
         });
         let _subscriber = subscriber.wait().map_err(|error| Error::Bus(error.to_string()))?;
-        recording.map_or(Ok(()), |recording| self.say(recording))?;
+        if let Some(recording) = recording {
+            self.ask_aloud(recording)?;
+        }
         tracing::info!("measuring for {} s", duration.as_secs_f64());
-        self.timings.clear(&["detect", "encode"]);
+        // Keyframes are too rare to discard those of the warm-up.
+        self.timings.clear_except(&["detect", "encode"]);
         let before = self.runtime.handle().status();
-        let start = *self.marks.measuring.get_or_init(Instant::now);
+        let start = *self.progress.measurement_start.get_or_init(Instant::now);
         std::thread::sleep(duration / 2);
-        self.marks.querying.store(true, Relaxed);
+        self.progress.querying.store(true, Relaxed);
         loop {
-            TASKS.into_iter().try_for_each(|task| self.ask("task", task))?;
-            QUESTIONS.into_iter().try_for_each(|question| self.ask("question", question))?;
-            recording.map_or(Ok(()), |recording| self.say(recording))?;
+            for task in TASKS {
+                self.ask("task", task)?;
+            }
+            for question in QUESTIONS {
+                self.ask("question", question)?;
+            }
+            if let Some(recording) = recording {
+                self.ask_aloud(recording)?;
+            }
             if start.elapsed() >= duration {
                 break;
             }
@@ -193,27 +182,47 @@ impl Rig {
         report.seconds = start.elapsed().as_secs_f64();
         report.messages_per_second = (after.frames - before.frames) as f64 / report.seconds;
         report.dropped = after.dropped - before.dropped;
-        report.stages = ROWS.into_iter().filter_map(|stage| self.timings.stage(stage)).collect();
+        report.stages = STAGES.into_iter().filter_map(|stage| self.timings.stage(stage)).collect();
         report.peak_memory_mb = machine::peak_memory_mb();
-        report.timeline = self.marks.timeline.lock().clone();
+        report.timeline = self.progress.timeline.lock().clone();
         Ok(())
     }
 }
 
-/// The first task, said by the built-in voice, as a Sun audio file: a header of six numbers, and floats.
-fn recording(settings: &Settings) -> Result<Vec<u8>> {
-    const FLOATS: u32 = 6;
+/// Synthesises the first task with the built-in voice, as a Sun audio (.au) file.
+fn spoken_task(settings: &Settings) -> Result<Vec<u8>> {
+    const MAGIC: u32 = u32::from_be_bytes(*b".snd");
+    const HEADER_BYTES: u32 = 24;
+    const F32_ENCODING: u32 = 6;
+    const CHANNELS: u32 = 1;
+    // The recording is of no use without the speech-to-text model.
     settings.open(Family::Whisper)?;
     let (samples, rate) = crate::TextToSpeech::new(settings, "")?.synthesise(TASKS[0])?;
-    let header = [u32::from_be_bytes(*b".snd"), 24, 4 * samples.len() as u32, FLOATS, rate, 1];
+    let data_bytes = 4 * samples.len() as u32;
+    let header = [MAGIC, HEADER_BYTES, data_bytes, F32_ENCODING, rate, CHANNELS];
     Ok(header.into_iter().chain(samples.into_iter().map(f32::to_bits)).flat_map(u32::to_be_bytes).collect())
+}
+
+/// Times the decoder alone, and adds its stages and token rates to `report`.
+fn measure_decoder(settings: &Settings, timings: &Timings, report: &mut Report) -> Result<()> {
+    let mut decoder = DecoderBench::load(settings)?;
+    for _ in 0..DECODER_RUNS {
+        for (index, time) in decoder.run()?.into_iter().enumerate() {
+            timings.record_sample(if index == 0 { FIRST_TOKEN } else { NEXT_TOKEN }, time);
+        }
+    }
+    report.stages.extend([FIRST_TOKEN, NEXT_TOKEN].into_iter().filter_map(|stage| timings.stage(stage)));
+    let rate = |stage, tokens: usize| timings.stage(stage).map(|row| tokens as f64 * 1e3 / row.p50_ms);
+    report.prefill_tokens_per_second = rate(FIRST_TOKEN, PROMPT_TOKENS);
+    report.tokens_per_second = rate(NEXT_TOKEN, 1);
+    Ok(())
 }
 
 /// Plays `source` in a loop, and then times the decoder alone. `timings` must be installed as a tracing layer.
 pub fn run(source: &Source, duration: Duration, settings: &Settings, timings: &Timings) -> Result<Report> {
     let compute = settings.compute()?;
     let [cold_motion, cold_answer] = cold::measure(settings)?;
-    let recording = recording(settings);
+    let recording = spoken_task(settings);
     let rig = Rig::start(source, settings, timings)?;
     let mut report = Report {
         version: env!("CARGO_PKG_VERSION").into(),
@@ -232,26 +241,18 @@ pub fn run(source: &Source, duration: Duration, settings: &Settings, timings: &T
         first_answer_s: rig.start[1],
         cold_first_motion_s: Some(cold_motion),
         cold_first_answer_s: Some(cold_answer),
-        skipped: Vec::from_iter(recording.as_ref().err().map(|why| format!("{VOICE}: {why}"))),
+        skipped: Vec::from_iter(recording.as_ref().err().map(|error| format!("{VOICE}: {error}"))),
         ..Report::default()
     };
     rig.measure(duration, recording.as_deref().ok(), &mut report)?;
     rig.bus.close()?;
     drop(rig);
 
-    let mut decoder = DecoderBench::load(settings)?;
-    for _ in 0..DECODER_RUNS {
-        let names = [FIRST_TOKEN].into_iter().chain(std::iter::repeat(NEXT_TOKEN));
-        names.zip(decoder.run()?).for_each(|(name, time)| timings.count(name, time));
-    }
-    report.stages.extend([FIRST_TOKEN, NEXT_TOKEN].into_iter().filter_map(|stage| timings.stage(stage)));
-    let rate = |stage, tokens: usize| timings.stage(stage).map(|row| tokens as f64 * 1e3 / row.p50_ms);
-    report.prefill_tokens_per_second = rate(FIRST_TOKEN, PROMPT);
-    report.tokens_per_second = rate(NEXT_TOKEN, 1);
+    measure_decoder(settings, timings, &mut report)?;
     report.jitter_ms = report.stages.iter().find(|row| row.stage == INTERVAL).map(|row| row.deviation_ms);
-    let watts: Vec<f64> = report.timeline.iter().filter_map(|moment| moment.watts).collect();
+    let watts: Vec<f64> = report.timeline.iter().filter_map(|sample| sample.watts).collect();
     report.watts = (!watts.is_empty()).then(|| watts.iter().sum::<f64>() / watts.len() as f64);
     report.joules_per_frame = report.watts.map(|watts| watts / report.messages_per_second);
-    report.peak_celsius = report.timeline.iter().filter_map(|moment| moment.celsius).reduce(f64::max);
+    report.peak_celsius = report.timeline.iter().filter_map(|sample| sample.celsius).reduce(f64::max);
     Ok(report)
 }

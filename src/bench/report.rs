@@ -1,4 +1,4 @@
-//! What a run measured, and on what. docs/performance.md explains each figure.
+//! A run's report: its figures, and the hardware and software behind them. docs/performance.md explains each figure.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -8,9 +8,44 @@ use serde::{Deserialize, Serialize};
 use crate::message::{Message, VERSION};
 use crate::{Error, Result};
 
-pub const FILE: &str = "report.json";
+pub const REPORT_FILE: &str = "report.json";
 
-/// One stage's times.
+/// The stages that a report can list, in the order in which data flows.
+pub const STAGES: [&str; 23] = [
+    "preprocess",
+    "project",
+    "deltas",
+    "head",
+    "readout",
+    "publish",
+    "select",
+    PUBLISHED,
+    PUBLISHED_WITH_QUERIES,
+    RECEIVED,
+    INTERVAL,
+    "detect",
+    "encode",
+    "embed",
+    "decode",
+    "score",
+    "check",
+    "transcribe",
+    "task",
+    "question",
+    VOICE,
+    FIRST_TOKEN,
+    NEXT_TOKEN,
+];
+// The stages that the benchmark times itself. The others are tracing spans or events of the runtime.
+pub const PUBLISHED: &str = "capture to publish";
+pub const PUBLISHED_WITH_QUERIES: &str = "capture to publish, during queries";
+pub const RECEIVED: &str = "capture to subscriber";
+pub const INTERVAL: &str = "between messages";
+pub const VOICE: &str = "voice to answer";
+pub const FIRST_TOKEN: &str = "first token";
+pub const NEXT_TOKEN: &str = "next token";
+
+/// One stage's latency distribution.
 #[derive(Serialize, Deserialize)]
 pub struct Stage {
     pub stage: String,
@@ -18,17 +53,18 @@ pub struct Stage {
     pub p50_ms: f64,
     pub p95_ms: f64,
     pub p99_ms: f64,
+    /// The standard deviation.
     #[serde(default)]
     pub deviation_ms: f64,
 }
 
-/// One second of a run. A sensor that the device lacks is left out.
+/// One second of a run. A reading is `None` if the device lacks that sensor.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Moment {
+pub struct TimelineSample {
     pub t: f64,
     pub querying: bool,
-    /// The slowest capture to publish.
+    /// The highest latency from capture to publish in that second.
     pub slowest_ms: f64,
     pub watts: Option<f64>,
     /// The hottest thermal zone.
@@ -64,7 +100,7 @@ pub struct Report {
     pub joules_per_frame: Option<f64>,
     pub peak_celsius: Option<f64>,
     pub stages: Vec<Stage>,
-    pub timeline: Vec<Moment>,
+    pub timeline: Vec<TimelineSample>,
     /// What could not be measured, and why.
     pub skipped: Vec<String>,
 }
@@ -94,26 +130,27 @@ pub const PERCENTILES: [&str; 3] = ["p50_ms", "p95_ms", "p99_ms"];
 impl Report {
     /// Reads a file that `--out` or `--json` wrote, or the folder that holds one.
     pub fn read(path: &Path) -> Result<Self> {
-        let path = if path.is_dir() { path.join(FILE) } else { path.into() };
-        let refuse =
-            |why: &dyn std::fmt::Display| Error::Setting(format!("{} is not a bench report: {why}", path.display()));
-        let text = std::fs::read_to_string(&path).map_err(|error| refuse(&error))?;
+        let path = if path.is_dir() { path.join(REPORT_FILE) } else { path.into() };
+        let invalid = |cause: &dyn std::fmt::Display| {
+            Error::Setting(format!("{} is not a bench report: {cause}", path.display()))
+        };
+        let text = std::fs::read_to_string(&path).map_err(|error| invalid(&error))?;
         // With a budget, `--json` prints verdicts after the report.
         let mut values = serde_json::Deserializer::from_str(text.trim_start_matches('\u{feff}')).into_iter();
-        let json: serde_json::Value = values.next().transpose().map_err(|error| refuse(&error))?.unwrap_or_default();
+        let json: serde_json::Value = values.next().transpose().map_err(|error| invalid(&error))?.unwrap_or_default();
         if json["type"] != Self::TYPE || json["v"] != VERSION {
-            return Err(refuse(&format!("it needs the type {} and version {VERSION}", Self::TYPE)));
+            return Err(invalid(&format!("it needs the type {} and version {VERSION}", Self::TYPE)));
         }
-        serde_json::from_value(json).map_err(|error| refuse(&error))
+        serde_json::from_value(json).map_err(|error| invalid(&error))
     }
 
-    /// Those of [`FIGURES`] that were measured.
+    /// The [`FIGURES`] that were measured, with their values.
     pub fn totals(&self) -> Vec<(String, f64)> {
         let json = serde_json::json!(self);
         FIGURES.into_iter().filter_map(|name| Some((name.into(), json[name].as_f64()?))).collect()
     }
 
-    /// Those, and each stage's percentiles under names such as `task.p50_ms`.
+    /// The [totals](Self::totals), and each stage's percentiles under names such as `task.p50_ms`.
     pub fn figures(&self) -> Vec<(String, f64)> {
         let percentiles = self.stages.iter().flat_map(|row| {
             PERCENTILES
@@ -124,27 +161,32 @@ impl Report {
         self.totals().into_iter().chain(percentiles).collect()
     }
 
-    /// What it ran on, as names and values.
+    /// The conditions of the run, as names and values to print.
     pub fn setting(&self) -> Vec<(&str, String)> {
-        let software: Vec<String> = self.software.iter().map(|(name, version)| format!("{name} {version}")).collect();
         let run = format!(
             "egosense {}, workload {}, {:.0} s of {} with {}",
             self.version, self.workload, self.seconds, self.source, self.model
         );
-        let mut lines = vec![
-            ("run", run),
-            ("device", self.device.clone()),
-            ("back end", self.backend.clone()),
-            ("settings", self.settings.clone()),
-            ("software", software.join(", ")),
-        ];
+        let mut lines = vec![("run", run)];
+        lines.extend(self.environment());
         lines.extend(self.power_mode.iter().map(|mode| ("power mode", mode.clone())));
         lines.extend(self.skipped.iter().map(|what| ("skipped", what.clone())));
         lines
     }
+
+    /// The conditions that should match between two runs that are compared.
+    fn environment(&self) -> [(&'static str, String); 4] {
+        let software: Vec<String> = self.software.iter().map(|(name, version)| format!("{name} {version}")).collect();
+        [
+            ("device", self.device.clone()),
+            ("back end", self.backend.clone()),
+            ("settings", self.settings.clone()),
+            ("software", software.join(", ")),
+        ]
+    }
 }
 
-/// One figure of two runs.
+/// One figure's value in two runs.
 #[derive(Serialize)]
 pub struct Change {
     pub figure: String,
@@ -156,7 +198,7 @@ impl Message for Change {
     const TYPE: &str = "change";
 }
 
-/// The figures that both have.
+/// Pairs the figures that both runs measured. It fails if their workloads or sources differ.
 pub fn compare(before: &Report, after: &Report) -> Result<Vec<Change>> {
     if (before.workload, &before.source) != (after.workload, &after.source) {
         return Err(Error::Setting(format!(
@@ -164,10 +206,10 @@ pub fn compare(before: &Report, after: &Report) -> Result<Vec<Change>> {
             before.workload, before.source, after.workload, after.source
         )));
     }
-    for ((name, first), (_, second)) in
-        before.setting().iter().zip(after.setting()).take(5).skip(1).filter(|(a, b)| a.1 != b.1)
-    {
-        tracing::warn!("the runs differ in their {name}: {first}, against {second}");
+    for ((name, first), (_, second)) in before.environment().into_iter().zip(after.environment()) {
+        if first != second {
+            tracing::warn!("the runs differ in their {name}: {first}, against {second}");
+        }
     }
     let later: BTreeMap<String, f64> = after.figures().into_iter().collect();
     let change = |(figure, before)| Some(Change { after: *later.get(&figure)?, figure, before });

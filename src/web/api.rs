@@ -1,4 +1,4 @@
-//! The routes for programs. docs/web.md lists them.
+//! The HTTP API for programs, and `/metrics`. docs/web.md lists the routes.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -13,25 +13,32 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use tokio::sync::broadcast::error::RecvError;
 
+use super::live_page::LivePage;
 use super::metrics;
-use super::request::{Camera, Refusal, Views, conversation, json, read_query, read_recording, reply, typed};
+use super::request::{
+    Camera, LivePages, Refusal, answer_response, conversation_id, json, read_query, read_recording, with_content_type,
+};
 use crate::runtime::Requester;
 use crate::{Answer, Error};
 
-/// A request for a picture gets the last one, if no newer comes within this.
-const PICTURE_PATIENCE: Duration = Duration::from_secs(1);
+/// How long a request for a picture waits for a new frame, before it gets the previous one.
+const PICTURE_TIMEOUT: Duration = Duration::from_secs(1);
 
-async fn cameras(State(views): State<Views>) -> Response {
-    json(&views.iter().map(|view| &*view.0.name).collect())
+async fn cameras(State(pages): State<LivePages>) -> Response {
+    json(&pages.iter().map(|LivePage(page)| page.name.as_str()).collect())
 }
 
-async fn scrape(State(views): State<Views>) -> Response {
-    let all: Vec<_> = views.iter().map(|view| (&*view.0.name, view.0.metrics.lock().clone())).collect();
-    typed("text/plain; version=0.0.4; charset=utf-8", metrics::render(&all))
+async fn scrape(State(pages): State<LivePages>) -> Response {
+    let runtimes = pages.iter().map(|LivePage(page)| (&page.metrics, page.status.lock().clone()));
+    match metrics::encode(runtimes) {
+        Ok(text) => with_content_type(metrics::CONTENT_TYPE, text),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
 }
 
+/// Streams server-sent events. A client that lags skips the messages that it missed.
 async fn messages(camera: Camera) -> Response {
-    let events = futures_util::stream::unfold(camera.view.messages.subscribe(), async |mut messages| {
+    let events = futures_util::stream::unfold(camera.page.messages.subscribe(), async |mut messages| {
         loop {
             match messages.recv().await {
                 Ok(json) => return Some((Ok::<_, Infallible>(Event::default().data(json)), messages)),
@@ -43,23 +50,24 @@ async fn messages(camera: Camera) -> Response {
     Sse::new(events).into_response()
 }
 
-async fn picture(Camera { view, .. }: Camera) -> Result<Response, StatusCode> {
-    let number = || view.video.newest().map(|frame| frame.number);
-    let before = number();
-    view.video.request();
-    view.wait_for(PICTURE_PATIENCE, || number() > before).await;
-    view.video.newest().map(|frame| typed("image/jpeg", frame.jpeg.clone())).ok_or(StatusCode::NO_CONTENT)
+async fn picture(Camera { page, .. }: Camera) -> Result<Response, StatusCode> {
+    let newest_number = || page.video.newest().map(|frame| frame.number);
+    let previous = newest_number();
+    page.video.request();
+    page.wait_for(PICTURE_TIMEOUT, || newest_number() > previous).await;
+    page.video.newest().map(|frame| with_content_type("image/jpeg", frame.jpeg.clone())).ok_or(StatusCode::NO_CONTENT)
 }
 
-/// A client that leaves drops this future, and so its query.
+/// Submits a query and waits for its answer. If the client disconnects, this future is dropped, which cancels the query.
 async fn ask(submit: impl FnOnce(Requester)) -> Response {
     let (sender, answer) = tokio::sync::oneshot::channel();
-    let waiting = Arc::new(());
-    let alive = Arc::downgrade(&waiting);
-    let mut requester = Requester::new(|answer| drop(sender.send(answer))).unless(move || alive.strong_count() == 0);
+    let connection = Arc::new(());
+    let weak_connection = Arc::downgrade(&connection);
+    let has_disconnected = move || weak_connection.strong_count() == 0;
+    let mut requester = Requester::new(|answer| drop(sender.send(answer))).unless(has_disconnected);
     requester.pictures = true;
     submit(requester);
-    reply(&answer.await.unwrap_or_else(|_| Answer::refusal(Error::Stopped)))
+    answer_response(&answer.await.unwrap_or_else(|_| Answer::refusal(Error::Stopped)))
 }
 
 async fn query(camera: Camera, body: Body) -> Result<Response, Refusal> {
@@ -69,10 +77,11 @@ async fn query(camera: Camera, body: Body) -> Result<Response, Refusal> {
 
 async fn voice(camera: Camera, headers: HeaderMap, body: Body) -> Result<Response, Refusal> {
     let file = read_recording(body).await?;
-    Ok(ask(|requester| camera.runtime.submit_recording(file, requester.in_conversation(conversation(&headers)))).await)
+    Ok(ask(|requester| camera.runtime.submit_recording(file, requester.in_conversation(conversation_id(&headers))))
+        .await)
 }
 
-pub fn routes() -> Router<Views> {
+pub fn routes() -> Router<LivePages> {
     Router::new()
         .route("/cameras", get(cameras))
         .route("/metrics", get(scrape))

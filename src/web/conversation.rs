@@ -1,4 +1,4 @@
-//! The latest queries, answers and alerts, whoever asked. Every browser is shown the same ones.
+//! The latest queries, answers and alerts of all clients. Every browser is shown the same ones.
 
 use std::collections::VecDeque;
 
@@ -7,25 +7,27 @@ use serde::Serialize;
 use crate::Answer;
 use crate::message::{Alert, Object};
 
-const MOST_TURNS: usize = 100;
+const MAX_TURNS: usize = 100;
 
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Content {
-    /// A page's query that has no answer yet. A spoken one has no text.
+    /// A query from a page that has no answer yet, with its text unless it was spoken.
     Waiting(Option<String>),
     Answer(Box<Answer>),
     Alert(Alert),
-    /// Memory was erased, and the turns before went with it.
+    /// Memory was erased, and so were the earlier turns.
     Erased(()),
 }
 
+/// One entry of the conversation.
 #[derive(Clone, Serialize)]
 pub struct Turn {
     number: u64,
+    /// The revision at which this turn last changed.
     #[serde(skip)]
     revision: u64,
-    /// The conversation of the page that asked, if a page did.
+    /// The conversation ID of the browser tab that asked, or `None` for any other client.
     page: Option<String>,
     #[serde(flatten)]
     content: Content,
@@ -35,7 +37,7 @@ pub struct Turn {
 pub struct Conversation {
     /// Oldest first.
     turns: VecDeque<Turn>,
-    /// Counts its changes.
+    /// Goes up by one with each change, so that a page can fetch only what is new to it.
     pub revision: u64,
 }
 
@@ -44,16 +46,18 @@ pub fn query_id(turn: u64) -> String {
     format!("page {turn}")
 }
 
-/// Drops the box of every frame, which is most of an object and is not shown.
+/// Drops the objects' tracks (a box for each frame), which are most of their size and are not shown.
 pub fn drop_tracks(objects: &mut [Object]) {
     for object in objects {
         object.track = Vec::new();
-        object.other_appearances.iter_mut().for_each(|other| other.track = Vec::new());
+        for appearance in &mut object.other_appearances {
+            appearance.track = Vec::new();
+        }
     }
 }
 
 impl Conversation {
-    /// Gives the turn's number.
+    /// Appends a turn, and returns its number.
     pub fn push(&mut self, page: Option<String>, mut content: Content) -> u64 {
         match &mut content {
             Content::Answer(answer) => drop_tracks(&mut answer.objects),
@@ -62,14 +66,15 @@ impl Conversation {
         }
         self.revision += 1;
         self.turns.push_back(Turn { number: self.revision, revision: self.revision, page, content });
-        if self.turns.len() > MOST_TURNS {
+        if self.turns.len() > MAX_TURNS {
             self.turns.pop_front();
         }
         self.revision
     }
 
-    /// Takes any client's answer. That of a page's query is left to [`Self::complete`], which gets refusals too.
-    pub fn overhear(&mut self, answer: &Answer) {
+    /// Appends a published answer, unless a page's turn is waiting for it. Those go through [`Self::complete`], which
+    /// also receives refusals.
+    pub fn record_answer(&mut self, answer: &Answer) {
         let awaits_it = |turn: &Turn| matches!(turn.content, Content::Waiting(_)) && answer.id == query_id(turn.number);
         if !self.turns.iter().any(awaits_it) {
             self.push(None, Content::Answer(answer.clone().into()));
@@ -87,14 +92,13 @@ impl Conversation {
         }
     }
 
-    /// Answers tell what was seen, so they do not outlast an erasure.
+    /// Removes all but the waiting turns. Answers describe what was seen, so they must not outlast an erasure of memory.
     pub fn erase(&mut self) {
         self.turns.retain(|turn| matches!(turn.content, Content::Waiting(_)));
         self.push(None, Content::Erased(()));
     }
 
-    /// The numbers of the turns that it holds.
-    pub fn numbers(&self) -> Vec<u64> {
+    pub fn turn_numbers(&self) -> Vec<u64> {
         self.turns.iter().map(|turn| turn.number).collect()
     }
 
@@ -110,15 +114,18 @@ mod tests {
     #[test]
     fn a_pages_answer_is_kept_once_and_an_erasure_spares_only_what_waits() {
         let mut conversation = Conversation::default();
-        let [first, second] = [(); 2].map(|()| conversation.push(Some("tab".into()), Content::Waiting(None)));
+        let first = conversation.push(Some("tab".into()), Content::Waiting(None));
+        let second = conversation.push(Some("tab".into()), Content::Waiting(None));
         let answer = Answer { id: query_id(first).into(), ..Answer::default() };
         let before = conversation.revision;
-        conversation.overhear(&answer);
+        conversation.record_answer(&answer);
         conversation.complete(first, answer);
         assert_eq!(Vec::from_iter(conversation.changed_since(before).iter().map(|turn| turn.number)), [first]);
         conversation.erase();
-        assert_eq!(conversation.numbers(), [second, conversation.revision]);
-        (0..2 * MOST_TURNS).for_each(|_| conversation.overhear(&Answer::default()));
-        assert_eq!(conversation.numbers().len(), MOST_TURNS);
+        assert_eq!(conversation.turn_numbers(), [second, conversation.revision]);
+        for _ in 0..2 * MAX_TURNS {
+            conversation.record_answer(&Answer::default());
+        }
+        assert_eq!(conversation.turn_numbers().len(), MAX_TURNS);
     }
 }

@@ -1,20 +1,20 @@
-//! The live page, and Prometheus's metrics. docs/web.md lists the routes.
+//! The HTTP server behind `--web`: the live page, an API for programs, and Prometheus metrics. docs/web.md lists the routes.
 
+mod access;
 mod api;
-mod catalogue;
 mod conversation;
-mod guard;
+mod live_page;
 mod metrics;
-mod page;
+mod object_cache;
+mod page_routes;
 mod request;
 mod video;
-mod view;
 
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::sync::Arc;
 
-use guard::Guard;
-pub use view::LivePage;
+use access::AccessControl;
+pub use live_page::LivePage;
 
 use crate::{Error, Result};
 
@@ -23,7 +23,7 @@ use crate::{Error, Result};
 #[group(id = "page")]
 pub struct Options {
     /// Serve the live page and /metrics, at a port or at IP:PORT [default: 127.0.0.1:8080]
-    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "8080", value_parser = address)]
+    #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "8080", value_parser = parse_address)]
     web: Option<SocketAddr>,
     /// What a browser must give, if the page is not on loopback. Other users can read a flag, so use the variable.
     #[arg(long, value_name = "TOKEN")]
@@ -33,48 +33,49 @@ pub struct Options {
     web_host: Vec<String>,
 }
 
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let port = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>();
-    (port.map(|port| (Ipv4Addr::LOCALHOST, port).into()).or_else(|_| text.parse()))
-        .map_err(|_| "give PORT or IP:PORT; the source goes before --web")
+/// Parses `IP:PORT`, or a port alone, which means loopback.
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    if let Ok(port) = text.trim_start_matches("localhost").trim_start_matches(':').parse::<u16>() {
+        return Ok((Ipv4Addr::LOCALHOST, port).into());
+    }
+    text.parse().map_err(|_| "give PORT or IP:PORT; the source goes before --web")
 }
 
-/// A port that has been taken for the page.
+/// A server that has bound its port but is not yet serving.
 pub struct Server {
     listener: TcpListener,
-    guard: Guard,
+    access: AccessControl,
 }
 
 impl Server {
-    /// There is none unless `--web` is given.
+    /// Binds the address that `--web` gives. Returns `None` without that flag.
     pub fn bind(options: &Options) -> Result<Option<Self>> {
         let Some(address) = options.web else { return Ok(None) };
-        let guard = Guard::new(address, options.web_token.clone(), &options.web_host)?;
-        let bound = TcpListener::bind(address)
-            .and_then(|listener| Ok((listener.set_nonblocking(true)?, listener.local_addr()?, listener)));
-        let (_, address, listener) = bound.map_err(|error| {
-            Error::Bus(format!("cannot serve the page at {address}: {error}; choose another with --web"))
-        })?;
-        tracing::info!(
-            "the live page is at http://{address}/{}",
-            if options.web_token.is_some() { "?token=…" } else { "" }
-        );
-        Ok(Some(Self { listener, guard }))
+        let access = AccessControl::new(address, options.web_token.clone(), &options.web_host)?;
+        let bind_error =
+            |error| Error::Bus(format!("cannot serve the page at {address}: {error}; choose another with --web"));
+        let listener = TcpListener::bind(address).map_err(bind_error)?;
+        listener.set_nonblocking(true).map_err(bind_error)?;
+        let bound_address = listener.local_addr().map_err(bind_error)?;
+        let token_hint = if options.web_token.is_some() { "?token=…" } else { "" };
+        tracing::info!("the live page is at http://{bound_address}/{token_hint}");
+        Ok(Some(Self { listener, access }))
     }
 
-    /// Serves on a thread of its own, for as long as the process lasts.
-    pub fn start(self, views: Vec<LivePage>) -> Result<()> {
+    /// Serves `pages`, one for each camera, on a background thread until the process ends.
+    pub fn start(self, pages: Vec<LivePage>) -> Result<()> {
         let routes = api::routes()
-            .merge(page::routes())
-            .layer(axum::middleware::from_fn_with_state(Arc::new(self.guard), guard::check))
-            .with_state(views.into());
-        let start = || {
-            let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-            let listener = executor.block_on(async { tokio::net::TcpListener::from_std(self.listener) })?;
-            std::thread::Builder::new()
-                .name("web".into())
-                .spawn(move || executor.block_on(async { axum::serve(listener, routes).await }))
-        };
-        start().map(drop).map_err(Error::at("the page's thread"))
+            .merge(page_routes::routes())
+            .layer(axum::middleware::from_fn_with_state(Arc::new(self.access), access::middleware))
+            .with_state(pages.into());
+        spawn_server(self.listener, routes).map_err(Error::at("the page's thread"))
     }
+}
+
+fn spawn_server(listener: TcpListener, routes: axum::Router) -> std::io::Result<()> {
+    let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = executor.block_on(async { tokio::net::TcpListener::from_std(listener) })?;
+    let serve = move || executor.block_on(async { axum::serve(listener, routes).await });
+    std::thread::Builder::new().name("web".into()).spawn(serve)?;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! The newest frame as a JPEG, with the messages about that very frame.
+//! The page's video: the newest frame as a JPEG, with the motion, watches and tracks of that same frame.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,9 +14,9 @@ use crate::capture::jpeg::Encoder;
 use crate::message::{Track, Watch};
 use crate::{Error, Frame, Motion, Result};
 
-const QUALITY: u8 = 70;
+const JPEG_QUALITY: u8 = 70;
 /// Fifteen pictures a second are enough to watch, at half the cost of thirty.
-const LEAST_INTERVAL: Duration = Duration::from_millis(60);
+const MIN_FRAME_INTERVAL: Duration = Duration::from_millis(60);
 
 /// What is drawn over a frame.
 #[derive(Default, Serialize)]
@@ -27,7 +27,7 @@ pub struct Overlay {
 }
 
 pub struct EncodedFrame {
-    /// It counts from 1.
+    /// Counts the encoded frames, from 1.
     pub number: u64,
     pub captured: Instant,
     pub jpeg: Bytes,
@@ -36,33 +36,35 @@ pub struct EncodedFrame {
 
 #[derive(Default)]
 struct Sampler {
-    taken_at: Option<Instant>,
-    /// The frame whose messages are being gathered.
+    sampled_at: Option<Instant>,
+    /// The sampled frame whose overlay is being collected, between `begin_frame` and `end_frame`.
     current: Option<(Frame, Overlay)>,
 }
 
 pub struct Video {
     newest: Arc<Mutex<Option<Arc<EncodedFrame>>>>,
-    /// A browser waits for a picture. With none, no frame is copied.
+    /// Whether a client is waiting for a picture. Otherwise no frame is copied.
     is_wanted: AtomicBool,
     /// Only the motion lane locks it.
     sampler: Mutex<Sampler>,
+    /// Feeds the encoder thread. A frame is dropped if another is still queued.
     encoder: SyncSender<(Frame, Overlay)>,
 }
 
 impl Video {
-    /// `changes` is told of each new frame.
+    /// Starts the encoder thread, which notifies `changes` after each frame.
     pub fn new(changes: watch::Sender<()>) -> Result<Self> {
-        let mut encoder = Encoder::new(QUALITY)?;
-        let (sender, waiting) = sync_channel::<(Frame, Overlay)>(1);
+        let mut encoder = Encoder::new(JPEG_QUALITY)?;
+        let (sender, receiver) = sync_channel::<(Frame, Overlay)>(1);
         let newest = Arc::<Mutex<_>>::default();
-        let theirs = newest.clone();
+        let encoder_output = newest.clone();
         let encode = move || {
-            for (number, (frame, overlay)) in (1..).zip(waiting) {
+            for (number, (frame, overlay)) in (1..).zip(receiver) {
                 let captured = frame.captured;
                 match encoder.encode(frame) {
                     Ok(jpeg) => {
-                        *theirs.lock() = Some(Arc::new(EncodedFrame { number, captured, jpeg: jpeg.into(), overlay }))
+                        *encoder_output.lock() =
+                            Some(Arc::new(EncodedFrame { number, captured, jpeg: jpeg.into(), overlay }))
                     }
                     Err(error) => tracing::warn!("{error}"),
                 }
@@ -77,7 +79,7 @@ impl Video {
         self.newest.lock().clone()
     }
 
-    /// Has one more frame encoded.
+    /// Asks for one more frame to be encoded.
     pub fn request(&self) {
         self.is_wanted.store(true, Ordering::Relaxed);
     }
@@ -88,14 +90,14 @@ impl Video {
 
     pub fn begin_frame(&self, frame: &Frame) {
         let mut sampler = self.sampler.lock();
-        let is_due = sampler.taken_at.is_none_or(|taken_at| taken_at.elapsed() >= LEAST_INTERVAL);
+        let is_due = sampler.sampled_at.is_none_or(|sampled_at| sampled_at.elapsed() >= MIN_FRAME_INTERVAL);
         if is_due && self.is_wanted.swap(false, Ordering::Relaxed) {
-            *sampler =
-                Sampler { taken_at: Some(Instant::now()), current: Some((frame.retained(), Overlay::default())) };
+            sampler.sampled_at = Some(Instant::now());
+            sampler.current = Some((frame.retained(), Overlay::default()));
         }
     }
 
-    /// Adds to the overlay of the frame that has begun, if that is to be shown.
+    /// Adds to the current frame's overlay, if that frame was sampled.
     pub fn annotate(&self, add: impl FnOnce(&mut Overlay)) {
         if let Some((_, overlay)) = &mut self.sampler.lock().current {
             add(overlay);

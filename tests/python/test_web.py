@@ -1,4 +1,4 @@
-"""The routes for programs, who may use them, and the metrics. test_page.py has the page itself."""
+"""The HTTP API, its access control, and the metrics. test_page.py tests the page itself."""
 
 import base64
 import http.client
@@ -45,7 +45,8 @@ def test_a_program_gets_pictures_answers_and_messages(runtime):
 
 def test_each_of_the_pages_frames_comes_with_its_own_motion(runtime):
     # The built-in scene pans by 8 pixels a frame for two seconds, and its clock's face begins at x = 1000.
-    checked, cursor = 0, ""
+    checked = 0
+    cursor = ""
     while checked < 10:
         update = json.loads(request(runtime.port, f"/page/0/update?video=true{cursor}")[1])
         frame = update["frame"]
@@ -57,7 +58,7 @@ def test_each_of_the_pages_frames_comes_with_its_own_motion(runtime):
             checked += 1
 
 
-def test_an_object_can_be_watched_whatever_json_makes_of_its_time(runtime):
+def test_an_object_can_be_watched_after_json_has_rounded_its_time(runtime):
     (ball,) = runtime.ask("Pick up the ball")["objects"]
     ball["best"]["t"] = np.nextafter(ball["best"]["t"], np.inf)
     chosen = json.dumps({key: ball[key] for key in ("label", "score", "best")})
@@ -67,8 +68,8 @@ def test_an_object_can_be_watched_whatever_json_makes_of_its_time(runtime):
 
 
 def test_other_origins_and_host_names_are_refused(runtime):
-    own = f"localhost:{runtime.port}"
-    assert request(runtime.port, "/cameras", Host=own, Origin=f"http://{own}") == (200, b'["ro\\"bot"]')
+    own_host = f"localhost:{runtime.port}"
+    assert request(runtime.port, "/cameras", Host=own_host, Origin=f"http://{own_host}") == (200, b'["ro\\"bot"]')
     for headers in [
         {"Host": "evil.example"},
         {"Host": "localhost.evil.example"},
@@ -99,10 +100,10 @@ def test_bad_requests_are_told_why(runtime):
 
 def test_prometheus_reads_the_metrics(runtime):
     runtime.ask("Bring me the umbrella")
-    found = metrics(runtime.port)
-    assert found["egosense_answers_total", 'ro"bot', "not_found"] >= 1 and found["egosense_ready", 'ro"bot'] == 1
+    samples = metrics(runtime.port)
+    assert samples["egosense_answers_total", 'ro"bot', "not_found"] >= 1 and samples["egosense_ready", 'ro"bot'] == 1
     name = "egosense_motion_latency_seconds"
-    assert found[f"{name}_bucket", 'ro"bot', "+Inf"] == found[f"{name}_count", 'ro"bot'] > 30
+    assert samples[f"{name}_bucket", 'ro"bot', "+Inf"] == samples[f"{name}_count", 'ro"bot'] > 30
 
 
 def test_off_loopback_it_needs_a_token(browser, coffee):

@@ -1,18 +1,18 @@
-// An object on the picture of its own keyframe. A click watches it.
+// Cards that show an object on its keyframe. Clicking one starts a watch on the object.
 
-import { duration, element, notify, sentence, write } from "./dom.js";
+import * as api from "./api.js";
+import { duration, element, notify, sentence, setText } from "./dom.js";
 import * as draw from "./draw.js";
-import * as link from "./link.js";
 
-// Below this score, as in the runtime's words, a thing is more likely wrong than right.
-export const LIKELY = 0.5;
+// Below this score an object is more likely wrong than right. The runtime's replies use the same threshold.
+export const CONFIDENT_SCORE = 0.5;
 // A close-up is this many times its box's size.
-const AROUND = 1.6;
+const CLOSE_UP_SCALE = 1.6;
 const RETRY_MS = 2000;
 
 export const percent = (share) => `${Math.round(100 * share)}%`;
 
-// Pictures are fetched as they come into view, since a long conversation has hundreds.
+// Pictures are loaded lazily, as they scroll into view, since a long conversation has hundreds.
 const loaders = new WeakMap();
 const observer = new IntersectionObserver((entries) => {
   for (const { target } of entries.filter((entry) => entry.isIntersecting)) {
@@ -24,7 +24,7 @@ const observer = new IntersectionObserver((entries) => {
 function keyframe(t, label, drawOn) {
   const canvas = element("canvas", { width: 320, height: 180, role: "img", ariaLabel: label });
   loaders.set(canvas, async () => {
-    const response = await link.get("keyframe", { t });
+    const response = await api.get("keyframe", { t });
     if (response.status === 204) {
       canvas.replaceWith(element("span", { className: "faint lost" }, "Its picture is not in memory."));
       return;
@@ -37,27 +37,27 @@ function keyframe(t, label, drawOn) {
   return canvas;
 }
 
-// A part of the picture around a box, with the shape of a card.
+// Returns a crop around the box, with a card's aspect ratio.
 function closeUp([x0, y0, x1, y1], image) {
-  const shape = ((3 / 4) * image.width) / image.height;
-  const width = Math.max(AROUND * Math.max(x1 - x0, (y1 - y0) / shape), 0.15);
-  const [across, down] = [Math.min(width, 1), Math.min(width * shape, 1)];
+  const aspect = ((3 / 4) * image.width) / image.height;
+  const width = Math.max(CLOSE_UP_SCALE * Math.max(x1 - x0, (y1 - y0) / aspect), 0.15);
+  const [cropWidth, cropHeight] = [Math.min(width, 1), Math.min(width * aspect, 1)];
   const start = (centre, size) => Math.min(Math.max(centre - size / 2, 0), 1 - size);
-  const [left, top] = [start((x0 + x1) / 2, across), start((y0 + y1) / 2, down)];
-  return [left, top, left + across, top + down];
+  const [left, top] = [start((x0 + x1) / 2, cropWidth), start((y0 + y1) / 2, cropHeight)];
+  return [left, top, left + cropWidth, top + cropHeight];
 }
 
 function drawObject(object, isCloseUp) {
   return (canvas, image, shownWidth) => {
-    const part = isCloseUp ? closeUp(object.best.box, image) : [0, 0, 1, 1];
-    const pen = draw.picture(canvas, image, shownWidth, part);
-    const corners = object.best.box.map((at, index) => (at - part[index % 2]) / (part[(index % 2) + 2] - part[index % 2]));
-    if (object.score < LIKELY) draw.doubtfulBox(pen, corners);
-    else draw.box(pen, corners, draw.FOUND);
+    const crop = isCloseUp ? closeUp(object.best.box, image) : [0, 0, 1, 1];
+    const context = draw.picture(canvas, image, shownWidth, crop);
+    const corners = object.best.box.map((at, index) => (at - crop[index % 2]) / (crop[(index % 2) + 2] - crop[index % 2]));
+    if (object.score < CONFIDENT_SCORE) draw.dashedBox(context, corners);
+    else draw.box(context, corners, draw.FOUND);
   };
 }
 
-// Such as "20 s ago". `refreshAges` keeps it true.
+// Makes a <time> element such as "20 s ago", which `refreshAges` keeps up to date.
 export function age(stampNs) {
   const time = element("time");
   time.dataset.stamp = stampNs;
@@ -65,34 +65,34 @@ export function age(stampNs) {
   return time;
 }
 
-const refreshAge = (time) => write(time, `${duration(link.secondsSince(Number(time.dataset.stamp)))} ago`);
+const refreshAge = (time) => setText(time, `${duration(api.secondsSince(Number(time.dataset.stamp)))} ago`);
 export const refreshAges = () => document.querySelectorAll("time").forEach(refreshAge);
 
-function place({ where, place, position }) {
+function describePlace({ where, place, position }) {
   const measured = place ?? position;
   const metres = measured && `at ${measured.point.map((value) => value.toFixed(1)).join(", ")} m in ${measured.frame}`;
   return [where, metres].filter(Boolean).join(", ");
 }
 
 function watch({ label, score, best }) {
-  link.post("watch", JSON.stringify({ label, score, best })).catch((error) => notify(sentence(error.message), true));
+  api.post("watch", JSON.stringify({ label, score, best })).catch((error) => notify(sentence(error.message), true));
 }
 
 const line = (className, ...parts) => element("span", { className }, ...parts);
 
-// A card of the list of objects is `isListed`. It is a close-up, and follows its object as that is seen again.
-export function fill(card, object, { isListed = false, showsRole = false }) {
+// `isListed` marks a card in the list of objects, which shows a close-up and is updated when its object is seen again.
+export function fillCard(card, object, { isListed = false, showsRole = false }) {
   const { label, role, score, best, last_seen: last, gone } = object;
-  const sighting = [best.t, ...best.box, score < LIKELY].join();
+  const sighting = [best.t, ...best.box, score < CONFIDENT_SCORE].join();
   if (card.dataset.sighting !== sighting) card.replaceChildren(keyframe(best.t, `The ${label}`, drawObject(object, isListed)));
   card.dataset.sighting = sighting;
   const caption = line(
     "caption",
     line("", element("strong", {}, label), showsRole && role && ` · ${role}`),
-    place(object) && line("", place(object)),
+    describePlace(object) && line("", describePlace(object)),
     line("faint", "Seen ", age(best.stamp_ns)),
     isListed && last && last.t - best.t > 2 && line("faint", "Last ", age(last.stamp_ns)),
-    score < LIKELY ? line("doubt", `Not sure: ${percent(score)}`) : line("faint", `Score ${percent(score)}`),
+    score < CONFIDENT_SCORE ? line("doubt", `Not sure: ${percent(score)}`) : line("faint", `Score ${percent(score)}`),
     gone && line("doubt", "No longer there"),
   );
   card.querySelector(".caption")?.remove();
@@ -103,10 +103,10 @@ export function fill(card, object, { isListed = false, showsRole = false }) {
 }
 
 export const emptyCard = () => element("button", { className: "card", type: "button" });
-export const objectCard = (object, options = {}) => fill(emptyCard(), object, options);
+export const objectCard = (object, options = {}) => fillCard(emptyCard(), object, options);
 
-// A keyframe that an answer in words rests on.
-export function viewCard(t) {
+// A card for a keyframe on which a text answer was based.
+export function keyframeCard(t) {
   const picture = keyframe(t, "The picture that was looked at", draw.picture);
   return element("figure", { className: "card" }, picture, element("figcaption", { className: "caption" }, `Looked at the picture from ${t.toFixed(1)} s`));
 }

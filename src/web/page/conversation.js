@@ -1,35 +1,35 @@
-// The runtime's queries, answers and alerts. It keeps them, so they are the same in every browser and after a reload.
+// Shows the queries, answers and alerts. The runtime stores them, so they are the same in every browser and after a reload.
 
-import { LIKELY, age, objectCard, percent, viewCard } from "./cards.js";
+import * as api from "./api.js";
+import { CONFIDENT_SCORE, age, keyframeCard, objectCard, percent } from "./cards.js";
 import { $, element, reconcile, sentence } from "./dom.js";
-import * as link from "./link.js";
 
-// The conversation follows its end while it is scrolled to within this many pixels of that.
-const NEAR_END = 40;
+// The conversation auto-scrolls while it is within this many pixels of its end.
+const AUTO_SCROLL_MARGIN = 40;
 
 const turns = new Map();
-// Where the page last scrolled to. One who has not scrolled since is following.
-let followedTop = 0;
+// Where auto-scrolling last left the conversation. It goes on for as long as the user has not scrolled away.
+let autoScrollTop = 0;
 
 export const latencies = () => [...turns.values()].flatMap(({ answer }) => (answer?.latency_ms ? [answer.latency_ms] : []));
 
 function bar(className, left, width = 0) {
-  const made = element("div", { className });
-  Object.assign(made.style, { left: `${99 * left}%`, width: `${99 * width}%` });
-  return made;
+  const node = element("div", { className });
+  Object.assign(node.style, { left: `${99 * left}%`, width: `${99 * width}%` });
+  return node;
 }
 
 function timeline(answer) {
-  const lanes = answer.objects.map((object) => ({ title: object.label, spans: [object, ...object.other_appearances], best: object.best.t }));
-  if (answer.segment) lanes.push({ title: "Looked at", spans: [{ start: answer.segment[0], end: answer.segment[1] }] });
-  if (answer.events.length) lanes.push({ title: "Movements", spans: answer.events });
-  const spans = lanes.flatMap((lane) => lane.spans);
+  const allSeries = answer.objects.map((object) => ({ title: object.label, spans: [object, ...object.other_appearances], best: object.best.t }));
+  if (answer.segment) allSeries.push({ title: "Looked at", spans: [{ start: answer.segment[0], end: answer.segment[1] }] });
+  if (answer.events.length) allSeries.push({ title: "Movements", spans: answer.events });
+  const spans = allSeries.flatMap((series) => series.spans);
   if (!spans.length) return null;
   const end = Math.max(answer.as_of ?? 0, ...spans.map((span) => span.end));
   const first = Math.min(...spans.map((span) => span.start));
   const start = Math.max(0, first - 0.1 * (end - first));
   const share = (seconds) => seconds / Math.max(end - start, 1e-3);
-  const rows = lanes.flatMap(({ title, spans, best }) => {
+  const rows = allSeries.flatMap(({ title, spans, best }) => {
     const bars = spans.map((span) => bar("", share(span.start - start), share(span.end - span.start)));
     return [element("p", {}, title), element("div", { className: "lane" }, ...bars, best !== undefined && bar("best", share(best - start)))];
   });
@@ -51,11 +51,11 @@ function details(answer) {
 function cards(answer) {
   const objects = answer.objects.map((object) => objectCard(object, { showsRole: answer.intent === "find" }));
   const lookedAt = objects.length || answer.missing.length ? [] : (answer.plan.keyframes ?? []);
-  return element("div", { className: "cards" }, ...objects, ...lookedAt.map(viewCard));
+  return element("div", { className: "cards" }, ...objects, ...lookedAt.map(keyframeCard));
 }
 
-function answered(answer, hasFailed) {
-  const isUnsure = !hasFailed && answer.confidence !== null && answer.confidence < LIKELY;
+function renderAnswer(answer, hasFailed) {
+  const isUnsure = !hasFailed && answer.confidence !== null && answer.confidence < CONFIDENT_SCORE;
   return [
     element("p", { className: "reply" }, hasFailed ? `Error: ${sentence(answer.text)}` : answer.text),
     isUnsure && element("p", { className: "faint doubt" }, `Confidence in this answer: ${percent(answer.confidence)}`),
@@ -65,7 +65,7 @@ function answered(answer, hasFailed) {
   ];
 }
 
-const isOwn = (turn) => turn.page === link.conversation;
+const isOwn = (turn) => turn.page === api.conversationId;
 const heading = (text) => element("h3", { className: "query" }, text);
 const remark = (...parts) => element("p", { className: "faint" }, ...parts);
 
@@ -85,7 +85,7 @@ function render(turn) {
     { className: "turn" },
     !isOwn(turn) && remark(turn.page ? "From another page" : "From another client"),
     heading((answer ? answer.query : turn.waiting) || "A spoken query"),
-    ...(answer ? answered(answer, hasFailed) : [remark("Thinking…")]),
+    ...(answer ? renderAnswer(answer, hasFailed) : [remark("Thinking…")]),
   );
   article.classList.toggle("others", !isOwn(turn));
   article.classList.toggle("failed", hasFailed);
@@ -97,30 +97,30 @@ function scrollTo(number) {
   const article = $("conversation").children[[...turns.keys()].indexOf(number)];
   if (!article) return;
   $("scroller").scrollTop = article.offsetTop;
-  followedTop = $("scroller").scrollTop;
+  autoScrollTop = $("scroller").scrollTop;
 }
 
-function isFollowing() {
+function isAutoScrolling() {
   const { scrollTop, scrollHeight, clientHeight } = $("scroller");
-  return Math.abs(scrollTop - followedTop) < 1 || scrollHeight - scrollTop - clientHeight < NEAR_END;
+  return Math.abs(scrollTop - autoScrollTop) < 1 || scrollHeight - scrollTop - clientHeight < AUTO_SCROLL_MARGIN;
 }
 
 export function clear() {
   turns.clear();
   $("conversation").replaceChildren();
-  followedTop = 0;
+  autoScrollTop = 0;
 }
 
 export function update({ numbers, turns: changed }) {
   if (!changed.length) return;
   const isFirst = turns.size === 0;
-  const wasFollowing = isFollowing();
+  const wasAutoScrolling = isAutoScrolling();
   for (const turn of changed) turns.set(turn.number, turn);
   for (const number of turns.keys()) {
     if (!numbers.includes(number)) turns.delete(number);
   }
   reconcile($("conversation"), [...turns.values()], (turn) => `${turn.number} ${"waiting" in turn}`, render);
-  // Another's turn does not take the place of what someone has scrolled back to read.
+  // Another client's turn does not scroll away what the user has gone back to read.
   const own = isFirst ? null : changed.findLast(isOwn);
-  if (own || wasFollowing) scrollTo((own ?? changed.at(-1)).number);
+  if (own || wasAutoScrolling) scrollTo((own ?? changed.at(-1)).number);
 }

@@ -1,21 +1,21 @@
-// Small helpers. Text from a query or an answer only ever goes into textContent or onto a canvas.
+// DOM and text helpers. To prevent XSS, text from a query or an answer only ever goes into text nodes or onto a canvas.
 
 export const $ = (id) => document.getElementById(id);
-export const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
+export const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
 
 export function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children.filter(Boolean));
-  return made;
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children.filter(Boolean));
+  return node;
 }
 
-// Text that is set again as it was would be read aloud again, and would lose its selection.
-export function write(target, text, isError = false) {
+// Unchanged text is left alone. Setting it again would make a screen reader repeat it, and would clear its selection.
+export function setText(target, text, isError = false) {
   if (target.textContent !== text) target.textContent = text;
   target.classList.toggle("error", isError);
 }
 
-export const notify = (text, isError = false) => write($("notice"), text, isError);
+export const notify = (text, isError = false) => setText($("notice"), text, isError);
 
 // Gives `parent` one child for each item, in their order. A child that stays is not moved, and so keeps the focus.
 export function reconcile(parent, items, keyOf, make) {
@@ -34,7 +34,7 @@ export function reconcile(parent, items, keyOf, make) {
 }
 
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1) + (/[.!?…]$/.test(text) ? "" : ".");
-export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+export const plural = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
 
 export function duration(seconds) {
   const units = [["days", 86400], ["h", 3600], ["min", 60]];

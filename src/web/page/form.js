@@ -1,23 +1,23 @@
-// Asking: by text, by an example, or by holding the talk button.
+// The query form: typed text, example buttons and push-to-talk.
 
-import { $, element, notify, pause, reconcile, sentence } from "./dom.js";
-import * as link from "./link.js";
+import * as api from "./api.js";
+import { $, element, notify, reconcile, sentence, sleep } from "./dom.js";
 
-// No word is said in less than the first. The second is a little under the runtime's limit.
-const SHORTEST_TALK_MS = 400;
-const LONGEST_TALK_MS = 29000;
+// A recording below the minimum cannot hold a word. The maximum is a little under the runtime's limit.
+const MIN_RECORDING_MS = 400;
+const MAX_RECORDING_MS = 29000;
 const EXAMPLES = {
   demo: ["Find something to kick around", "Where is the clock?", "Which way did the ball go?", "Tell me when you see a ball"],
   other: ["What do you see?", "Which way is the camera moving?", "Tell me when you see a person"],
 };
 
-let mostCharacters = Infinity;
+let maxCharacters = Infinity;
 
-// Says whether the runtime took it.
+// Returns whether the runtime accepted the request.
 async function send(route, body) {
   notify("");
   try {
-    await link.post(route, body);
+    await api.post(route, body);
     return true;
   } catch (error) {
     notify(`Not sent. ${sentence(error.message)}`, true);
@@ -27,25 +27,25 @@ async function send(route, body) {
 
 const ask = (text) => send("query", JSON.stringify({ text }));
 
-// Says so if the text is too long.
+// Returns whether the text fits, and shows a notice if it does not.
 function checkLength() {
   const length = [...$("text").value].length;
-  const fits = length <= mostCharacters;
+  const fits = length <= maxCharacters;
   $("text").setAttribute("aria-invalid", !fits);
-  notify(fits ? "" : `${length} characters; the limit is ${mostCharacters}.`, !fits);
+  notify(fits ? "" : `${length} characters; the limit is ${maxCharacters}.`, !fits);
   return fits;
 }
 
-export function update({ status, most_characters: most }) {
-  mostCharacters = most;
+export function update({ status, most_characters: limit }) {
+  maxCharacters = limit;
   const example = (text) => element("button", { type: "button", onclick: () => ask(text) }, text);
   reconcile($("examples"), status.source === "demo:" ? EXAMPLES.demo : EXAMPLES.other, String, example);
 }
 
-// Ends the recording. It is null while the button is up.
+// The function that ends the recording, or null while the button is up.
 let release = null;
 
-// Gives what was said until `released`, or null if that was too short to hold a word.
+// Records until `released` resolves. Returns the audio, or null if it is too short to hold a word.
 async function record(microphone, released) {
   const recorder = new MediaRecorder(microphone);
   const recorded = new Promise((resolve) => (recorder.ondataavailable = ({ data }) => resolve(data)));
@@ -53,8 +53,8 @@ async function record(microphone, released) {
   recorder.start();
   $("talk").setAttribute("aria-pressed", true);
   notify("Listening…");
-  await Promise.race([released, pause(LONGEST_TALK_MS)]);
-  const isLongEnough = performance.now() - start >= SHORTEST_TALK_MS;
+  await Promise.race([released, sleep(MAX_RECORDING_MS)]);
+  const isLongEnough = performance.now() - start >= MIN_RECORDING_MS;
   recorder.stop();
   const sound = await recorded;
   return isLongEnough && sound.size ? sound : null;

@@ -1,46 +1,46 @@
-// Joins the parts of the page to the runtime's updates, and says how the runtime is.
+// The entry point. It passes the runtime's updates to each part of the page, and shows the runtime's status.
 
+import * as api from "./api.js";
 import { refreshAges } from "./cards.js";
 import * as conversation from "./conversation.js";
-import { $, count, duration, element, notify, reconcile, write } from "./dom.js";
+import { $, duration, element, notify, plural, reconcile, setText } from "./dom.js";
 import * as draw from "./draw.js";
 import * as form from "./form.js";
-import * as link from "./link.js";
 import * as memory from "./memory.js";
 import * as standing from "./standing.js";
 import * as video from "./video.js";
 
-// A runtime sends an update at least three times a second. After this long with none, it does not answer.
-const SILENCE_MS = 3000;
+// A runtime sends an update at least three times a second. After this long with none, it counts as disconnected.
+const DISCONNECT_MS = 3000;
 const TICK_MS = 500;
-// The bars in each plot.
-const SLOTS = { motion: 300, query: 30 };
+// The number of bars in each plot.
+const PLOT_BARS = { motion: 300, query: 30 };
 
 // The last update, when it came, and why the last request failed if it did.
 let latest = null;
-let heardAt = performance.now();
+let receivedAt = performance.now();
 let failure = null;
 
-function health({ status, fps }) {
+function statusLine({ status, fps }) {
   const { source, state, ready, keyframes, pending, pending_s: behind, dropped } = status;
   const lag = pending ? `${duration(behind)} behind (${pending} waiting)` : "up to date";
-  const recall = ready ? `${count(keyframes, "keyframe")}, memory ${lag}` : "loading the models";
-  return `${state} · ${fps.toFixed(0)} frames/s, ${dropped} dropped · ${recall} · ${source}`;
+  const memoryStatus = ready ? `${plural(keyframes, "keyframe")}, memory ${lag}` : "loading the models";
+  return `${state} · ${fps.toFixed(0)} frames/s, ${dropped} dropped · ${memoryStatus} · ${source}`;
 }
 
 function plot(name, title, values) {
   const canvas = $(`${name}-plot`);
-  write(canvas.previousElementSibling, `${title}: ${draw.plot(canvas, values.slice(-SLOTS[name]), SLOTS[name])}`);
+  setText(canvas.previousElementSibling, `${title}: ${draw.plot(canvas, values.slice(-PLOT_BARS[name]), PLOT_BARS[name])}`);
 }
 
-// All that changes with time alone, or too fast to be read at each update.
+// Redraws whatever changes with time alone, or would change too fast to read if it were redrawn at each update.
 function tick() {
-  const silence = performance.now() - heardAt;
-  const isConnected = !failure && silence < SILENCE_MS;
+  const silence = performance.now() - receivedAt;
+  const isConnected = !failure && silence < DISCONNECT_MS;
   const lost = `the runtime does not answer${failure ? ` (${failure})` : ""}. Reconnecting…`;
   reconcile($("faults"), isConnected ? (latest?.faults ?? []) : [lost], String, (fault) => element("li", {}, `Fault: ${fault}`));
-  if (!isConnected) write($("status"), `No answer for ${duration(silence / 1e3)}`, true);
-  else write($("status"), latest ? health(latest) : "Connecting…", latest?.faults.length > 0);
+  if (!isConnected) setText($("status"), `No answer for ${duration(silence / 1e3)}`, true);
+  else setText($("status"), latest ? statusLine(latest) : "Connecting…", latest?.faults.length > 0);
   const isCurrent = video.refresh(isConnected);
   refreshAges();
   if (!latest) return;
@@ -50,12 +50,12 @@ function tick() {
 }
 
 function chooseCamera(index) {
-  link.choose(index);
+  api.selectCamera(index);
   $("camera").value = index;
   document.title = `${$("camera").selectedOptions[0].text} · egosense`;
 }
 
-// The address names the camera, so that a reload keeps it.
+// The URL names the camera, so that a reload keeps it.
 function cameras(names) {
   if (names.join() !== [...$("camera").options].map((option) => option.text).join()) {
     $("camera").replaceChildren(...names.map((name, index) => new Option(name, index)));
@@ -79,15 +79,15 @@ function reset({ isRestart }) {
   if (isRestart) notify("The runtime was started again, with a new conversation.");
 }
 
-async function update(news) {
+async function update(message) {
   const isFirst = !latest || failure;
-  latest = news;
-  heardAt = performance.now();
+  latest = message;
+  receivedAt = performance.now();
   failure = null;
-  if (news.turns.some((turn) => "erased" in turn)) memory.restart();
-  form.update(news);
-  conversation.update(news);
-  await video.update(news);
+  if (message.turns.some((turn) => "erased" in turn)) memory.restart();
+  form.update(message);
+  conversation.update(message);
+  await video.update(message);
   if (isFirst) tick();
 }
 
@@ -98,4 +98,4 @@ $("camera").onchange = () => {
   reset({ isRestart: false });
 };
 setInterval(tick, TICK_MS);
-link.follow({ cameras, reset, update, failure: (error) => (failure = error.message) });
+api.pollUpdates({ cameras, reset, update, failure: (error) => (failure = error.message) });

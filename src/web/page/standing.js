@@ -1,9 +1,9 @@
-// The watches and the alerts that are set, each with a button that ends it.
+// The standing queries: the active watches and alerts, each with a button that ends it.
 
-import { $, count, element, notify, reconcile, sentence, write } from "./dom.js";
-import * as link from "./link.js";
+import * as api from "./api.js";
+import { $, element, notify, plural, reconcile, sentence, setText } from "./dom.js";
 
-function whereabouts(message) {
+function describeLocation(message) {
   if (!message) return "";
   if (message.box) return ": in view";
   if (message.gone) return ": no longer there";
@@ -12,22 +12,22 @@ function whereabouts(message) {
 }
 
 function row({ number }) {
-  const cancel = () => link.post("cancel", number).catch((error) => notify(sentence(error.message), true));
+  const cancel = () => api.post("cancel", number).catch((error) => notify(sentence(error.message), true));
   return element("li", {}, element("span"), element("button", { type: "button", onclick: cancel }, "Stop"));
 }
 
-// Where each watched object is, is said only while `frame` shows the present.
+// A watched object's location is shown only while `frame` is current.
 export function update({ watches, alerts, frame }, isCurrent) {
   const messages = isCurrent && frame ? frame.overlay.watches : [];
   const all = [
     ...watches.map(({ watch, label }) => {
-      const message = messages.find((one) => one.watch === watch);
-      return { number: watch, text: `Watching ${label ?? "an object"}${whereabouts(message)}` };
+      const message = messages.find((candidate) => candidate.watch === watch);
+      return { number: watch, text: `Watching ${label ?? "an object"}${describeLocation(message)}` };
     }),
-    ...alerts.map(({ alert, query, fired }) => ({ number: alert, text: `Alert “${query}”: fired ${count(fired, "time")}` })),
+    ...alerts.map(({ alert, query, fired }) => ({ number: alert, text: `Alert “${query}”: fired ${plural(fired, "time")}` })),
   ];
-  reconcile($("standing"), all, (one) => one.number, row);
-  all.forEach(({ text }, index) => write($("standing").children[index].firstChild, text));
+  reconcile($("standing"), all, (item) => item.number, row);
+  all.forEach(({ text }, index) => setText($("standing").children[index].firstChild, text));
   $("no-standing").hidden = all.length > 0;
 }
 

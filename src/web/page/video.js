@@ -1,18 +1,18 @@
-// The camera's newest frame, with the marks of that frame alone. One that is no longer the present is greyed, and has none.
+// The camera's newest frame, with that frame's overlay. A stale frame is greyed out and has no overlay.
 
-import { $, duration, element, write } from "./dom.js";
+import { $, duration, element, setText } from "./dom.js";
 import * as draw from "./draw.js";
 
-// As for the runtime's answers, a source that has sent nothing for this long is down.
+// A source that has sent nothing for this long counts as down. The runtime's answers use the same threshold.
 const STALE_S = 2.5;
 
 // The frame on the canvas, with its `image`, and the time on this page's clock at which it was `captured`.
 let shown = null;
 let labels = new Map();
 let sourceState = "running";
-let hasMarks = false;
+let hasOverlay = false;
 
-function decode(base64) {
+function decodeBase64(base64) {
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let at = 0; at < text.length; at++) bytes[at] = text.charCodeAt(at);
@@ -22,22 +22,22 @@ function decode(base64) {
 function paint() {
   const canvas = $("video");
   const shownWidth = Math.min(canvas.clientWidth, (canvas.clientHeight * shown.image.width) / shown.image.height);
-  const pen = draw.picture(canvas, shown.image, Math.max(shownWidth, 100));
-  if (!hasMarks) return;
+  const context = draw.picture(canvas, shown.image, Math.max(shownWidth, 100));
+  if (!hasOverlay) return;
   const { motion, watches, tracks } = shown.overlay;
-  draw.motion(pen, motion);
-  for (const track of tracks) draw.box(pen, track.box, draw.FOUND, track.label);
-  for (const watch of watches.filter((one) => one.box && !one.ended)) {
-    draw.box(pen, watch.box, draw.FOUND, labels.get(watch.watch));
+  draw.motion(context, motion);
+  for (const track of tracks) draw.box(context, track.box, draw.FOUND, track.label);
+  for (const watch of watches.filter((watch) => watch.box && !watch.ended)) {
+    draw.box(context, watch.box, draw.FOUND, labels.get(watch.watch));
   }
 }
 
 function describe({ t, camera, object }) {
-  const ways = [object.direction, object.range, object.spinning].filter((way) => !["still", "unknown"].includes(way));
-  return `${t.toFixed(1)} s · camera ${camera.direction} · object ${ways.join(", ") || object.direction}`;
+  const directions = [object.direction, object.range, object.spinning].filter((direction) => !["still", "unknown"].includes(direction));
+  return `${t.toFixed(1)} s · camera ${camera.direction} · object ${directions.join(", ") || object.direction}`;
 }
 
-// Why the canvas does not show the present, if it does not.
+// Returns why the frame is stale, or "" if it is current.
 function staleness(isConnected) {
   const age = shown ? (performance.now() - shown.captured) / 1e3 : 0;
   const cause = isConnected ? { ended: "The source has ended.", reconnecting: "The source is down." }[sourceState] : "No connection.";
@@ -45,16 +45,16 @@ function staleness(isConnected) {
   return cause || age > STALE_S ? `${cause ?? "No new picture."} This one is from ${duration(age)} ago.` : "";
 }
 
-// Says whether the canvas shows the present. It is called as time passes too, since a runtime that hangs sends nothing.
+// Returns whether the frame is current. A timer calls this too, since a runtime that hangs sends nothing.
 export function refresh(isConnected, isNewFrame = false) {
   const stale = staleness(isConnected);
-  const hadMarks = hasMarks;
-  hasMarks = !stale;
-  if (shown && (isNewFrame || hasMarks !== hadMarks)) paint();
+  const hadOverlay = hasOverlay;
+  hasOverlay = !stale;
+  if (shown && (isNewFrame || hasOverlay !== hadOverlay)) paint();
   $("video").classList.toggle("stale", Boolean(stale));
   $("stale").hidden = !stale;
-  write($("stale"), stale);
-  write($("motion"), stale ? "" : describe(shown.overlay.motion));
+  setText($("stale"), stale);
+  setText($("motion"), stale ? "" : describe(shown.overlay.motion));
   return !stale;
 }
 
@@ -70,7 +70,7 @@ export async function update({ frame, status, watches }) {
   if (!frame) clear();
   if (frame?.jpeg) {
     const captured = performance.now() - 1e3 * frame.age_s;
-    const image = await createImageBitmap(new Blob([decode(frame.jpeg)]));
+    const image = await createImageBitmap(new Blob([decodeBase64(frame.jpeg)]));
     shown?.image.close();
     shown = { image, overlay: frame.overlay, captured };
     $("video").dataset.frames = Number($("video").dataset.frames ?? 0) + 1;
@@ -78,4 +78,4 @@ export async function update({ frame, status, watches }) {
   refresh(true, Boolean(frame?.jpeg));
 }
 
-$("key").append(...draw.key().map((parts) => element("li", {}, ...parts)));
+$("key").append(...draw.legend().map((parts) => element("li", {}, ...parts)));
