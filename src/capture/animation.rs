@@ -8,14 +8,14 @@ use std::time::Duration;
 use image::codecs::{gif::GifDecoder, png::PngDecoder, webp::WebPDecoder};
 use image::{AnimationDecoder, DynamicImage, Frames, ImageDecoder, ImageFormat, ImageReader, ImageResult};
 
-use super::{Read, Reader};
+use super::{FrameReader, Read};
 use crate::{Error, Frame, Result};
 
-/// Browsers and FFmpeg show a frame with a delay of the first or less for the second, and authors count on that.
-const NO_DELAY: Duration = Duration::from_millis(10);
-const USUAL_DELAY: Duration = Duration::from_millis(100);
+/// Browsers and FFmpeg replace a delay of this or less with [`DEFAULT_DELAY`], and animations rely on that.
+const NEGLIGIBLE_DELAY: Duration = Duration::from_millis(10);
+const DEFAULT_DELAY: Duration = Duration::from_millis(100);
 
-/// There are none for a picture that is not animated.
+/// Returns `None` for a picture that is not animated.
 fn frames(path: &Path) -> ImageResult<Option<Frames<'static>>> {
     let reader = ImageReader::new(BufReader::new(std::fs::File::open(path)?)).with_guessed_format()?;
     let limits = image::Limits::default();
@@ -59,14 +59,14 @@ impl Animation {
     }
 }
 
-impl Reader for Animation {
+impl FrameReader for Animation {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
         let Ok(picture) = self.pictures.recv() else { return Ok(Read::End) };
         let picture = picture
             .map_err(|error| Error::Source(format!("is damaged or cut short after {} frames ({error})", self.count)))?;
         let delay = Duration::from(picture.delay());
         *frame = Frame::from_rgb(DynamicImage::from(picture.into_buffer()).into_rgb8(), self.t.as_secs_f64());
-        self.t += if delay <= NO_DELAY { USUAL_DELAY } else { delay };
+        self.t += if delay <= NEGLIGIBLE_DELAY { DEFAULT_DELAY } else { delay };
         self.count += 1;
         Ok(Read::Frame)
     }

@@ -10,17 +10,17 @@ use gst::prelude::*;
 use gstreamer as gst;
 use parking_lot::Mutex;
 
-use super::console::{self, Tap};
+use super::console::{self, OutputCapture};
 
 pub const ELEMENT: &str = "nvarguscamerasrc";
-/// Argus first waits for the captures that are under way.
-pub const CLOSING: Duration = Duration::from_secs(5);
-/// For a failure that Argus does not explain.
+/// How long closing may take. Argus first waits for the captures that are under way.
+pub const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
+/// The advice for a failure that Argus does not explain.
 pub const ADVICE: &str = "check that the camera is connected, is not in use, and has this --resolution and --fps, \
     or restart nvargus-daemon";
 
 /// What the element prints before it ends its stream with no error, and what that means.
-const COMPLAINTS: [(&str, &str); 5] = [
+const KNOWN_FAILURES: [(&str, &str); 5] = [
     (
         "Failed to create CameraProvider",
         "cannot reach nvargus-daemon; restart that, and give a container /tmp/argus_socket",
@@ -37,26 +37,26 @@ const COMPLAINTS: [(&str, &str); 5] = [
     ("Frame Rate specified is greater than supported", "has no mode that is this fast; lower --fps or --resolution"),
 ];
 
-/// The pipelines that have been started. There is no list once the process is leaving.
+/// The pipelines that have been started. It is `None` once the process is exiting.
 static STARTED: Mutex<Option<Vec<WeakRef<gst::Pipeline>>>> = Mutex::new(Some(Vec::new()));
 
-/// Whether `why` came from [`Session::complaint`], and so has advice of its own.
-pub fn is_complaint(why: &str) -> bool {
-    COMPLAINTS.iter().any(|(_, meaning)| *meaning == why)
+/// Whether `why` came from [`Session::diagnosis`], and so has advice of its own.
+pub fn is_diagnosis(why: &str) -> bool {
+    KNOWN_FAILURES.iter().any(|(_, meaning)| *meaning == why)
 }
 
 /// A pipeline's use of Argus. It begins at the first read, so a source that is only opened never starts the camera.
 pub struct Session {
     has_begun: bool,
-    /// There is one until the first frame.
-    tap: Option<Tap>,
+    /// Captures what the element prints, until the first frame.
+    output_capture: Option<OutputCapture>,
 }
 
 impl Session {
-    /// There is one if the pipeline has Argus's element.
+    /// Returns `None` unless the pipeline has an `nvarguscamerasrc`.
     pub fn of(pipeline: &gst::Pipeline) -> Option<Self> {
         let element = pipeline.iterate_all_by_element_factory_name(ELEMENT).into_iter().flatten().next();
-        element.map(|_| Self { has_begun: false, tap: None })
+        element.map(|_| Self { has_begun: false, output_capture: None })
     }
 
     /// Plays the pipeline, the first time that it is called.
@@ -69,24 +69,25 @@ impl Session {
         let Some(started) = started.as_mut() else { return Ok(()) };
         started.retain(|pipeline| pipeline.upgrade().is_some());
         started.push(pipeline.downgrade());
-        self.tap = Tap::start();
+        self.output_capture = OutputCapture::start();
         pipeline.set_state(gst::State::Playing).map(drop)
     }
 
     /// Notes that frames have come.
     pub fn mark_running(&mut self) {
-        self.tap = None;
+        self.output_capture = None;
     }
 
     /// Why no first frame came, if Argus said.
-    pub fn complaint(&self) -> Option<&'static str> {
-        let heard = self.tap.as_ref()?.heard();
-        let said = COMPLAINTS.iter().filter_map(|(words, meaning)| Some((heard.rfind(words)?, *meaning)));
-        said.max().map(|(_, meaning)| meaning)
+    pub fn diagnosis(&self) -> Option<&'static str> {
+        let output = self.output_capture.as_ref()?.captured_output();
+        let found = KNOWN_FAILURES.iter().filter_map(|(message, meaning)| Some((output.rfind(message)?, *meaning)));
+        // The one that was printed last wins.
+        found.max().map(|(_, meaning)| meaning)
     }
 }
 
-/// Ends every session and lets no other begin, for a process that leaves without dropping its sources.
+/// Ends every session and lets no other begin, for a process that exits without dropping its sources.
 pub fn close_cameras() {
     let (closed, wait) = std::sync::mpsc::channel::<()>();
     // A daemon that hangs must not keep the process alive.
@@ -101,5 +102,5 @@ pub fn close_cameras() {
         console::flush();
         drop(closed);
     });
-    let _ = wait.recv_timeout(CLOSING);
+    let _ = wait.recv_timeout(CLOSE_TIMEOUT);
 }

@@ -1,4 +1,4 @@
-//! Sound by way of GStreamer: recordings and microphones in, as Whisper takes them, and speech out.
+//! Audio through GStreamer. Files and microphones are read as Whisper's 16 kHz mono, and speech is played.
 
 use std::path::Path;
 
@@ -9,12 +9,13 @@ use gstreamer_app::{AppSink, AppSrc};
 use super::{pipeline, unreadable};
 use crate::{Error, Result};
 
+/// Whisper's sample rate, in Hz.
 pub const RATE: usize = 16_000;
-/// Whisper's window.
+/// The length of Whisper's input window, in seconds.
 pub const LONGEST_S: usize = 30;
 const DECODER: &str = "caps=audio/x-raw expose-all-streams=false";
 /// A recording that gives no sound for this long is stuck.
-const STUCK: std::time::Duration = std::time::Duration::from_secs(10);
+const STALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
 
 /// A pipeline that ends in one channel at 16 kHz.
 pub struct AudioInput {
@@ -36,40 +37,45 @@ impl AudioInput {
         prepare(&this.pipeline)?;
         match this.pipeline.set_state(gst::State::Playing) {
             Ok(_) => Ok(this),
-            Err(_) => Err(failed(pipeline::error(&this.pipeline).unwrap_or_else(|| "it did not start".into()))),
+            Err(_) => {
+                Err(failed(pipeline::pop_error_message(&this.pipeline).unwrap_or_else(|| "it did not start".into())))
+            }
         }
     }
 
-    /// `default`, or `gst:PIPELINE`.
+    /// Opens a microphone. `name` is `default` or `gst:PIPELINE`.
     pub fn microphone(name: &str) -> Result<Self> {
         let opened = match name.strip_prefix("gst:") {
             Some(description) => Self::open(&format!("{description} ! decodebin {DECODER}"), |_| Ok(())),
             None if name == "default" => {
-                default_device("Audio/Source").and_then(|()| Self::open("autoaudiosrc", |_| Ok(())))
+                require_device("Audio/Source").and_then(|()| Self::open("autoaudiosrc", |_| Ok(())))
             }
             None => Err(Error::Source("is neither `default` nor gst:PIPELINE".into())),
         };
-        opened.map_err(|error| blame("the microphone", error))
+        opened.map_err(|error| name_in_error("the microphone", error))
     }
 
-    /// The samples that have come, which may be none. It gives `None` at the end.
+    /// Waits briefly, and returns the samples that have come, which may be none. Returns `None` at the end.
     pub fn next(&self) -> Result<Option<Vec<f32>>> {
-        let sample = self.sink.try_pull_sample(pipeline::POLL);
+        let sample = self.sink.try_pull_sample(pipeline::POLL_INTERVAL);
         if let Some(bytes) = sample.as_ref().and_then(|sample| sample.buffer()?.map_readable().ok()) {
             let values = bytes.as_chunks().0.iter().map(|&value| f32::from_le_bytes(value));
             return Ok(Some(values.map(|value| if value.is_finite() { value } else { 0.0 }).collect()));
         }
         let ended = self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused;
-        pipeline::error(&self.pipeline).map_or(Ok((!ended).then(Vec::new)), |cause| Err(failed(cause)))
+        if let Some(cause) = pipeline::pop_error_message(&self.pipeline) {
+            return Err(failed(cause));
+        }
+        Ok((!ended).then(Vec::new))
     }
 
-    fn whole(self) -> Result<Vec<f32>> {
+    fn read_to_end(self) -> Result<Vec<f32>> {
         let mut samples = Vec::new();
-        let mut heard_at = std::time::Instant::now();
+        let mut last_samples_at = std::time::Instant::now();
         while let Some(more) = self.next()? {
             if !more.is_empty() {
-                heard_at = std::time::Instant::now();
-            } else if heard_at.elapsed() > STUCK {
+                last_samples_at = std::time::Instant::now();
+            } else if last_samples_at.elapsed() > STALL_TIMEOUT {
                 return Err(failed("it gives no sound".into()));
             }
             samples.extend(more);
@@ -91,12 +97,12 @@ fn failed(cause: String) -> Error {
     Error::Source(format!("is not a recording that can be decoded ({cause})"))
 }
 
-fn blame(what: &str, error: Error) -> Error {
+fn name_in_error(what: &str, error: Error) -> Error {
     if let Error::Source(why) = error { Error::Source(format!("{what} {why}")) } else { error }
 }
 
-/// With no device, GStreamer's automatic elements put a silent one in its place and say nothing.
-fn default_device(class: &str) -> Result<()> {
+/// Fails if there is no device of this class. GStreamer's automatic elements would silently use a dummy one.
+fn require_device(class: &str) -> Result<()> {
     pipeline::start_gstreamer()?;
     let monitor = gst::DeviceMonitor::new();
     monitor.add_filter(Some(class), None);
@@ -108,14 +114,16 @@ fn default_device(class: &str) -> Result<()> {
     }
 }
 
-/// The sound of a whole file that is in memory.
+/// Decodes a whole audio file that is in memory, to 16 kHz mono.
 pub fn decode(bytes: Vec<u8>) -> Result<Vec<f32>> {
     let sound = AudioInput::open(&format!("giostreamsrc name=bytes ! decodebin {DECODER}"), |pipeline| {
         let stream = gio::MemoryInputStream::from_bytes(&gst::glib::Bytes::from_owned(bytes));
-        pipeline.by_name("bytes").inspect(|source| source.set_property("stream", stream));
+        if let Some(source) = pipeline.by_name("bytes") {
+            source.set_property("stream", stream);
+        }
         Ok(())
     });
-    sound.and_then(AudioInput::whole).map_err(|error| blame("the audio", error))
+    sound.and_then(AudioInput::read_to_end).map_err(|error| name_in_error("the audio", error))
 }
 
 /// Plays mono samples on `default` or `gst:PIPELINE`, to their end or until `interrupted` holds.
@@ -123,7 +131,7 @@ pub fn play(speaker: &str, samples: &[f32], rate: u32, interrupted: &dyn Fn() ->
     let play = || {
         let tail = match speaker.strip_prefix("gst:") {
             Some(description) => description,
-            None if speaker == "default" => default_device("Audio/Sink").map(|()| "autoaudiosink")?,
+            None if speaker == "default" => require_device("Audio/Sink").map(|()| "autoaudiosink")?,
             None => return Err(Error::Source("is neither `default` nor gst:PIPELINE".into())),
         };
         let caps = format!("audio/x-raw,format=F32LE,channels=1,rate={rate},layout=interleaved");
@@ -132,27 +140,29 @@ pub fn play(speaker: &str, samples: &[f32], rate: u32, interrupted: &dyn Fn() ->
         ))?;
         let mut buffer = gst::Buffer::from_slice(bytemuck::cast_slice::<_, u8>(samples).to_vec());
         buffer.make_mut().set_pts(gst::ClockTime::ZERO);
-        pipeline::pour(&pipeline, interrupted, |feed: &AppSrc| {
+        pipeline::run_with_appsrc(&pipeline, interrupted, |feed: &AppSrc| {
             let _ = feed.push_buffer(buffer);
             Ok(())
         })
     };
-    play().map_err(|error| blame("the speaker", error))
+    play().map_err(|error| name_in_error("the speaker", error))
 }
 
-/// The sound of a file, as one channel at 16 kHz.
+/// Decodes a file's audio to 16 kHz mono.
 pub fn read(path: &Path) -> Result<Vec<f32>> {
     let open = || {
-        let about = std::fs::metadata(path).map_err(unreadable)?;
-        if !about.is_file() || about.len() == 0 {
-            return Err(Error::Source(if about.is_file() { "is empty" } else { "is not a file" }.into()));
+        let metadata = std::fs::metadata(path).map_err(unreadable)?;
+        if !metadata.is_file() || metadata.len() == 0 {
+            return Err(Error::Source(if metadata.is_file() { "is empty" } else { "is not a file" }.into()));
         }
         let uri = pipeline::file_uri(path)?;
         let sound = AudioInput::open(&format!("uridecodebin name=decoder {DECODER}"), |pipeline| {
-            pipeline.by_name("decoder").inspect(|decoder| decoder.set_property("uri", &uri));
+            if let Some(decoder) = pipeline.by_name("decoder") {
+                decoder.set_property("uri", &uri);
+            }
             Ok(())
         });
-        sound?.whole()
+        sound?.read_to_end()
     };
-    open().map_err(|error| super::Source::Path(path.into()).blame(error))
+    open().map_err(|error| super::Source::Path(path.into()).name_in_error(error))
 }

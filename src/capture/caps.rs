@@ -10,7 +10,7 @@ pub fn pixel_aspect(info: &VideoInfo) -> f32 {
     if ratio.numer() > 0 && ratio.denom() > 0 { ratio.numer() as f32 / ratio.denom() as f32 } else { 1.0 }
 }
 
-/// There is none for a format that the kernels cannot read.
+/// Returns `None` for a format that the kernels cannot read.
 pub fn layout(info: &VideoInfo, buffer: &gst::BufferRef) -> Option<Layout> {
     let format = match info.format() {
         VideoFormat::I420 => Format::I420,

@@ -1,5 +1,5 @@
-//! What C libraries print. NVIDIA's GStreamer elements write to stdout, and give most of their failures only there or
-//! on stderr.
+//! Redirects and captures what C libraries print. NVIDIA's GStreamer elements write to stdout, and report most of their
+//! failures only there or on stderr.
 
 use std::fs::File;
 use std::io::{self, PipeReader, PipeWriter, Read, Write};
@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-/// The bytes that a [`Tap`] keeps. Argus's list of a sensor's modes takes about 1 kB.
-const MOST_HEARD: usize = 16 << 10;
+/// The bytes that a [`OutputCapture`] keeps. Argus's list of a sensor's modes takes about 1 kB.
+const MAX_CAPTURED_BYTES: usize = 16 << 10;
 
 static IS_RESERVED: AtomicBool = AtomicBool::new(false);
 static RELAY: Mutex<Option<Relay>> = Mutex::new(None);
@@ -28,25 +28,25 @@ fn redirect(standard: RawFd, to: impl AsFd) -> io::Result<()> {
     checked(unsafe { libc::dup2(to.as_fd().as_raw_fd(), standard) })
 }
 
-/// Gives stdout to the caller alone: whatever else prints there goes to stderr. It is for a command, which owns its
-/// process, and is called before any library has printed.
+/// Gives stdout to the caller alone: whatever else prints there goes to stderr. Only a command, which owns its process,
+/// may call this, and it must do so before any library has printed.
 pub fn reserve_stdout() -> io::Result<File> {
     let reserved = io::stdout().as_fd().try_clone_to_owned()?;
     redirect(libc::STDOUT_FILENO, io::stderr())?;
-    // C holds output back unless it goes to a terminal, and `_exit` would lose it.
+    // Ask for line buffering. C's stdio buffers whole blocks, except to a terminal, and `_exit` would lose them.
     // SAFETY: the stream is the C library's own, and is given no buffer of ours.
     unsafe { libc::setvbuf(C_STDOUT, std::ptr::null_mut(), libc::_IOLBF, 0) };
     IS_RESERVED.store(true, Ordering::Relaxed);
     Ok(reserved.into())
 }
 
-/// A pipe that leads to stderr.
+/// A pipe whose contents are copied to the real stderr, and captured.
 struct Relay {
     reader: PipeReader,
     writer: PipeWriter,
     stderr: File,
-    heard: Vec<u8>,
-    taps: usize,
+    captured_output: Vec<u8>,
+    captures: usize,
 }
 
 impl Relay {
@@ -65,30 +65,32 @@ impl Relay {
                 flush();
             }
         })?;
-        Ok(Self { reader, writer, stderr, heard: Vec::new(), taps: 0 })
+        Ok(Self { reader, writer, stderr, captured_output: Vec::new(), captures: 0 })
     }
 
     fn drain(&mut self) {
         let mut chunk = [0; 4096];
         while let Ok(count @ 1..) = self.reader.read(&mut chunk) {
             let _ = self.stderr.write_all(&chunk[..count]);
-            self.heard.extend_from_slice(&chunk[..count]);
-            self.heard.drain(..self.heard.len().saturating_sub(MOST_HEARD));
+            self.captured_output.extend_from_slice(&chunk[..count]);
+            self.captured_output.drain(..self.captured_output.len().saturating_sub(MAX_CAPTURED_BYTES));
         }
     }
 }
 
-/// Passes on all that has been printed into a [`Tap`].
+/// Forwards to stderr all that has been printed while a [`OutputCapture`] was active.
 pub fn flush() {
-    RELAY.lock().iter_mut().for_each(Relay::drain);
+    if let Some(relay) = RELAY.lock().as_mut() {
+        relay.drain();
+    }
 }
 
-/// While one lives, what is printed is kept as well as shown. It is held only briefly, since a crash would lose the
-/// last lines.
-pub struct Tap(());
+/// A guard that captures stdout and stderr while it lives, and still shows them. It is held only briefly, since a crash
+/// would lose the last lines.
+pub struct OutputCapture(());
 
-impl Tap {
-    /// There is none without [`reserve_stdout`]: a library leaves its program's descriptors alone.
+impl OutputCapture {
+    /// Returns `None` unless [`reserve_stdout`] was called, since a library must leave its program's descriptors alone.
     pub fn start() -> Option<Self> {
         if !IS_RESERVED.load(Ordering::Relaxed) {
             return None;
@@ -96,28 +98,28 @@ impl Tap {
         let mut slot = RELAY.lock();
         let relay = slot.take().or_else(|| Relay::start().ok())?;
         let relay = slot.insert(relay);
-        if relay.taps == 0 {
-            relay.heard.clear();
+        if relay.captures == 0 {
+            relay.captured_output.clear();
             let _ = redirect(libc::STDOUT_FILENO, &relay.writer);
             let _ = redirect(libc::STDERR_FILENO, &relay.writer);
         }
-        relay.taps += 1;
+        relay.captures += 1;
         Some(Self(()))
     }
 
     /// What has been printed so far, by any thread.
-    pub fn heard(&self) -> String {
+    pub fn captured_output(&self) -> String {
         flush();
-        RELAY.lock().as_ref().map(|relay| String::from_utf8_lossy(&relay.heard).into()).unwrap_or_default()
+        RELAY.lock().as_ref().map(|relay| String::from_utf8_lossy(&relay.captured_output).into()).unwrap_or_default()
     }
 }
 
-impl Drop for Tap {
+impl Drop for OutputCapture {
     fn drop(&mut self) {
         let mut slot = RELAY.lock();
         let Some(relay) = slot.as_mut() else { return };
-        relay.taps -= 1;
-        if relay.taps == 0 {
+        relay.captures -= 1;
+        if relay.captures == 0 {
             let _ = redirect(libc::STDOUT_FILENO, &relay.stderr);
             let _ = redirect(libc::STDERR_FILENO, &relay.stderr);
         }

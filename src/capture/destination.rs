@@ -10,9 +10,9 @@ use crate::compute::Compute;
 use crate::compute::cuda::frames::FramePool;
 use crate::frame::Layout;
 
-/// What has come of reading a source's NVMM buffers in place.
+/// The state of zero-copy capture from a source's NVMM buffers.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Nvmm {
+pub enum NvmmState {
     #[default]
     Unused,
     /// No frame has come yet.
@@ -21,22 +21,22 @@ pub enum Nvmm {
     Failed,
 }
 
-/// The default is `data`. Its clones share one pool, which outlasts a reconnect.
+/// Where captured pixels are put. The default is the frame's `data`. Clones share one pool, which survives a reconnect.
 #[derive(Clone, Default)]
 pub struct Destination {
     pool: Option<Arc<FramePool>>,
-    nvmm: Arc<Mutex<Nvmm>>,
+    nvmm: Arc<Mutex<NvmmState>>,
 }
 
 impl Destination {
-    /// For frames that `compute` will read.
+    /// The destination for frames that `compute` will read: a frame pool on a GPU, or else `data`.
     pub fn on(compute: &Compute) -> Self {
         Self { pool: compute.cuda().map(|gpu| Arc::new(FramePool::new(gpu))), ..Self::default() }
     }
 
     /// As [`Frame::fill`], with the one copy going into the pool if that has room. `edit` may change the copy.
     pub fn fill(&self, frame: &mut Frame, layout: Layout, bytes: &[u8], t: f64, edit: impl Fn(&mut [u8])) {
-        // This frees its slot, and takes the time of capture before the copy.
+        // This frees the frame's slot in the pool, and takes the time of capture before the copy.
         frame.fill(layout, &[], t);
         match self.pool.as_ref().and_then(|pool| pool.copy(bytes, &edit)) {
             Some(storage) => frame.store(storage),
@@ -47,7 +47,7 @@ impl Destination {
         }
     }
 
-    /// Moves a frame that was decoded or turned into the pool, which spares the motion lane an upload.
+    /// Moves a frame that was decoded or rotated into the pool, which spares the motion lane an upload.
     pub fn adopt(&self, frame: &mut Frame) {
         let pool = self.pool.as_ref().filter(|_| frame.device_address().is_none());
         if let Some(storage) = pool.and_then(|pool| pool.copy(&frame.data, |_| {})) {
@@ -55,34 +55,34 @@ impl Destination {
         }
     }
 
-    /// There is one on a GPU, until NVMM has failed.
+    /// An importer for zero-copy capture. Returns `None` without a GPU, or once NVMM has failed.
     pub fn importer(&self) -> Option<Importer> {
-        let pool = self.pool.clone().filter(|_| self.nvmm() != Nvmm::Failed)?;
-        if self.nvmm() == Nvmm::Unused {
-            *self.nvmm.lock() = Nvmm::Trying;
+        let pool = self.pool.clone().filter(|_| self.nvmm() != NvmmState::Failed)?;
+        if self.nvmm() == NvmmState::Unused {
+            *self.nvmm.lock() = NvmmState::Trying;
         }
         Importer::new(pool).inspect_err(|error| self.give_up_nvmm(error)).ok()
     }
 
-    /// From now on the source is opened with the pipeline that copies.
+    /// Disables zero-copy capture, so that the source is reopened with the pipeline that copies.
     pub fn give_up_nvmm(&self, why: &crate::Error) {
-        if std::mem::replace(&mut *self.nvmm.lock(), Nvmm::Failed) != Nvmm::Failed {
+        if std::mem::replace(&mut *self.nvmm.lock(), NvmmState::Failed) != NvmmState::Failed {
             tracing::warn!("frames are copied out of NVMM, since they cannot be read in place: {why}");
         }
     }
 
-    /// The same for a fault that may be the source's own, and so counts only if NVMM has never worked.
+    /// As [`Self::give_up_nvmm`], for a fault that may be the source's own. It counts only if NVMM has never worked.
     pub fn suspect_nvmm(&self, why: &crate::Error) {
-        if self.nvmm() == Nvmm::Trying {
+        if self.nvmm() == NvmmState::Trying {
             self.give_up_nvmm(why);
         }
     }
 
     pub fn mark_nvmm_working(&self) {
-        *self.nvmm.lock() = Nvmm::Working;
+        *self.nvmm.lock() = NvmmState::Working;
     }
 
-    pub fn nvmm(&self) -> Nvmm {
+    pub fn nvmm(&self) -> NvmmState {
         *self.nvmm.lock()
     }
 }

@@ -1,4 +1,4 @@
-//! Tells a file from any other, whatever it is named.
+//! A content hash that identifies a source, whatever it is named.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -20,15 +20,16 @@ fn parts(path: &Path) -> Option<Vec<PathBuf>> {
 }
 
 impl Source {
-    /// A hash of its bytes, and of the settings that bear on its frames. A pipeline has none, nor what cannot be read.
-    pub(crate) fn digest(&self, setup: &CaptureConfig) -> Option<String> {
+    /// Hashes its bytes, and the settings that affect its frames. Returns `None` for a camera, a stream or a pipeline,
+    /// and for a file that cannot be read.
+    pub(crate) fn digest(&self, config: &CaptureConfig) -> Option<String> {
         let parts = match self {
             Self::Demo => Vec::new(),
             Self::Path(path) => parts(path)?,
             _ => return None,
         };
         let mut hash = Xxh3::new();
-        let CaptureConfig { fps, mount, topics, .. } = setup;
+        let CaptureConfig { fps, mount, topics, .. } = config;
         hash.update(serde_json::json!([fps, mount.quarters, mount.mirror, topics.frames]).to_string().as_bytes());
         for part in parts {
             std::io::copy(&mut File::open(part).ok()?, &mut hash).ok()?;

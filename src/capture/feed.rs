@@ -1,4 +1,5 @@
-//! A stream in real time. It holds one frame, the newest, so a slow reader skips and never lags.
+//! Reads a stream in real time on a capture thread. Only the newest frame is held, so a slow consumer drops frames
+//! and never lags.
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -12,9 +13,9 @@ use super::{Read, Stream};
 use crate::message::SourceState;
 use crate::{Error, Frame, Result};
 
-const RETRY: Duration = Duration::from_millis(500);
-/// A file that decodes slower than it plays is this far behind before its clock is let slip.
-const MOST_LAG: Duration = Duration::from_millis(100);
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(500);
+/// Once a file that decodes slower than real time is this far behind, its playback clock is reset.
+const MAX_LAG: Duration = Duration::from_millis(100);
 
 /// How a feed is doing.
 #[derive(Clone, Default)]
@@ -23,13 +24,13 @@ pub struct Health {
     pub state: SourceState,
     /// Why it is reconnecting.
     pub fault: Option<String>,
-    /// Frames that a newer one replaced.
+    /// The number of frames that the source lost, or that a newer one replaced before they were taken.
     pub dropped: u64,
     /// How often the source has been lost.
     pub outages: u64,
 }
 
-/// What came of waiting on a feed.
+/// The result of waiting on a feed.
 #[derive(PartialEq)]
 pub enum Next {
     /// The frame has been swapped for the newest.
@@ -51,7 +52,7 @@ struct Slot {
 struct Shared {
     slot: Mutex<Slot>,
     changed: Condvar,
-    /// Apart from the slot, so that a thread of low priority that reads it never holds up a frame's reader.
+    /// It has its own mutex, so that a low-priority reader never blocks the consumer (priority inversion).
     health: Mutex<Health>,
     is_live: AtomicBool,
 }
@@ -63,14 +64,14 @@ pub struct Feed {
 }
 
 impl Shared {
-    /// Waits until `deadline`, and says whether to go on.
+    /// Waits until `deadline`. Returns `false`, at once, if the feed is stopped.
     fn wait_until(&self, deadline: Instant) -> bool {
         let mut slot = self.slot.lock();
         self.changed.wait_while_until(&mut slot, |slot| !slot.stopped, deadline);
         !slot.stopped
     }
 
-    /// `is_first` is set for the first frame, and for the first after an outage.
+    /// Swaps `frame` into the slot. `is_first` is set for the first frame, and for the first after an outage.
     fn offer(&self, frame: &mut Frame, skipped: u64, is_first: bool) {
         if is_first {
             let mut health = self.health.lock();
@@ -101,7 +102,7 @@ impl Shared {
         health.fault = Some(fault);
         self.is_live.store(true, Ordering::Relaxed);
         drop(health);
-        while self.wait_until(Instant::now() + RETRY) && stream.reopen().is_err() {}
+        while self.wait_until(Instant::now() + RECONNECT_INTERVAL) && stream.reopen().is_err() {}
     }
 
     fn capture(&self, mut stream: Stream, repeat: bool) -> Result<()> {
@@ -119,11 +120,12 @@ impl Shared {
                         let now = Instant::now();
                         let t = Duration::try_from_secs_f64(frame.t).unwrap_or_default();
                         let due = *origin.get_or_insert(now) + t;
-                        if now > due + MOST_LAG {
+                        if now > due + MAX_LAG {
                             origin = now.checked_sub(t);
                         }
                         self.wait_until(due);
-                        (frame.captured, frame.stamp_ns) = (Instant::now(), crate::frame::unix_ns());
+                        frame.captured = Instant::now();
+                        frame.stamp_ns = crate::frame::unix_ns();
                     }
                     self.offer(&mut frame, std::mem::take(&mut stream.skipped), !is_running);
                     is_running = true;
@@ -140,28 +142,28 @@ impl Shared {
 }
 
 impl Feed {
-    /// Plays a file at its own speed, again and again with `repeat`. A live source is reopened when it is lost.
-    /// Any other that fails gives an error; or, if it is awaited, just ends with a fault.
+    /// Starts the capture thread. A file plays at its own speed, and loops with `repeat`. A live source is reopened
+    /// when it is lost. Any other failure is an error, unless the source is awaited: then the feed ends with a fault.
     pub fn start(stream: Stream, repeat: bool) -> Result<Self> {
         let shared = Arc::<Shared>::default();
         shared.is_live.store(stream.is_live(), Ordering::Relaxed);
         let is_awaited = stream.is_awaited();
-        let theirs = shared.clone();
+        let thread_shared = shared.clone();
         let thread = std::thread::Builder::new().name("capture".into()).spawn(move || {
             let panicked = |_| Err(Error::Backend("the capture thread panicked".into()));
             let mut error =
-                catch_unwind(AssertUnwindSafe(|| theirs.capture(stream, repeat))).unwrap_or_else(panicked).err();
-            let mut health = theirs.health.lock();
+                catch_unwind(AssertUnwindSafe(|| thread_shared.capture(stream, repeat))).unwrap_or_else(panicked).err();
+            let mut health = thread_shared.health.lock();
             health.state = SourceState::Ended;
             health.fault = error.as_ref().map(Error::to_string);
             drop(health);
             if let Some(error) = error.take_if(|error| is_awaited && matches!(error, Error::Source(_))) {
                 tracing::warn!("{error}");
             }
-            let mut slot = theirs.slot.lock();
+            let mut slot = thread_shared.slot.lock();
             slot.ended = true;
             slot.error = error;
-            theirs.changed.notify_all();
+            thread_shared.changed.notify_all();
         });
         Ok(Self { shared, thread: Some(thread.map_err(Error::at("a new thread"))?) })
     }
@@ -177,7 +179,7 @@ impl Feed {
         slot.error.take().map_or(Ok(Next::End), Err)
     }
 
-    /// Whether the source is a camera or a stream, and no file. It takes no lock.
+    /// Whether the source is a camera or a stream rather than a file. It takes no lock.
     pub fn is_live(&self) -> bool {
         self.shared.is_live.load(Ordering::Relaxed)
     }
@@ -187,12 +189,12 @@ impl Feed {
         self.shared.slot.lock().fresh
     }
 
-    /// How it is doing.
+    /// A snapshot of the feed's state and counters.
     pub fn health(&self) -> Health {
         self.shared.health.lock().clone()
     }
 
-    /// Ends capture, and wakes whoever waits.
+    /// Ends capture, and wakes any waiting thread.
     pub fn stop(&self) {
         self.shared.slot.lock().stopped = true;
         self.shared.changed.notify_all();
@@ -202,6 +204,8 @@ impl Feed {
 impl Drop for Feed {
     fn drop(&mut self) {
         self.stop();
-        let _ = self.thread.take().map(JoinHandle::join);
+        if let Some(thread) = self.thread.take() {
+            let _ = thread.join();
+        }
     }
 }

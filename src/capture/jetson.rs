@@ -3,8 +3,8 @@
 use gst::prelude::*;
 use gstreamer as gst;
 
-/// Brings a decoded picture out of a Jetson's own memory. One side of `nvvidconv` must be in that memory, and a
-/// software decoder may have been chosen, so it takes two.
+/// Copies a decoded picture from NVMM to system memory. One side of an `nvvidconv` must be in NVMM, and a software
+/// decoder may have been chosen, so it takes two of them.
 pub const FROM_NVMM: &str = "nvvidconv ! video/x-raw(memory:NVMM),format=NV12 ! nvvidconv ! video/x-raw,format=NV12 !";
 
 /// A Jetson's decoders do not say that they are hardware, so `force-sw-decoders` lets them through.
@@ -12,8 +12,9 @@ pub fn is_nvidia(element: &str) -> bool {
     element.starts_with("nv")
 }
 
-/// By default its decoder holds frames back to put them in order, which a stream without B-frames does not need.
-pub fn hurry_nvidia(pipeline: &gst::Pipeline) {
+/// Sets NVIDIA's decoder to its highest clock, and turns off its decoded picture buffer (DPB) for baseline profiles.
+/// The DPB delays frames in order to reorder them, which a stream without B-frames does not need.
+pub fn tune_for_low_latency(pipeline: &gst::Pipeline) {
     pipeline.connect_deep_element_added(|_, _, element| {
         if element.has_property("enable-max-performance") {
             element.set_property("enable-max-performance", true);
@@ -92,9 +93,15 @@ mod tests {
         gst::init().unwrap();
         gst::Element::register(None, "nvstandin", gst::Rank::PRIMARY + 11, Element::static_type()).unwrap();
         let source = Source::parse("gst:videotestsrc num-buffers=1 ! jpegenc").unwrap();
-        let (resolution, mount, topics) = Default::default();
-        let setup = CaptureConfig { fps: 30.0, resolution, format: None, hardware_decoding: false, mount, topics };
-        assert!(Stream::open(&source, setup).unwrap().next(&mut Frame::default()).unwrap());
+        let config = CaptureConfig {
+            fps: 30.0,
+            resolution: Default::default(),
+            format: None,
+            hardware_decoding: false,
+            mount: Default::default(),
+            topics: Default::default(),
+        };
+        assert!(Stream::open(&source, config).unwrap().next(&mut Frame::default()).unwrap());
         assert!(!MADE.is_completed());
     }
 }

@@ -11,7 +11,7 @@ use super::pipeline;
 use crate::frame::{Format, Layout};
 use crate::{Error, Frame, Result};
 
-const PATIENCE: gst::ClockTime = gst::ClockTime::from_seconds(10);
+const ENCODE_TIMEOUT: gst::ClockTime = gst::ClockTime::from_seconds(10);
 /// libjpeg's limit on a side, in pixels. It ends the process if it is given more.
 const MAX_JPEG_SIDE: u32 = 65_500;
 /// The side of a DCT block, in pixels.
@@ -35,10 +35,13 @@ enum EncodeError {
     Start(#[from] gst::StateChangeError),
     #[error("{0}")]
     Flow(#[from] gst::FlowError),
+    #[error("its pixel aspect ratio is out of range")]
+    PixelAspect,
     #[error("no picture came")]
     NoOutput,
 }
 
+/// A pipeline that encodes a sequence of frames, in any layout.
 pub struct Encoder {
     pipeline: gst::Pipeline,
     feed: AppSrc,
@@ -50,25 +53,21 @@ fn full_range(matrix: VideoColorMatrix) -> video::VideoColorimetry {
     video::VideoColorimetry::new(VideoColorRange::Range0_255, matrix, transfer, video::VideoColorPrimaries::Unknown)
 }
 
-fn caps(layout: &Layout) -> Option<(VideoFormat, gst::Caps)> {
-    let (format, matrix) = match (layout.format, layout.colour.kr < 0.25) {
-        (Format::Rgb, _) => (VideoFormat::Rgb, VideoColorMatrix::Rgb),
-        (format, is_709) => (
-            match format {
-                Format::Nv12 => VideoFormat::Nv12,
-                Format::I420 => VideoFormat::I420,
-                _ => VideoFormat::Yuy2,
-            },
-            if is_709 { VideoColorMatrix::Bt709 } else { VideoColorMatrix::Bt601 },
-        ),
+fn caps(layout: &Layout) -> Result<(VideoFormat, gst::Caps), EncodeError> {
+    let yuv_matrix = if layout.colour.kr < 0.25 { VideoColorMatrix::Bt709 } else { VideoColorMatrix::Bt601 };
+    let (format, matrix) = match layout.format {
+        Format::Rgb => (VideoFormat::Rgb, VideoColorMatrix::Rgb),
+        Format::Nv12 => (VideoFormat::Nv12, yuv_matrix),
+        Format::I420 => (VideoFormat::I420, yuv_matrix),
+        Format::Yuyv => (VideoFormat::Yuy2, yuv_matrix),
     };
     let colours = full_range(matrix);
     let info = VideoInfo::builder(format, layout.width as u32, layout.height as u32).colorimetry(&colours);
-    let info = info.par(gst::Fraction::approximate_f32(layout.pixel_aspect)?).build().ok()?;
-    Some((format, info.to_caps().ok()?))
+    let pixel_aspect = gst::Fraction::approximate_f32(layout.pixel_aspect).ok_or(EncodeError::PixelAspect)?;
+    Ok((format, info.par(pixel_aspect).build()?.to_caps()?))
 }
 
-/// `videoconvert` leaves the range as it is unless the matrix changes too.
+/// Expands limited-range YUV. `videoconvert` leaves the range as it is unless the matrix changes too.
 fn stretch_to_full_range(layout: &Layout, data: &mut [u8]) {
     let table = |zero: f32, span: f32, to: f32| {
         std::array::from_fn::<u8, 256, _>(|value| ((value as f32 - zero) * 255.0 / span + to + 0.5) as u8)
@@ -76,8 +75,12 @@ fn stretch_to_full_range(layout: &Layout, data: &mut [u8]) {
     let luma = table(16.0, 219.0, 0.0);
     let chroma = table(128.0, 224.0, 128.0);
     for (index, (plane, (used, rows))) in layout.planes.iter().zip(layout.plane_sizes()).enumerate() {
-        let tables =
-            if index > 0 { [&chroma; 2] } else { [&luma, if layout.format == Format::Yuyv { &chroma } else { &luma }] };
+        // The lookup tables for a row's even and odd bytes.
+        let tables = match (index, layout.format) {
+            (0, Format::Yuyv) => [&luma, &chroma],
+            (0, _) => [&luma, &luma],
+            _ => [&chroma, &chroma],
+        };
         for row in 0..rows {
             let samples = data[plane.offset + row * plane.stride..][..used].iter_mut().enumerate();
             samples.for_each(|(at, sample)| *sample = tables[at % 2][usize::from(*sample)]);
@@ -85,7 +88,7 @@ fn stretch_to_full_range(layout: &Layout, data: &mut [u8]) {
     }
 }
 
-fn sample(frame: Frame) -> Option<gst::Sample> {
+fn sample(frame: Frame) -> Result<gst::Sample, EncodeError> {
     let layout = frame.layout;
     let mut data = frame.into_bytes();
     let (format, caps) = caps(&layout)?;
@@ -93,14 +96,14 @@ fn sample(frame: Frame) -> Option<gst::Sample> {
     if layout.format != Format::Rgb && !layout.colour.full_range {
         stretch_to_full_range(&layout, &mut data);
     }
-    // GStreamer wants room for rows of whole words, and for a last row with its padding.
-    data.resize(data.len().max(VideoInfo::from_caps(&caps).ok()?.size()) + layout.planes[0].stride, 0);
+    // GStreamer wants room for rows that are a multiple of four bytes, and for a last row with its padding.
+    data.resize(data.len().max(VideoInfo::from_caps(&caps)?.size()) + layout.planes[0].stride, 0);
     let planes = &layout.planes[..layout.plane_sizes().iter().filter(|(_, rows)| *rows > 0).count()];
     let (offsets, strides): (Vec<_>, Vec<_>) = planes.iter().map(|plane| (plane.offset, plane.stride as i32)).unzip();
     let mut buffer = gst::Buffer::from_mut_slice(data);
     let flags = video::VideoFrameFlags::empty();
-    video::VideoMeta::add_full(buffer.make_mut(), flags, format, width, height, &offsets, &strides).ok()?;
-    Some(gst::Sample::builder().buffer(&buffer).caps(&caps).build())
+    video::VideoMeta::add_full(buffer.make_mut(), flags, format, width, height, &offsets, &strides)?;
+    Ok(gst::Sample::builder().buffer(&buffer).caps(&caps).build())
 }
 
 impl Encoder {
@@ -119,15 +122,18 @@ impl Encoder {
     }
 
     pub fn encode(&mut self, frame: Frame) -> Result<Vec<u8>> {
-        let encode = || {
-            self.feed.push_sample(&sample(frame)?).ok()?;
-            Some(self.sink.try_pull_sample(PATIENCE)?.buffer()?.map_readable().ok()?.to_vec())
-        };
-        let jpeg = encode();
-        let cause = pipeline::error(&self.pipeline);
-        jpeg.ok_or_else(|| {
-            Error::Backend(format!("a frame cannot be made a JPEG: {}", cause.as_deref().unwrap_or("no picture came")))
+        let jpeg = self.push_and_pull(frame);
+        // An error on the pipeline's bus says more than the failed push or pull that it causes.
+        let cause = pipeline::pop_error_message(&self.pipeline);
+        jpeg.map_err(|error| {
+            Error::Backend(format!("a frame cannot be made a JPEG: {}", cause.unwrap_or_else(|| error.to_string())))
         })
+    }
+
+    fn push_and_pull(&self, frame: Frame) -> Result<Vec<u8>, EncodeError> {
+        self.feed.push_sample(&sample(frame)?)?;
+        let jpeg = self.sink.try_pull_sample(ENCODE_TIMEOUT).and_then(|sample| sample.buffer_owned());
+        Ok(jpeg.ok_or(EncodeError::NoOutput)?.map_readable()?.to_vec())
     }
 }
 

@@ -1,4 +1,4 @@
-//! Frames that stay in a Jetson's NVMM buffers. This has not run on a Jetson.
+//! Zero-copy capture: frames that stay in NVMM, a Jetson's hardware buffers. This has not run on a Jetson.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;
@@ -14,17 +14,17 @@ use crate::frame::{Layout, Storage};
 use crate::{Error, Result};
 
 /// The end of a pipeline that leaves its frames in NVMM. Argus and the decoder give block-linear pictures, which a
-/// kernel cannot address, so the video engine (VIC) lays them out in rows. Of its eight buffers the feed holds three,
-/// the sink three, and it writes one.
+/// kernel cannot address, so the video engine (VIC) converts them to pitch-linear. Of its eight buffers the feed holds
+/// three, the sink holds three, and the VIC writes to one.
 pub const TAIL: &str = "nvvidconv bl-output=false output-buffers=8 ! video/x-raw(memory:NVMM),format=NV12 \
     ! appsink name=frames sync=false max-buffers=2 enable-last-sample=false";
 
-/// A buffer that is kept from its pool while a frame shows it.
+/// An NVMM buffer that is withheld from GStreamer's pool while a frame refers to it.
 struct Lease {
     /// It comes before the buffer, and so is dropped before it.
     surface: Arc<Surface>,
     _buffer: gst::Buffer,
-    /// The CPU's cache is seen to when it first reads, which is after the frame's motion is out.
+    /// The CPU's cache is synchronised at the first CPU read, which comes after the frame's motion has been published.
     synced: Once,
     pool: Arc<FramePool>,
 }
@@ -52,11 +52,11 @@ impl Storage for Lease {
     }
 }
 
-/// Makes frames' storage of NVMM buffers.
+/// Wraps NVMM buffers as frame storage.
 pub struct Importer {
     api: Api,
     pool: Arc<FramePool>,
-    /// Under this, a buffer's memory carries its [`Surface`].
+    /// The qdata key under which a buffer's memory caches its [`Surface`].
     key: Quark,
 }
 
@@ -82,7 +82,7 @@ impl Importer {
         Ok((layout, Arc::new(Lease { surface, _buffer: buffer, synced: Once::new(), pool: self.pool.clone() })))
     }
 
-    /// Registering takes longer than a copy would, so it is done once for each buffer.
+    /// Registering a surface with CUDA takes longer than a copy would, so it is done once for each buffer.
     fn surface(&self, memory: &gst::MemoryRef) -> Result<Arc<Surface>> {
         let object = memory.as_mut_ptr().cast::<gst::ffi::GstMiniObject>();
         // SAFETY: the memory is alive, and only this function stores anything under the key.
@@ -92,7 +92,8 @@ impl Importer {
         if let Some(known) = known {
             return Ok(known.clone());
         }
-        let header = memory.map_readable().map_err(|_| Error::Backend("a buffer cannot be read".into()))?;
+        let header =
+            memory.map_readable().map_err(|error| Error::Backend(format!("a buffer cannot be read: {error}")))?;
         // SAFETY: mapping NVMM memory gives its own `NvBufSurface`, which lasts as long as it does. The result is
         // held only by that memory, and by leases that hold the memory too.
         let surface =

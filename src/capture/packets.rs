@@ -1,4 +1,4 @@
-//! Decodes H.264 and H.265 that come as ROS messages, a frame in each.
+//! Decodes H.264 and H.265 that come as ROS messages, with one access unit in each.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,43 +10,43 @@ use parking_lot::Mutex;
 
 use super::pipeline::{self, Pipeline};
 use super::ros_image::Codec;
-use super::{Destination, Read, Reader};
+use super::{Destination, FrameReader, Read};
 use crate::{Error, Frame, Result};
 
-/// Packets that are remembered for their frames. It is far more than a decoder holds back.
-const MOST_IN_FLIGHT: usize = 64;
+/// The packets whose metadata is kept until their frames come out. It is far more than a decoder buffers.
+const MAX_IN_FLIGHT: usize = 64;
 
-/// Takes packets, each with a note of the caller's that comes back with its frame.
+/// The input of a [`PacketDecoder`]. Each packet carries the caller's metadata, which comes back with its frame.
 pub struct PacketFeed<T> {
     source: AppSrc,
-    notes: Arc<Mutex<VecDeque<(u64, T)>>>,
+    in_flight: Arc<Mutex<VecDeque<(u64, T)>>>,
 }
 
 impl<T> PacketFeed<T> {
-    pub fn push(&self, packet: &[u8], time_ns: u64, note: T) {
+    pub fn push(&self, packet: &[u8], time_ns: u64, metadata: T) {
         let time_ns = time_ns.min(i64::MAX as u64);
-        let mut notes = self.notes.lock();
-        notes.push_back((time_ns, note));
-        if notes.len() > MOST_IN_FLIGHT {
-            notes.pop_front();
+        let mut in_flight = self.in_flight.lock();
+        in_flight.push_back((time_ns, metadata));
+        if in_flight.len() > MAX_IN_FLIGHT {
+            in_flight.pop_front();
         }
-        drop(notes);
+        drop(in_flight);
         let mut buffer = gst::Buffer::from_mut_slice(packet.to_vec());
         buffer.make_mut().set_pts(gst::ClockTime::from_nseconds(time_ns));
         // The decoder reports its own failure.
         let _ = self.source.push_buffer(buffer);
     }
 
-    /// The packets that the decoder has yet to take.
+    /// The number of packets that are queued for the decoder.
     pub fn waiting(&self) -> u64 {
         self.source.current_level_buffers()
     }
 
     pub fn has_decoder(&self) -> bool {
-        Arc::strong_count(&self.notes) > 1
+        Arc::strong_count(&self.in_flight) > 1
     }
 
-    /// Has the decoder give up the frames that it holds back.
+    /// Ends the stream, which flushes the frames that the decoder has buffered.
     pub fn finish(&self) {
         let _ = self.source.end_of_stream();
     }
@@ -60,13 +60,13 @@ impl<T> Drop for PacketFeed<T> {
 
 pub struct PacketDecoder<T> {
     pipeline: Pipeline,
-    notes: Arc<Mutex<VecDeque<(u64, T)>>>,
+    in_flight: Arc<Mutex<VecDeque<(u64, T)>>>,
 }
 
 impl<T> PacketDecoder<T> {
     pub fn start(codec: Codec) -> Result<(PacketFeed<T>, Self)> {
         let name = if codec == Codec::H264 { "h264" } else { "h265" };
-        // Threads by frame would each add a frame of delay.
+        // Slice threading is used, since frame threading adds a frame of latency for each thread.
         let pipeline = pipeline::parse(&format!(
             "appsrc name=feed format=time caps=video/x-{name},stream-format=byte-stream,alignment=au ! {name}parse \
              ! avdec_{name} thread-type=slice output-corrupt=false ! {}",
@@ -74,18 +74,19 @@ impl<T> PacketDecoder<T> {
         ))?;
         let source =
             pipeline.by_name("feed").and_downcast().ok_or_else(|| Error::Backend("appsrc is missing".into()))?;
-        let notes = Arc::<Mutex<_>>::default();
+        let in_flight = Arc::<Mutex<_>>::default();
         let pipeline = Pipeline::start(pipeline, false, None, &Destination::default())?;
-        Ok((PacketFeed { source, notes: notes.clone() }, Self { pipeline, notes }))
+        Ok((PacketFeed { source, in_flight: in_flight.clone() }, Self { pipeline, in_flight }))
     }
 
-    /// A frame comes with its packet's note. There are no frames before the first keyframe.
+    /// Reads a frame, and returns its packet's metadata. There are no frames before the first keyframe.
     pub fn read(&mut self, frame: &mut Frame) -> Result<(Read, Option<T>)> {
         let read = self.pipeline.read(frame)?;
-        let mut notes = self.notes.lock();
-        let gap = |index: &usize| (notes[*index].0 as f64 / 1e9 - frame.t).abs();
+        let mut in_flight = self.in_flight.lock();
+        let gap = |index: &usize| (in_flight[*index].0 as f64 / 1e9 - frame.t).abs();
         // Parameter sets may come in a message of their own, with the stamp of the frame after them.
-        let nearest = (0..notes.len()).rev().min_by(|a, b| gap(a).total_cmp(&gap(b))).filter(|_| read == Read::Frame);
-        Ok((read, nearest.and_then(|index| notes.remove(index)).map(|(_, note)| note)))
+        let nearest =
+            (0..in_flight.len()).rev().min_by(|a, b| gap(a).total_cmp(&gap(b))).filter(|_| read == Read::Frame);
+        Ok((read, nearest.and_then(|index| in_flight.remove(index)).map(|(_, metadata)| metadata)))
     }
 }

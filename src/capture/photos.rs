@@ -6,12 +6,28 @@ use std::path::{Path, PathBuf};
 
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
 
-use super::{Read, Reader, heif, unreadable};
+use super::{FrameReader, Read, heif, unreadable};
 use crate::frame::MAX_SIDE;
 use crate::{Error, Frame, Result};
 
-/// It holds 8K video. Keyframes wait as raw pictures, so a peer must not be able to send larger ones.
-pub const MOST_LIVE_PIXELS: usize = 40_000_000;
+/// The limit on a streamed picture, which admits 8K video. Keyframes are queued uncompressed, so it bounds the memory
+/// that a peer can take.
+pub const MAX_LIVE_PIXELS: usize = 40_000_000;
+
+/// Why a picture cannot be decoded.
+#[derive(Debug, thiserror::Error)]
+pub enum DecodeError {
+    #[error("it is cut short")]
+    Truncated,
+    #[error("{width}x{height} is past the limit of {MAX_SIDE} a side and {megapixels} megapixels")]
+    TooLarge { width: u32, height: u32, megapixels: usize },
+    #[error("{}", .0.to_string().trim())]
+    Image(#[from] image::ImageError),
+    #[error("{}", .0.to_string().trim())]
+    Heif(#[from] heif::HeifError),
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+}
 
 pub struct Photos {
     paths: Vec<PathBuf>,
@@ -19,7 +35,7 @@ pub struct Photos {
     next: usize,
 }
 
-/// It starts as a photo does, so only its name tells.
+/// Raw MJPEG starts with the same bytes as a JPEG photo, so only the extension tells them apart.
 pub fn is_raw_mjpeg(path: &Path) -> bool {
     has_extension(path, &["mjpeg", "mjpg"])
 }
@@ -33,7 +49,7 @@ pub fn has_photo_name(path: &Path) -> bool {
         || has_extension(path, &["heic", "heif", "avif"])
 }
 
-/// By its first bytes, whatever it is called.
+/// Decides by the file's magic bytes, whatever it is called.
 pub fn is_photo(path: &Path) -> std::io::Result<bool> {
     let mut start = Vec::new();
     std::fs::File::open(path)?.take(16).read_to_end(&mut start)?;
@@ -41,7 +57,7 @@ pub fn is_photo(path: &Path) -> std::io::Result<bool> {
     Ok(is_known && !is_raw_mjpeg(path))
 }
 
-/// What a folder holds, less what is hidden, in the order that a person would give: 2 before 10.
+/// A folder's entries, without hidden ones, in natural order: 2 comes before 10.
 pub fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     let mut paths = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;
     paths.retain(|path| !path.file_name().unwrap_or_default().as_encoded_bytes().starts_with(b"."));
@@ -49,22 +65,27 @@ pub fn entries(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Its size is checked before anything is set aside for its pixels.
-fn upright(bytes: &[u8], most_pixels: usize) -> Result<DynamicImage, Box<dyn std::error::Error>> {
+/// Decodes a picture and applies its orientation. Its size is checked before any pixels are allocated.
+pub fn decode_within(bytes: &[u8], max_pixels: usize) -> Result<DynamicImage, DecodeError> {
+    if is_truncated_jpeg(bytes) {
+        return Err(DecodeError::Truncated);
+    }
     let check_size = |width: u32, height: u32, pixel_bytes: u8| {
         let pixels = width as usize * height as usize;
-        if width.max(height) as usize > MAX_SIDE || pixels * usize::from(pixel_bytes.max(4)) > 4 * most_pixels {
-            let megapixels = most_pixels / 1_000_000;
-            return Err(format!("{width}x{height} is past the limit of {MAX_SIDE} a side and {megapixels} megapixels"));
+        if width.max(height) as usize > MAX_SIDE || pixels * usize::from(pixel_bytes.max(4)) > 4 * max_pixels {
+            return Err(DecodeError::TooLarge { width, height, megapixels: max_pixels / 1_000_000 });
         }
         Ok(())
     };
     if heif::is_heif(bytes) {
-        return Ok(heif::decode(bytes, |width, height| check_size(width, height, 3))?.into());
+        let photo = heif::Photo::open(bytes)?;
+        let (width, height) = photo.dimensions()?;
+        check_size(width, height, 3)?;
+        return Ok(photo.decode()?.into());
     }
     let mut reader = ImageReader::new(std::io::Cursor::new(bytes)).with_guessed_format()?;
     let mut limits = image::Limits::default();
-    limits.max_alloc = Some(4 * most_pixels as u64);
+    limits.max_alloc = Some(4 * max_pixels as u64);
     reader.limits(limits);
     let mut decoder = reader.into_decoder()?;
     let (width, height) = decoder.dimensions();
@@ -77,19 +98,14 @@ fn upright(bytes: &[u8], most_pixels: usize) -> Result<DynamicImage, Box<dyn std
 
 /// Decodes one frame of a stream into `frame`, upright.
 pub fn decode(bytes: &[u8], t: f64, frame: &mut Frame) -> Result<(), String> {
-    decode_within(bytes, MOST_LIVE_PIXELS).map(|picture| *frame = Frame::from_rgb(picture.into_rgb8(), t))
-}
-
-pub fn decode_within(bytes: &[u8], most_pixels: usize) -> Result<DynamicImage, String> {
-    if is_cut_jpeg(bytes) {
-        return Err("it is cut short".into());
-    }
-    upright(bytes, most_pixels).map_err(|error| error.to_string().trim().to_owned())
+    let picture = decode_within(bytes, MAX_LIVE_PIXELS).map_err(|error| error.to_string())?;
+    *frame = Frame::from_rgb(picture.into_rgb8(), t);
+    Ok(())
 }
 
 /// The decoder paints the missing part of a JPEG grey and says nothing, so look for its end marker.
-/// Headers are stepped over, since a thumbnail in one has an end marker of its own.
-fn is_cut_jpeg(bytes: &[u8]) -> bool {
+/// APPn segments are skipped, since a thumbnail in one has an end marker of its own.
+fn is_truncated_jpeg(bytes: &[u8]) -> bool {
     let Some(mut rest) = bytes.strip_prefix(&[0xff, 0xd8]) else { return false };
     while let [0xff, 0xe0..=0xef, high, low, ..] = *rest {
         rest = rest.get(2 + usize::from(u16::from_be_bytes([high, low]))..).unwrap_or_default();
@@ -104,7 +120,7 @@ impl Photos {
 
     pub fn folder(folder: &Path, fps: f64) -> Result<Self> {
         let mut paths = entries(folder).map_err(unreadable)?;
-        // Reading a pipe would never end. A link that leads nowhere is kept, to be reported.
+        // Reading a pipe would never end. A dangling link is kept, to be reported.
         paths.retain(|path| has_photo_name(path) && (path.is_file() || !path.exists()));
         if paths.is_empty() {
             return Err(Error::Source("is a folder with no pictures in it".into()));
@@ -113,7 +129,7 @@ impl Photos {
     }
 }
 
-impl Reader for Photos {
+impl FrameReader for Photos {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
         let Some(path) = self.paths.get(self.next) else { return Ok(Read::End) };
         let damaged = |cause: &dyn std::fmt::Display| {

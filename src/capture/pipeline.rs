@@ -10,26 +10,26 @@ use gstreamer_app::{AppSink, AppSrc};
 use gstreamer_video::VideoInfo;
 
 use super::container::Container;
-use super::jetson::{FROM_NVMM, hurry_nvidia, is_nvidia};
-use super::{Destination, Read, Reader, Resolution, argus, caps, nvmm};
+use super::jetson::{FROM_NVMM, is_nvidia, tune_for_low_latency};
+use super::{Destination, FrameReader, Read, Resolution, argus, caps, nvmm};
 use crate::frame::Layout;
 use crate::{Error, Frame, Result};
 
-/// Turns the picture upright, and converts it only if the kernels cannot read it as it is.
+/// The end of a pipeline. It applies the orientation tag, and converts only formats that the kernels cannot read.
 pub(super) const TAIL: &str = "videoconvert name=tail ! videoflip video-direction=auto ! videoconvert \
     ! appsink name=frames sync=false max-buffers=2 caps=\"video/x-raw,format={I420,NV12,YUY2,RGB}\"";
-pub(super) const POLL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
-/// Longer than any answer takes to say.
-const POURING: gst::ClockTime = gst::ClockTime::from_seconds(120);
-const CLOSING: Duration = Duration::from_secs(2);
+pub(super) const POLL_INTERVAL: gst::ClockTime = gst::ClockTime::from_mseconds(50);
+/// How long [`run_with_appsrc`] waits for the end of the stream. It is longer than any spoken answer.
+const EOS_TIMEOUT: gst::ClockTime = gst::ClockTime::from_seconds(120);
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
 /// `rtspsrc` buffers 2 s unless told otherwise.
 const RTSP_LATENCY_MS: u32 = 50;
-/// How long it waits on a server that is silent or cannot be reached, where it would wait 20 s.
+/// How long `rtspsrc` waits for a server that is silent or unreachable. Its default is 20 s.
 const RTSP_TIMEOUT_US: u64 = 2_000_000;
 /// A whole file's streams may end this much before the length that it states, plus two frames.
-const SHORTFALL_S: f64 = 0.25;
-/// A file whose demuxer and decoder have both done nothing for this long has hung them.
-const MOST_IDLE: Duration = Duration::from_secs(10);
+const DURATION_TOLERANCE_S: f64 = 0.25;
+/// A file's pipeline is taken to have hung once its demuxer and decoder have both made no progress for this long.
+const MAX_IDLE: Duration = Duration::from_secs(10);
 /// Elements that read a socket, and that GStreamer does not take to be live.
 const SOCKET_SOURCES: [&str; 7] =
     ["tcpclientsrc", "tcpserversrc", "shmsrc", "unixfdsrc", "rtmpsrc", "rtmp2src", "souphttpsrc"];
@@ -40,24 +40,28 @@ enum Decoder {
     Nvidia,
 }
 
+/// A GStreamer pipeline that ends in an `appsink` of video frames.
 pub struct Pipeline {
     pipeline: gst::Pipeline,
     sink: AppSink,
     live: bool,
-    /// There is one for a file.
+    /// Set if the source is a file.
     container: Option<Arc<Container>>,
-    /// There is one for a CSI camera.
+    /// Set if the source is a CSI camera.
     argus: Option<argus::Session>,
     destination: Destination,
-    /// There is one if its frames stay in NVMM.
+    /// Set if frames stay in NVMM, a Jetson's hardware buffers.
     importer: Option<nvmm::Importer>,
     frames: u64,
     t: f64,
+    /// A frame's duration, in seconds.
     step: f64,
-    /// Its frames are `step` apart, whatever times GStreamer makes up for them.
+    /// Whether frames are `step` apart, whatever timestamps GStreamer invents for them.
     is_untimed: bool,
-    /// How far a file had been read when it last got on, and the time spent waiting since.
-    progress: (f64, Duration),
+    /// How far a file had been demuxed at the last check, in seconds.
+    demuxed_s: f64,
+    /// The time spent waiting since the demuxer or the decoder last made progress.
+    idle: Duration,
 }
 
 pub fn start_gstreamer() -> Result<()> {
@@ -83,41 +87,45 @@ fn pop_error(pipeline: &gst::Pipeline) -> Option<gst::glib::Error> {
     Some(error.error())
 }
 
-fn words(error: &gst::glib::Error) -> &str {
+fn message_of(error: &gst::glib::Error) -> &str {
     error.message().trim_end_matches('.')
 }
 
-/// The same in words.
-pub(super) fn error(pipeline: &gst::Pipeline) -> Option<String> {
-    pop_error(pipeline).map(|error| words(&error).to_owned())
+/// As [`pop_error`], but gives only the message.
+pub(super) fn pop_error_message(pipeline: &gst::Pipeline) -> Option<String> {
+    pop_error(pipeline).map(|error| message_of(&error).to_owned())
 }
 
 /// Runs a pipeline to its end, while `fill` pushes into its `appsrc` named `feed`. It is cut short once
 /// `interrupted` holds.
-pub(super) fn pour(
+pub(super) fn run_with_appsrc(
     pipeline: &gst::Pipeline,
     interrupted: &dyn Fn() -> bool,
     fill: impl FnOnce(&AppSrc) -> Result<()>,
 ) -> Result<()> {
-    let broken = |cause: &str| Error::Source(format!("failed ({})", cause.trim_end_matches('.')));
+    let failed = |cause: &str| Error::Source(format!("failed ({})", cause.trim_end_matches('.')));
     let feed = pipeline.by_name("feed").and_downcast::<AppSrc>().zip(pipeline.bus());
-    let (feed, bus) = feed.ok_or_else(|| broken("it has an element of its own named `feed`"))?;
-    let poured = || {
-        pipeline.set_state(gst::State::Playing).map_err(|_| broken(&error(pipeline).unwrap_or_default()))?;
+    let (feed, bus) = feed.ok_or_else(|| failed("it has an element of its own named `feed`"))?;
+    let run = || {
+        pipeline
+            .set_state(gst::State::Playing)
+            .map_err(|_| failed(&pop_error_message(pipeline).unwrap_or_default()))?;
         fill(&feed)?;
         let _ = feed.end_of_stream();
-        let polls = (0..POURING.mseconds() / POLL.mseconds()).take_while(|_| !interrupted());
-        let end = polls
-            .into_iter()
-            .find_map(|_| bus.timed_pop_filtered(POLL, &[gst::MessageType::Eos, gst::MessageType::Error]));
-        match end.as_ref().map(|message| message.view()) {
-            Some(gst::MessageView::Eos(_)) => Ok(()),
-            Some(gst::MessageView::Error(error)) => Err(broken(error.error().message())),
-            _ if interrupted() => Ok(()),
-            _ => Err(broken("it did not finish")),
+        for _ in 0..EOS_TIMEOUT.mseconds() / POLL_INTERVAL.mseconds() {
+            if interrupted() {
+                return Ok(());
+            }
+            let end = bus.timed_pop_filtered(POLL_INTERVAL, &[gst::MessageType::Eos, gst::MessageType::Error]);
+            match end.as_ref().map(|message| message.view()) {
+                Some(gst::MessageView::Eos(_)) => return Ok(()),
+                Some(gst::MessageView::Error(error)) => return Err(failed(error.error().message())),
+                _ => {}
+            }
         }
+        if interrupted() { Ok(()) } else { Err(failed("it did not finish")) }
     };
-    let result = poured();
+    let result = run();
     let _ = pipeline.set_state(gst::State::Null);
     result
 }
@@ -126,7 +134,7 @@ fn is_installed(element: &str) -> bool {
     gst::init().is_ok() && gst::ElementFactory::find(element).is_some()
 }
 
-/// Passes over NVIDIA's decoders; and over those for video with alpha, which fail on a frame that has none.
+/// Makes a `decodebin` skip NVIDIA's decoders, and those for video with alpha, which fail on a frame that has none.
 fn choose_plain_decoders(decoder: &gst::Element) {
     if let Some(results) = gst::glib::Type::from_name("GstAutoplugSelectResult") {
         decoder.connect("autoplug-select", false, move |values| {
@@ -138,11 +146,13 @@ fn choose_plain_decoders(decoder: &gst::Element) {
 }
 
 impl Pipeline {
-    /// `fps` is for frames that have no times.
+    /// Opens a video file. `fps` applies to frames that have no timestamps.
     pub fn file(path: &Path, fps: f64, destination: &Destination) -> Result<Self> {
         // The container links the tail itself, so that it can pass over cover art.
         let pipeline = Self::decoding(&file_uri(path)?, Decoder::Software, TAIL)?;
-        pipeline.by_name("decoder").inspect(|decoder| super::mp4::keep_short_video(decoder, path));
+        if let Some(decoder) = pipeline.by_name("decoder") {
+            super::mp4::keep_short_video(&decoder, path);
+        }
         let container = Container::watch(&pipeline);
         let mut this = Self::start(pipeline, false, Some(container), destination)?;
         this.step = 1.0 / fps;
@@ -150,13 +160,15 @@ impl Pipeline {
         Ok(this)
     }
 
-    /// A camera is on the robot's own network, so no proxy is used.
+    /// Opens an MJPEG camera. It is on the robot's own network, so no proxy is used.
     pub fn http(url: &str, destination: &Destination) -> Result<Self> {
         let pipeline = parse(&format!(
             "souphttpsrc name=camera is-live=true do-timestamp=true proxy=\"\" timeout=5 retries=0 \
              ! multipartdemux single-stream=true ! jpegdec ! {TAIL}"
         ))?;
-        pipeline.by_name("camera").inspect(|camera| camera.set_property("location", url));
+        if let Some(camera) = pipeline.by_name("camera") {
+            camera.set_property("location", url);
+        }
         Self::start(pipeline, true, None, destination)
     }
 
@@ -170,7 +182,7 @@ impl Pipeline {
             .unwrap_or_else(|| Self::start(Self::decoding(uri, Decoder::Nvidia, &copying)?, true, None, destination))
     }
 
-    /// Written from NVIDIA's documentation; it has not run on a Jetson.
+    /// Opens a CSI camera. This is written from NVIDIA's documentation, and has not run on a Jetson.
     pub fn csi(
         sensor: u32,
         Resolution { width, height }: Resolution,
@@ -197,11 +209,13 @@ impl Pipeline {
 
     pub fn custom(description: &str, destination: &Destination) -> Result<Self> {
         let pipeline = Self::parse_custom(description)?;
-        pipeline.by_name("last-decoder").inspect(choose_plain_decoders);
+        if let Some(decoder) = pipeline.by_name("last-decoder") {
+            choose_plain_decoders(&decoder);
+        }
         Self::start(pipeline, false, None, destination)
     }
 
-    /// Starts a live pipeline that ends in [`nvmm::TAIL`], unless its frames must be copied.
+    /// Starts a live, zero-copy pipeline that ends in [`nvmm::TAIL`]. Returns `None` if its frames must be copied.
     fn in_nvmm(build: impl FnOnce() -> Result<gst::Pipeline>, destination: &Destination) -> Option<Result<Self>> {
         let importer = destination.importer()?;
         let pipeline = build().inspect_err(|error| destination.give_up_nvmm(error)).ok()?;
@@ -211,8 +225,8 @@ impl Pipeline {
         }))
     }
 
-    /// The address is set as a property, so no character in it can be read as pipeline syntax.
-    /// A `tail` that begins with `!` takes the first stream that it can.
+    /// Builds a `uridecodebin` pipeline. The URI is set as a property, so that none of it can be read as pipeline
+    /// syntax. A `tail` that begins with `!` takes the first stream that it can.
     fn decoding(uri: &str, kind: Decoder, tail: &str) -> Result<gst::Pipeline> {
         let software = kind == Decoder::Software;
         let pipeline = parse(&format!("uridecodebin name=decoder force-sw-decoders={software} {tail}"))?;
@@ -220,7 +234,7 @@ impl Pipeline {
             decoder.set_property("uri", uri);
             match kind {
                 Decoder::Software => choose_plain_decoders(&decoder),
-                Decoder::Nvidia => hurry_nvidia(&pipeline),
+                Decoder::Nvidia => tune_for_low_latency(&pipeline),
             }
             // Sound is left undecoded.
             decoder.connect("autoplug-continue", false, |values| {
@@ -266,7 +280,8 @@ impl Pipeline {
             t: 0.0,
             step: 1.0 / 30.0,
             is_untimed: false,
-            progress: (0.0, Duration::ZERO),
+            demuxed_s: 0.0,
+            idle: Duration::ZERO,
         };
         if this.argus.is_some() {
             this.live = true;
@@ -287,11 +302,11 @@ impl Pipeline {
     /// Fails if the pipeline has.
     fn failure(&self) -> Result<()> {
         let Some(error) = pop_error(&self.pipeline) else { return Ok(()) };
-        let cause = words(&error);
-        // Elements that cannot agree on a format, or convert it, fail so. A camera or a server fails in other ways.
-        let is_of_format = error.is::<gst::StreamError>() || error.is::<gst::CoreError>();
-        let is_explained = || self.argus.as_ref().is_some_and(|argus| argus.complaint().is_some());
-        if is_of_format && !is_explained() {
+        let cause = message_of(&error);
+        // Failures of caps negotiation or of conversion are in these domains. A camera's or a server's are in others.
+        let is_format_error = error.is::<gst::StreamError>() || error.is::<gst::CoreError>();
+        let is_explained = || self.argus.as_ref().is_some_and(|argus| argus.diagnosis().is_some());
+        if is_format_error && !is_explained() {
             self.destination.suspect_nvmm(&Error::Backend(cause.into()));
         }
         Err(Error::Source(match (self.container.is_some(), self.frames) {
@@ -301,11 +316,11 @@ impl Pipeline {
         }))
     }
 
-    /// Most demuxers take a missing end for the end, so compare how far they got with the stated length.
+    /// Detects a truncated file. Most demuxers report a normal end, so their position is compared with the duration.
     fn check_whole(&self) -> Result<()> {
         let reached = self.container.as_ref().map_or(0.0, |container| container.reached());
         let stated = self.pipeline.query_duration::<gst::ClockTime>().map_or(0.0, gst::ClockTime::seconds_f64);
-        if reached > 0.0 && stated > reached + SHORTFALL_S + 2.0 * self.step {
+        if reached > 0.0 && stated > reached + DURATION_TOLERANCE_S + 2.0 * self.step {
             return Err(Error::Source(format!(
                 "is cut short: it ends after {reached:.1} s of the {stated:.1} s that it states"
             )));
@@ -318,7 +333,7 @@ impl Pipeline {
         let seconds = |time: Option<gst::ClockTime>| time.filter(|_| !self.is_untimed).map(gst::ClockTime::seconds_f64);
         self.step = seconds(buffer.duration()).filter(|step| *step > 0.0).unwrap_or(self.step);
         self.t = seconds(buffer.pts()).unwrap_or(self.t + self.step);
-        self.progress.1 = Duration::ZERO;
+        self.idle = Duration::ZERO;
         self.frames += 1;
     }
 
@@ -346,7 +361,7 @@ impl Pipeline {
             return Err(self.unplayable());
         }
         let start = Instant::now();
-        if let Some(sample) = self.sink.try_pull_sample(POLL) {
+        if let Some(sample) = self.sink.try_pull_sample(POLL_INTERVAL) {
             // A live pipeline may fail in one branch and play on; a file first gives the frames that it has.
             if self.live {
                 self.failure()?;
@@ -354,19 +369,20 @@ impl Pipeline {
             return self.fill(&sample, frame).map(|()| Read::Frame);
         }
         self.failure()?;
-        // A sink that has not started also says that it is at its end.
+        // A sink that has not started also reports EOS.
         if self.sink.is_eos() && self.sink.current_state() >= gst::State::Paused {
             return self.check_whole().map(|()| Read::End);
         }
         // A poll may end at once, or last for as long as the process was suspended.
-        self.check_progress(start.elapsed().min(POLL.into())).map(|()| Read::Waiting)
+        self.check_progress(start.elapsed().min(POLL_INTERVAL.into())).map(|()| Read::Waiting)
     }
 
-    /// Some demuxers never end on some files.
+    /// A watchdog, since some demuxers hang on some files.
     fn check_progress(&mut self, waited: Duration) -> Result<()> {
         let Some(reached) = self.container.as_ref().map(|container| container.reached()) else { return Ok(()) };
-        self.progress = (reached, if reached > self.progress.0 { Duration::ZERO } else { self.progress.1 + waited });
-        if self.progress.1 > MOST_IDLE {
+        self.idle = if reached > self.demuxed_s { Duration::ZERO } else { self.idle + waited };
+        self.demuxed_s = reached;
+        if self.idle > MAX_IDLE {
             let frames = self.frames;
             return Err(Error::Source(format!(
                 "stalls GStreamer after {frames} frames; convert it with `ffmpeg -i FILE video.mp4`"
@@ -376,14 +392,14 @@ impl Pipeline {
     }
 }
 
-impl Reader for Pipeline {
+impl FrameReader for Pipeline {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
         let read = self.pull(frame);
         let Some(argus) = &mut self.argus else { return read };
         match read {
             Ok(Read::Waiting) => {}
             Ok(Read::Frame) => argus.mark_running(),
-            Ok(Read::End) | Err(_) => match argus.complaint() {
+            Ok(Read::End) | Err(_) => match argus.diagnosis() {
                 Some(why) => return Err(Error::Source(why.into())),
                 None if read.is_ok() && self.frames == 0 => return Err(Error::Source("gave no frame".into())),
                 None => {}
@@ -399,7 +415,7 @@ impl Reader for Pipeline {
     fn has_sender(&self) -> bool {
         self.pipeline.iterate_recurse().into_iter().flatten().any(|element| {
             let name = element.factory().map(|factory| factory.name()).unwrap_or_default();
-            // What has a length is a file on a server.
+            // A source with a known length is a file on a server.
             SOCKET_SOURCES.contains(&name.as_str()) && element.query_duration::<gst::format::Bytes>().is_none()
         })
     }
@@ -411,6 +427,6 @@ impl Drop for Pipeline {
         let pipeline = self.pipeline.clone();
         let (closed, wait) = std::sync::mpsc::channel();
         let _ = std::thread::Builder::new().spawn(move || closed.send(pipeline.set_state(gst::State::Null)));
-        let _ = wait.recv_timeout(if self.argus.is_some() { argus::CLOSING } else { CLOSING });
+        let _ = wait.recv_timeout(if self.argus.is_some() { argus::CLOSE_TIMEOUT } else { CLOSE_TIMEOUT });
     }
 }

@@ -1,4 +1,4 @@
-//! A ROS picture as a frame.
+//! Converts ROS image messages to frames.
 
 use image::{DynamicImage, ImageDecoder};
 
@@ -17,11 +17,11 @@ impl Codec {
     /// Publishers write the codec's name or their encoder's, such as `libx264` or `hevc_nvenc`.
     fn of(format: &str) -> Option<Self> {
         let has = |names: [&str; 2]| names.iter().any(|name| format.to_lowercase().contains(name));
-        has(["264", "avc"]).then_some(Self::H264).or(has(["265", "hevc"]).then_some(Self::H265))
+        if has(["264", "avc"]) { Some(Self::H264) } else { has(["265", "hevc"]).then_some(Self::H265) }
     }
 }
 
-/// What a picture shows, from the least use as a camera's frames to the most.
+/// What an image holds, ordered from the least suitable as a source of frames to the most.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Content {
     Depth,
@@ -93,22 +93,23 @@ impl<'a> Picture<'a> {
 /// How an encoding's samples make up a pixel.
 #[derive(Clone, Copy)]
 enum Samples {
-    /// So many for each pixel, and which of them are red, green and blue.
+    /// The number of channels, and the indices of red, green and blue among them.
     Interleaved(usize, [usize; 3]),
     /// A Bayer mosaic, with the column and the row of its first red pixel.
-    Mosaic([usize; 2]),
+    Bayer([usize; 2]),
 }
 
 const GREY: Samples = Samples::Interleaved(1, [0; 3]);
 
-/// With the bytes of a sample.
+/// Parses an encoding that is not YUV. It also returns the size of a sample, in bytes.
 fn samples(encoding: &str) -> Option<(Samples, usize)> {
     let (name, bytes) = match encoding {
         "8UC1" => ("mono", 1),
         "8UC3" => ("bgr", 1),
         "8UC4" => ("bgra", 1),
         "16UC1" => ("mono", 2),
-        _ => encoding.strip_suffix('8').zip(Some(1)).or(encoding.strip_suffix("16").zip(Some(2)))?,
+        _ if encoding.ends_with('8') => (encoding.strip_suffix('8')?, 1),
+        _ => (encoding.strip_suffix("16")?, 2),
     };
     let samples = match name {
         "rgb" => Samples::Interleaved(3, [0, 1, 2]),
@@ -116,10 +117,10 @@ fn samples(encoding: &str) -> Option<(Samples, usize)> {
         "rgba" => Samples::Interleaved(4, [0, 1, 2]),
         "bgra" => Samples::Interleaved(4, [2, 1, 0]),
         "mono" => GREY,
-        "bayer_rggb" => Samples::Mosaic([0, 0]),
-        "bayer_grbg" => Samples::Mosaic([1, 0]),
-        "bayer_gbrg" => Samples::Mosaic([0, 1]),
-        "bayer_bggr" => Samples::Mosaic([1, 1]),
+        "bayer_rggb" => Samples::Bayer([0, 0]),
+        "bayer_grbg" => Samples::Bayer([1, 0]),
+        "bayer_gbrg" => Samples::Bayer([0, 1]),
+        "bayer_bggr" => Samples::Bayer([1, 1]),
         _ => return None,
     };
     Some((samples, bytes))
@@ -130,7 +131,7 @@ impl Samples {
         if let Self::Interleaved(count, _) = self { count } else { 1 }
     }
 
-    /// `data` has rows of 8-bit samples, `stride` apart.
+    /// Fills `frame` with RGB, demosaicing if need be. `data` has rows of 8-bit samples, `stride` apart.
     fn fill(self, data: &[u8], stride: usize, [width, height]: [usize; 2], frame: &mut Frame) {
         frame.fill(Layout::packed(Format::Rgb, width, height), &[], f64::NAN);
         // Of a pixel's own column and the next, the one with this parity; and likewise for rows.
@@ -145,7 +146,7 @@ impl Samples {
                     frame.data.extend(pixels.flat_map(|pixel| order.map(|channel| pixel[channel])));
                 }
                 // Any two by two pixels hold one red, two greens and one blue.
-                Self::Mosaic([column, row]) => {
+                Self::Bayer([column, row]) => {
                     let [reds, blues] = [row, 1 - row].map(|parity| &data[beside(y, parity, height) * stride..]);
                     frame.data.extend((0..width).flat_map(|x| {
                         let [red, blue] = [column, 1 - column].map(|parity| beside(x, parity, width));
@@ -169,10 +170,14 @@ fn yuv(image: &Image, frame: &mut Frame) -> Result<(), String> {
             ));
         }
     };
-    image.is_whole(size).then_some(()).ok_or_else(|| cut_short(image))?;
+    if !image.is_whole(size) {
+        return Err(cut_short(image));
+    }
     let mut layout = Layout::packed(format, width, height);
     layout.planes[..2].copy_from_slice(&[Plane { offset: 0, stride }, Plane { offset: stride * height, stride }]);
-    (layout.bytes() <= image.data.len()).then_some(()).ok_or_else(|| cut_short(image))?;
+    if layout.bytes() > image.data.len() {
+        return Err(cut_short(image));
+    }
     frame.fill(layout, image.data, f64::NAN);
     if swapped {
         layout.swap_pairs(&mut frame.data);
@@ -192,37 +197,40 @@ pub struct Converter {
 }
 
 impl Converter {
-    fn narrow(&mut self, wide: impl Iterator<Item = u16> + Clone) -> Vec<u8> {
+    fn reduce_to_8_bits(&mut self, wide: impl Iterator<Item = u16> + Clone) -> Vec<u8> {
         self.brightest = wide.clone().fold(self.brightest, u16::max);
         let shift = 8u32.saturating_sub(self.brightest.leading_zeros());
         wide.map(|sample| (sample >> shift) as u8).collect()
     }
 
-    /// `image_transport` compresses a mosaic as it is, as a grey picture, and says so in `format`.
+    /// `image_transport` compresses a Bayer mosaic as it is, as a grey picture, and says so in `format`.
     fn compressed(&mut self, file: &[u8], format: &str, frame: &mut Frame) -> Result<(), String> {
-        let picture = photos::decode_within(file, photos::MOST_LIVE_PIXELS)?;
+        let picture = photos::decode_within(file, photos::MAX_LIVE_PIXELS).map_err(|error| error.to_string())?;
         let size = [picture.width(), picture.height()].map(|side| side as usize);
         let grey = match picture {
             DynamicImage::ImageLuma8(grey) => grey.into_raw(),
-            DynamicImage::ImageLuma16(wide) => self.narrow(wide.iter().copied()),
+            DynamicImage::ImageLuma16(wide) => self.reduce_to_8_bits(wide.iter().copied()),
             colour => {
                 *frame = Frame::from_rgb(colour.into_rgb8(), f64::NAN);
                 return Ok(());
             }
         };
         let named = format.split(';').next().and_then(samples).map(|(samples, _)| samples);
-        named.filter(|samples| samples.count() == 1).unwrap_or(GREY).fill(&grey, size[0], size, frame);
+        let samples = named.filter(|samples| samples.count() == 1).unwrap_or(GREY);
+        samples.fill(&grey, size[0], size, frame);
         Ok(())
     }
 
     fn raw(&mut self, image: &Image, frame: &mut Frame) -> Result<(), String> {
         let size @ [width, height] = [image.width, image.height].map(|side| side as usize);
-        if width * height > photos::MOST_LIVE_PIXELS {
-            let most = photos::MOST_LIVE_PIXELS / 1_000_000;
-            return Err(format!("{width}x{height} is past the limit of {most} megapixels"));
+        if width * height > photos::MAX_LIVE_PIXELS {
+            let megapixels = photos::MAX_LIVE_PIXELS / 1_000_000;
+            return Err(format!("{width}x{height} is past the limit of {megapixels} megapixels"));
         }
         let Some((samples, bytes)) = samples(&image.encoding) else { return yuv(image, frame) };
-        image.is_whole(samples.count() * bytes).then_some(()).ok_or_else(|| cut_short(image))?;
+        if !image.is_whole(samples.count() * bytes) {
+            return Err(cut_short(image));
+        }
         let count = samples.count() * width;
         match bytes {
             1 => samples.fill(image.data, image.step as usize, size, frame),
@@ -230,13 +238,13 @@ impl Converter {
                 let read = if image.is_bigendian == 0 { u16::from_le_bytes } else { u16::from_be_bytes };
                 let rows = image.data.chunks(image.step as usize).take(height);
                 let wide = rows.flat_map(|row| row.as_chunks().0.iter().take(count).map(|&pair| read(pair)));
-                samples.fill(&self.narrow(wide), count, size, frame);
+                samples.fill(&self.reduce_to_8_bits(wide), count, size, frame);
             }
         }
         Ok(())
     }
 
-    /// `t` is left NaN. A packet needs those before it, so it goes to a [`PacketDecoder`](super::PacketDecoder) instead.
+    /// Fills `frame`, and leaves its `t` NaN. A video packet depends on earlier ones, so it needs a `PacketDecoder`.
     pub fn convert(&mut self, picture: &Picture, frame: &mut Frame) -> Result<(), String> {
         match picture {
             Picture::Raw(image) => self.raw(image, frame),
@@ -281,24 +289,35 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(ProptestConfig { cases: 4096, rng_seed: prop::test_runner::RngSeed::Fixed(1), ..Default::default() })]
+        #![proptest_config(ProptestConfig {
+            cases: 4096,
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..Default::default()
+        })]
 
-            #[test]
-            fn a_damaged_message_is_refused_or_gives_a_frame_that_fits_its_pixels(
-                encoding in prop::sample::select(&["rgb8", "bgra8", "mono8", "yuv422", "nv12", "mono16", "bayer_bggr8", "bayer_grbg16"][..]),
-                (width, height, step, length) in (0..6u32, 0..6u32, 0..24u32, 0..160usize),
-                damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
-            ) {
-                let header = Default::default();
-    let data = &vec![7; length];
-                let image = Image { header, height, width, encoding: encoding.into(), is_bigendian: 0, step, data };
-                let mut bytes = ros::encode(&image);
-                prop_assert_eq!(ros::decode::<Image>(&bytes), Some(image));
-                damage.into_iter().for_each(|(at, value)| *at.get_mut(&mut bytes) = value);
-                if let Ok(mut frame) = convert(&bytes) {
-                    frame.t = 0.0;
-                    prop_assert!(frame.check().is_ok() && !frame.to_rgb(8).is_empty());
-                }
+        #[test]
+        fn a_damaged_message_is_refused_or_gives_a_frame_that_fits_its_pixels(
+            encoding in prop::sample::select(
+                &["rgb8", "bgra8", "mono8", "yuv422", "nv12", "mono16", "bayer_bggr8", "bayer_grbg16"][..]
+            ),
+            width in 0..6u32,
+            height in 0..6u32,
+            step in 0..24u32,
+            length in 0..160usize,
+            damage in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 0..3),
+        ) {
+            let header = Header::default();
+            let data = &vec![7; length];
+            let image = Image { header, height, width, encoding: encoding.into(), is_bigendian: 0, step, data };
+            let mut bytes = ros::encode(&image);
+            prop_assert_eq!(ros::decode::<Image>(&bytes), Some(image));
+            for (at, value) in damage {
+                *at.get_mut(&mut bytes) = value;
+            }
+            if let Ok(mut frame) = convert(&bytes) {
+                frame.t = 0.0;
+                prop_assert!(frame.check().is_ok() && !frame.to_rgb(8).is_empty());
             }
         }
+    }
 }

@@ -1,4 +1,4 @@
-//! Frames that are sent to us. Only the newest is decoded.
+//! Frames that a peer publishes over zenoh or ROS 2. Only the newest is decoded.
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -6,31 +6,44 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::{Read, Reader};
+use super::{FrameReader, Read};
 use crate::{Error, Frame, Result};
 
-const POLL: Duration = Duration::from_millis(50);
-/// Frames that cannot be used are passed over until there has been no other for this long.
-const TOLERANCE: Duration = Duration::from_secs(1);
-/// A sender's clock that is within this of ours is taken to be in step with it.
-const IN_STEP_NS: u64 = 1_000_000_000;
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Unusable frames are skipped. It is an error once there has been no usable one for this long.
+const FAILURE_TIMEOUT: Duration = Duration::from_secs(1);
+/// A sender's clock that is within this of ours is taken to be synchronised with it.
+const MAX_CLOCK_SKEW_NS: u64 = 1_000_000_000;
 
 /// Fills a frame, or says why it cannot. A `t` that is NaN becomes the time of arrival.
 type Decode = Box<dyn FnOnce(&mut Frame) -> Result<(), String> + Send>;
 
+/// A frame that has arrived, and is not decoded yet.
+struct Pending {
+    arrived: Instant,
+    arrived_ns: u64,
+    decode: Decode,
+}
+
 #[derive(Default)]
 struct Slot {
     attached: bool,
-    newest: Option<(Instant, u64, Decode)>,
+    newest: Option<Pending>,
     skipped: u64,
+}
+
+#[derive(Default)]
+struct Shared {
+    slot: Mutex<Slot>,
+    changed: Condvar,
 }
 
 /// The key on which frames come. [`Bus::receive`](crate::Bus::receive) subscribes to it.
 #[derive(Clone)]
 pub struct FrameSubscription {
     key: String,
-    /// [`Source`](super::Source) is unwind-safe, and this lock is never left half-way.
-    shared: Arc<AssertUnwindSafe<(Mutex<Slot>, Condvar)>>,
+    /// The assertion keeps `Source` unwind-safe. It holds because a panic never leaves the slot half updated.
+    shared: Arc<AssertUnwindSafe<Shared>>,
 }
 
 impl PartialEq for FrameSubscription {
@@ -54,29 +67,29 @@ impl FrameSubscription {
         &self.key
     }
 
-    fn parts(&self) -> &(Mutex<Slot>, Condvar) {
-        &self.shared
-    }
-
     /// Notes that something will [`offer`](Self::offer) frames.
     pub(crate) fn attach(&self) {
-        self.parts().0.lock().attached = true;
+        self.shared.slot.lock().attached = true;
     }
 
+    /// Replaces the pending frame. `decode` runs on the capture thread, and only if no newer frame comes first.
     pub(crate) fn offer(&self, decode: impl FnOnce(&mut Frame) -> Result<(), String> + Send + 'static) {
-        let mut slot = self.parts().0.lock();
-        slot.skipped +=
-            u64::from(slot.newest.replace((Instant::now(), crate::frame::unix_ns(), Box::new(decode))).is_some());
-        self.parts().1.notify_all();
+        let mut slot = self.shared.slot.lock();
+        let pending =
+            Pending { arrived: Instant::now(), arrived_ns: crate::frame::unix_ns(), decode: Box::new(decode) };
+        if slot.newest.replace(pending).is_some() {
+            slot.skipped += 1;
+        }
+        self.shared.changed.notify_all();
     }
 
     /// Counts a frame that came too late to be offered.
     pub(crate) fn skip(&self) {
-        self.parts().0.lock().skipped += 1;
+        self.shared.slot.lock().skipped += 1;
     }
 
     pub(super) fn open(&self) -> Result<Receiver> {
-        let mut slot = self.parts().0.lock();
+        let mut slot = self.shared.slot.lock();
         if !slot.attached {
             return Err(Error::Source(
                 "comes over zenoh, so only `egosense run` reads it, or a program that calls `Bus::receive`".into(),
@@ -93,26 +106,28 @@ pub(super) struct Receiver {
     failing_since: Option<Instant>,
 }
 
-impl Reader for Receiver {
+impl FrameReader for Receiver {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
-        let (slot, changed) = self.subscription.parts();
-        let mut slot = slot.lock();
-        changed.wait_while_for(&mut slot, |slot| slot.newest.is_none(), POLL);
-        let Some((arrived, arrived_ns, decode)) = slot.newest.take() else { return Ok(Read::Waiting) };
+        let shared = &self.subscription.shared;
+        let mut slot = shared.slot.lock();
+        shared.changed.wait_while_for(&mut slot, |slot| slot.newest.is_none(), POLL_INTERVAL);
+        let Some(Pending { arrived, arrived_ns, decode }) = slot.newest.take() else { return Ok(Read::Waiting) };
         drop(slot);
         if let Err(why) = decode(frame) {
             self.subscription.skip();
-            return match self.failing_since.get_or_insert(arrived).elapsed() > TOLERANCE {
-                true => Err(Error::Source(format!("sends frames that cannot be used: {why}"))),
-                false => Ok(Read::Waiting),
-            };
+            if self.failing_since.get_or_insert(arrived).elapsed() > FAILURE_TIMEOUT {
+                return Err(Error::Source(format!("sends frames that cannot be used: {why}")));
+            }
+            return Ok(Read::Waiting);
         }
         if !frame.t.is_finite() {
             frame.t = arrived.saturating_duration_since(self.opened).as_secs_f64();
         }
-        // Memory is searched and erased by our own clock, so a sender's that is wrong must not get into it.
-        frame.stamp_ns =
-            frame.sender_ns.filter(|theirs| theirs.abs_diff(arrived_ns) < IN_STEP_NS).unwrap_or(arrived_ns);
+        // Memory is searched and erased by our own clock, so a sender's stamp is used only if it agrees with ours.
+        frame.stamp_ns = frame
+            .sender_ns
+            .filter(|sender_ns| sender_ns.abs_diff(arrived_ns) < MAX_CLOCK_SKEW_NS)
+            .unwrap_or(arrived_ns);
         frame.captured = arrived;
         self.failing_since = None;
         Ok(Read::Frame)
@@ -123,6 +138,6 @@ impl Reader for Receiver {
     }
 
     fn skipped(&mut self) -> u64 {
-        std::mem::take(&mut self.subscription.parts().0.lock().skipped)
+        std::mem::take(&mut self.subscription.shared.slot.lock().skipped)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-/// Extensions, what they are, and what to do.
+/// Each entry has file extensions, a description of the format, and how to convert it.
 const KNOWN: [(&[&str], &str, &str); 11] = [
     (&["svo", "svo2"], "a ZED recording", "export it as a video with ZED_SVO_Export"),
     (&["vrs"], "a VRS recording", "export it with vrs_to_mp4, of Project Aria's tools"),
@@ -25,7 +25,7 @@ const KNOWN: [(&[&str], &str, &str); 11] = [
     (&["pcd", "ply", "las", "pcap"], "a point cloud or a packet capture", "give a camera's pictures"),
 ];
 
-/// For a file that gave no frame. It completes a sentence that starts with the file's name.
+/// Explains why a file of a known format gave no frame. The text completes a sentence that starts with the file's name.
 pub fn explain(path: &Path) -> Option<String> {
     let extension = path.extension()?.to_str()?.to_lowercase();
     let (_, what, remedy) = KNOWN.iter().find(|(extensions, ..)| extensions.contains(&&*extension))?;

@@ -10,14 +10,14 @@ use v4l::io::traits::{CaptureStream, Stream as _};
 use v4l::video::Capture;
 use v4l::video::capture::Parameters;
 
-use super::{CameraFormat, CaptureConfig, Destination, Read, Reader, photos, unreadable};
+use super::{CameraFormat, CaptureConfig, Destination, FrameReader, Read, photos, unreadable};
 use crate::frame::{Colour, Format, Layout, Plane};
 use crate::{Error, Frame, Result};
 
-/// A format is fast enough at this share of the rate. Over USB 2 a raw 720p picture comes at 10 frames a second, and
-/// is passed over for MJPEG.
-const ENOUGH: f32 = 0.8;
-const STALL: Duration = Duration::from_secs(3);
+/// A format is fast enough if it reaches this share of the requested frame rate. Over USB 2, raw 720p comes at 10 fps,
+/// so MJPEG is chosen instead.
+const MIN_FPS_SHARE: f32 = 0.8;
+const STALL_TIMEOUT: Duration = Duration::from_secs(3);
 /// Tegra's capture hardware needs rows that are a multiple of this. Drivers that cannot pad ignore it.
 const ROW_ALIGNMENT: u32 = 64;
 
@@ -31,20 +31,20 @@ pub struct Camera {
     skipped: u64,
 }
 
-/// The `v4l` crate panics on a name that is not UTF-8, and on a colour space that it does not know.
-pub(super) fn guarded<T>(call: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
+/// Turns a panic into an error. The `v4l` crate panics on a name that is not UTF-8, and on an unknown colour space.
+pub(super) fn catch_panic<T>(call: impl FnOnce() -> std::io::Result<T>) -> std::io::Result<T> {
     std::panic::catch_unwind(std::panic::AssertUnwindSafe(call))
         .unwrap_or_else(|_| Err(std::io::Error::other("its driver's reply cannot be read")))
 }
 
-/// Asks for a mode. If the camera has that pixel format, gives what it chose and its frame rate.
+/// Requests a mode. If the camera has that pixel format, returns the format and the frame rate that the driver chose.
 fn try_mode(
     device: &v4l::Device,
     kind: CameraFormat,
-    setup: &CaptureConfig,
+    config: &CaptureConfig,
 ) -> std::io::Result<Option<(v4l::Format, f32)>> {
-    let size = setup.resolution;
-    let fps = setup.fps.round().max(1.0) as u32;
+    let size = config.resolution;
+    let fps = config.fps.round().max(1.0) as u32;
     let (code, pixel_bytes) = match kind {
         CameraFormat::Nv12 => (b"NV12", 1),
         CameraFormat::Yuyv => (b"YUYV", 2),
@@ -65,18 +65,23 @@ fn try_mode(
 }
 
 /// The first format that is fast enough at the size nearest to the one asked for, or else the fastest.
-fn negotiate(device: &v4l::Device, setup: &CaptureConfig) -> std::io::Result<Option<(v4l::Format, f32)>> {
+fn negotiate(device: &v4l::Device, config: &CaptureConfig) -> std::io::Result<Option<(v4l::Format, f32)>> {
     let mut modes = Vec::new();
-    let size = setup.resolution;
+    let size = config.resolution;
     for kind in [CameraFormat::Nv12, CameraFormat::Yuyv, CameraFormat::Uyvy, CameraFormat::Mjpeg] {
-        if setup.format.is_none_or(|wanted| wanted == kind) {
-            modes.extend(try_mode(device, kind, setup)?.map(|(format, fps)| {
-                let shortfall = (ENOUGH * setup.fps as f32 - fps).max(0.0).ceil() as u32;
-                (kind, (shortfall, format.width.abs_diff(size.width) + format.height.abs_diff(size.height)))
-            }));
+        if config.format.is_some_and(|wanted| wanted != kind) {
+            continue;
+        }
+        if let Some((format, fps)) = try_mode(device, kind, config)? {
+            let fps_shortfall = (MIN_FPS_SHARE * config.fps as f32 - fps).max(0.0).ceil() as u32;
+            let size_error = format.width.abs_diff(size.width) + format.height.abs_diff(size.height);
+            modes.push((kind, (fps_shortfall, size_error)));
         }
     }
-    modes.into_iter().min_by_key(|(_, cost)| *cost).map_or(Ok(None), |(kind, _)| try_mode(device, kind, setup))
+    match modes.into_iter().min_by_key(|(_, cost)| *cost) {
+        Some((kind, _)) => try_mode(device, kind, config),
+        None => Ok(None),
+    }
 }
 
 fn layout(format: &v4l::Format) -> Option<Layout> {
@@ -99,7 +104,7 @@ fn layout(format: &v4l::Format) -> Option<Layout> {
     Some(layout)
 }
 
-/// The clock that drivers stamp frames by.
+/// Reads `CLOCK_MONOTONIC`, with which drivers stamp frames.
 fn monotonic() -> Duration {
     let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
     // SAFETY: it writes only to `now`.
@@ -108,12 +113,12 @@ fn monotonic() -> Duration {
 }
 
 impl Camera {
-    pub fn open(path: &Path, setup: &CaptureConfig, destination: &Destination) -> Result<Self> {
+    pub fn open(path: &Path, config: &CaptureConfig, destination: &Destination) -> Result<Self> {
         let device = v4l::Device::with_path(path).map_err(unreadable)?;
         let refused = |error| Error::Source(format!("cannot capture video: {error}"));
-        let (format, fps) = guarded(|| negotiate(&device, setup)).map_err(refused)?.ok_or_else(|| {
+        let (format, fps) = catch_panic(|| negotiate(&device, config)).map_err(refused)?.ok_or_else(|| {
             let wanted =
-                setup.format.map_or("NV12, YUYV, UYVY or MJPEG".into(), |kind| format!("{kind:?}").to_uppercase());
+                config.format.map_or("NV12, YUYV, UYVY or MJPEG".into(), |kind| format!("{kind:?}").to_uppercase());
             Error::Source(format!("does not offer {wanted}; see `egosense cameras`, or try csi:// or gst:v4l2src"))
         })?;
         let v4l::Format { fourcc, width, height, stride, .. } = format;
@@ -122,7 +127,7 @@ impl Camera {
             path.display()
         );
         let mut stream = v4l::io::mmap::Stream::with_buffers(&device, Type::VideoCapture, 4).map_err(refused)?;
-        stream.set_timeout(STALL);
+        stream.set_timeout(STALL_TIMEOUT);
         Ok(Self {
             stream: ManuallyDrop::new(stream),
             layout: layout(&format),
@@ -134,17 +139,17 @@ impl Camera {
     }
 }
 
-impl Reader for Camera {
+impl FrameReader for Camera {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
-        let (bytes, about) =
+        let (bytes, metadata) =
             self.stream.next().map_err(|error| Error::Source(format!("stopped giving frames: {error}")))?;
-        let bytes = &bytes[..bytes.len().min(about.bytesused as usize)];
+        let bytes = &bytes[..bytes.len().min(metadata.bytesused as usize)];
         let arrived = monotonic();
         let stamp =
-            Duration::from_secs(about.timestamp.sec as u64) + Duration::from_micros(about.timestamp.usec as u64);
+            Duration::from_secs(metadata.timestamp.sec as u64) + Duration::from_micros(metadata.timestamp.usec as u64);
         let t = if stamp.is_zero() { arrived } else { stamp }.as_secs_f64();
         // A camera now and then delivers a torn frame. The next one will do.
-        let whole = !about.flags.contains(Flags::ERROR)
+        let is_intact = !metadata.flags.contains(Flags::ERROR)
             && match self.layout {
                 Some(layout) if bytes.len() >= layout.bytes() => {
                     self.destination.fill(frame, layout, bytes, t, |copy| {
@@ -157,16 +162,17 @@ impl Reader for Camera {
                 Some(_) => false,
                 None => photos::decode(bytes, t, frame).is_ok(),
             };
-        if !whole {
+        if !is_intact {
             return Ok(Read::Waiting);
         }
-        let is_ours = about.flags & Flags::TIMESTAMP_MASK == Flags::TIMESTAMP_MONOTONIC;
-        if let Some(age) = monotonic().checked_sub(stamp).filter(|age| is_ours && *age < STALL) {
+        let is_monotonic = metadata.flags & Flags::TIMESTAMP_MASK == Flags::TIMESTAMP_MONOTONIC;
+        if let Some(age) = monotonic().checked_sub(stamp).filter(|age| is_monotonic && *age < STALL_TIMEOUT) {
             frame.captured = frame.captured.checked_sub(age).unwrap_or(frame.captured);
             frame.stamp_ns = frame.stamp_ns.saturating_sub(age.as_nanos() as u64);
         }
-        let before = self.sequence.replace(about.sequence);
-        self.skipped += u64::from(before.map_or(0, |before| about.sequence.saturating_sub(before).saturating_sub(1)));
+        let before = self.sequence.replace(metadata.sequence);
+        self.skipped +=
+            u64::from(before.map_or(0, |before| metadata.sequence.saturating_sub(before).saturating_sub(1)));
         Ok(Read::Frame)
     }
 
@@ -183,7 +189,7 @@ impl Drop for Camera {
     fn drop(&mut self) {
         // The crate's own drop aborts the process if stopping fails for any reason but an unplugged camera.
         if self.stream.stop().err().is_none_or(|error| error.raw_os_error() == Some(libc::ENODEV)) {
-            let _ = guarded(|| {
+            let _ = catch_panic(|| {
                 // SAFETY: it is not used again.
                 unsafe { ManuallyDrop::drop(&mut self.stream) };
                 Ok(())

@@ -18,6 +18,17 @@ const DISTORTION: [&str; 6] = ["distortioncoefficients", "distortioncoeffs", "di
 const SIZE: [&str; 2] = ["resolution", "imagesize"];
 const SIDES: [[&str; 2]; 2] = [["imagewidth", "width"], ["imageheight", "height"]];
 
+/// Why a calibration file cannot be used.
+#[derive(Debug, thiserror::Error)]
+enum CalibrationError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Yaml(#[from] yaml_serde::Error),
+    #[error("{0}")]
+    Invalid(String),
+}
+
 /// The project's own format.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -57,7 +68,7 @@ fn entry<'a>(camera: &'a Value, names: &[&str]) -> Option<&'a Value> {
     camera.as_mapping()?.iter().find(|(key, _)| is_named(key)).map(|(_, value)| value)
 }
 
-/// A number, a list, a list of rows, or a matrix with its `data`.
+/// Flattens a number, a list, a list of rows, or an OpenCV matrix with a `data` entry.
 fn numbers(value: &Value) -> Result<Vec<f64>, String> {
     match value.get("data").unwrap_or(value).as_sequence() {
         Some(items) => Ok(items.iter().map(numbers).collect::<Result<Vec<_>, _>>()?.concat()),
@@ -88,12 +99,12 @@ fn camera_of_yaml(camera: &Value) -> Result<Lens, String> {
     Lens::new(model, [width, height], intrinsics, &list(&DISTORTION)?)
 }
 
-/// Of a Kalibr chain, it takes the camera on `topic`, or else the first.
-fn from_yaml(text: &str, topic: Option<&str>) -> Result<Lens, String> {
+/// From a Kalibr camera chain, this takes the camera on `topic`, or else the first.
+fn from_yaml(text: &str, topic: Option<&str>) -> Result<Lens, CalibrationError> {
     // OpenCV's first line is not YAML. `ros2 topic echo` writes several documents.
     let text = text.trim_start_matches('\u{feff}').replacen("%YAML:", "#YAML:", 1);
-    let first = yaml_serde::Deserializer::from_str(&text).next().ok_or("it is empty")?;
-    let file = Value::deserialize(first).map_err(|error| error.to_string())?;
+    let first = yaml_serde::Deserializer::from_str(&text).next();
+    let file = Value::deserialize(first.ok_or_else(|| CalibrationError::Invalid("it is empty".into()))?)?;
     let chain: Vec<&Value> = (0..).map_while(|index| file.get(format!("cam{index}"))).collect();
     let is_chosen = |camera: &&&Value| {
         let topics = camera["rostopic"].as_str().zip(topic);
@@ -105,40 +116,44 @@ fn from_yaml(text: &str, topic: Option<&str>) -> Result<Lens, String> {
     if chosen.is_none() && chain.len() > 1 {
         tracing::warn!("the calibration has {} cameras; cam0 is used, unless --topic names another's", chain.len());
     }
-    camera_of_yaml(chosen.or(chain.first()).unwrap_or(&&file))
+    camera_of_yaml(chosen.or(chain.first()).unwrap_or(&&file)).map_err(CalibrationError::Invalid)
+}
+
+fn from_file(path: &Path, topic: Option<&str>) -> Result<Lens, CalibrationError> {
+    let text = std::fs::read_to_string(path)?;
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        // JSON is YAML too.
+        Some("yaml" | "yml" | "json") => from_yaml(&text, topic),
+        Some("xml") => Err(CalibrationError::Invalid("it is XML; have OpenCV write it to a .yaml file".into())),
+        _ => from_toml(&text).map_err(CalibrationError::Invalid),
+    }
 }
 
 impl Lens {
     pub fn load(path: &Path, topic: Option<&str>) -> Result<Self> {
-        let read = || {
-            let text = std::fs::read_to_string(path).map_err(|error| error.to_string())?;
-            match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
-                // JSON is YAML too.
-                Some("yaml" | "yml" | "json") => from_yaml(&text, topic),
-                Some("xml") => Err("it is XML; have OpenCV write it to a .yaml file".into()),
-                _ => from_toml(&text),
-            }
-        };
-        read().map_err(|why| Error::Setting(format!("the calibration {} cannot be used: {why}", path.display())))
+        from_file(path, topic)
+            .map_err(|why| Error::Setting(format!("the calibration {} cannot be used: {why}", path.display())))
     }
 
-    /// A rectified picture has the intrinsics of `p`, and no distortion. Distortion that cannot be used is left out.
+    /// A rectified picture takes its intrinsics from the projection matrix `p`, and has no distortion. Distortion that
+    /// cannot be used is left out, with a warning.
     pub fn from_camera_info(info: &CameraInfo, is_rectified: bool) -> Result<Self, String> {
         let CameraInfo { width, height, distortion_model, d, k, p, roi, .. } = info;
         if k[0] == 0.0 {
             return Err("the camera is not calibrated".into());
         }
-        let [left, top, down, across] = roi.map(f64::from);
-        let size = if down * across > 0.0 { [across, down] } else { [*width, *height].map(f64::from) };
+        let [left, top, roi_height, roi_width] = roi.map(f64::from);
+        let size =
+            if roi_height * roi_width > 0.0 { [roi_width, roi_height] } else { [*width, *height].map(f64::from) };
         if is_rectified && p[0] > 0.0 {
             return Self::new(Projection::Pinhole, size, [p[0], p[5], p[2] - left, p[6] - top], &[]);
         }
         let intrinsics = [k[0], k[4], k[2] - left, k[5] - top];
-        let plain = Self::new(Projection::Pinhole, size, intrinsics, &[])?;
+        let undistorted = Self::new(Projection::Pinhole, size, intrinsics, &[])?;
         Ok(projection(distortion_model).and_then(|model| Self::new(model, size, intrinsics, d)).unwrap_or_else(|why| {
             static WARNED: Once = Once::new();
             WARNED.call_once(|| tracing::warn!("the CameraInfo is used without its distortion: {why}"));
-            plain
+            undistorted
         }))
     }
 }

@@ -1,4 +1,4 @@
-//! Depth pictures, and the point that one gives for a box.
+//! Decodes ROS depth images, and back-projects a box to a 3D point.
 
 use std::borrow::Cow;
 
@@ -6,16 +6,17 @@ use super::Lens;
 use crate::Rect;
 use crate::message::ros::{self, CompressedImage, Header, Image};
 
-/// Depth is read on a grid of this side, over the middle half of a box.
+/// Depth is sampled on a square grid with this many points a side, over the middle half of a box.
 const GRID: usize = 15;
-/// The share of those samples that must be within [`AGREEMENT`] of their median. Less means holes, or that the box's
-/// middle shows as much of what is behind the object as of the object.
-const QUORUM: f32 = 0.5;
-const AGREEMENT: f32 = 0.15;
+/// More than this share of the samples must be inliers. Fewer means holes, or that the middle of the box shows as much
+/// background as object.
+const MIN_INLIER_SHARE: f32 = 0.5;
+/// An inlier is within this fraction of the median depth.
+const INLIER_TOLERANCE: f32 = 0.15;
 /// 16-bit depth saturates at 65.535 m.
 const RANGE_M: std::ops::Range<f32> = 0.01..65.0;
 
-/// How a pixel gives metres.
+/// How a pixel's value converts to metres.
 #[derive(Clone, Copy)]
 enum Unit {
     Millimetres,
@@ -42,7 +43,8 @@ impl Unit {
     }
 }
 
-/// The PNG file in a `CompressedImage`. `compressedDepth` puts 12 bytes before it: a number for its format, `a` and `b`.
+/// Finds the PNG file in a `CompressedImage`. `compressedDepth` puts a 12-byte header before it: a format number, and
+/// the quantisation parameters `a` and `b`.
 fn png<'a>(image: &CompressedImage<'a>) -> Result<(Unit, &'a [u8]), String> {
     let is_png = |bytes: &[u8]| image::guess_format(bytes).is_ok_and(|format| format == image::ImageFormat::Png);
     match image.data.split_first_chunk::<12>() {
@@ -55,7 +57,7 @@ fn png<'a>(image: &CompressedImage<'a>) -> Result<(Unit, &'a [u8]), String> {
     }
 }
 
-/// A depth picture, as it came. Only a keyframe's is ever decoded.
+/// A depth image, still serialised. It is decoded only if its frame becomes a keyframe.
 pub struct Depth {
     pub header: Header,
     message: Vec<u8>,
@@ -88,6 +90,7 @@ impl Depth {
     }
 }
 
+/// A decoded depth image.
 pub struct DepthMap<'a> {
     pub width: usize,
     pub height: usize,
@@ -114,7 +117,7 @@ impl DepthMap<'_> {
         (value > 0.0 && RANGE_M.contains(&metres)).then_some(metres)
     }
 
-    /// The surface at the middle of a box, in the camera's optical frame.
+    /// Back-projects the centre of a box at its median depth, to a point in the camera's optical frame.
     pub fn point(&self, lens: &Lens, Rect(rect): Rect) -> Option<[f32; 3]> {
         let along = |axis: usize, share: f32| rect[axis] + share * (rect[axis + 2] - rect[axis]);
         let share = |index: usize| 0.25 + 0.5 * index as f32 / (GRID - 1) as f32;
@@ -123,9 +126,9 @@ impl DepthMap<'_> {
             .collect();
         found.sort_by(f32::total_cmp);
         let z = *found.get(found.len() / 2)?;
-        let agreeing = found.iter().filter(|other| (*other - z).abs() <= AGREEMENT * z).count();
+        let inliers = found.iter().filter(|other| (*other - z).abs() <= INLIER_TOLERANCE * z).count();
         let [right, down, forward] = lens.unproject([0, 1].map(|axis| along(axis, 0.5) - 0.5))?;
-        (agreeing as f32 > QUORUM * (GRID * GRID) as f32 && forward > 0.0).then_some([
+        (inliers as f32 > MIN_INLIER_SHARE * (GRID * GRID) as f32 && forward > 0.0).then_some([
             right / forward * z,
             down / forward * z,
             z,
@@ -139,7 +142,7 @@ mod tests {
 
     const WHOLE: Rect = Rect([0.0, 0.0, 1.0, 1.0]);
 
-    /// In millimetres.
+    /// The point in millimetres, for a depth that varies by column.
     fn point(millimetres: impl Fn(usize) -> u16, rect: Rect) -> Option<[i32; 3]> {
         let data = (0..100 * 100).flat_map(|at| millimetres(at % 100).to_be_bytes()).collect();
         let map = DepthMap { width: 100, height: 100, step: 200, is_big_endian: true, unit: Unit::Millimetres, data };

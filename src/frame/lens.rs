@@ -1,13 +1,13 @@
-//! A calibrated lens, which turns places in a picture into rays, and flow into angles.
+//! A calibrated camera model. It projects and unprojects points, and relates optical flow to the camera's rotation.
 
 use serde::Deserialize;
 
 use super::{Layout, Mount};
 use crate::{Error, Result};
 
-/// In fractions of the picture, from its centre.
+/// A position from the picture's centre, or a displacement, in fractions of its width and height.
 type Vector = [f32; 2];
-/// x to the right, y down, z forward.
+/// A direction in the optical frame: x to the right, y down, z forward.
 type Ray = [f32; 3];
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
@@ -19,7 +19,7 @@ pub(super) enum Projection {
     Fisheye,
 }
 
-/// Intrinsics in pixels, counted from the middle of the first one.
+/// A camera's intrinsics and distortion. As in OpenCV, coordinates are in pixels from the centre of the first pixel.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Lens {
     model: Projection,
@@ -49,19 +49,19 @@ fn dot(a: Ray, b: Ray) -> f32 {
 }
 
 impl Lens {
-    /// `intrinsics` are fx, fy, cx and cy. The error says why these numbers are no lens.
+    /// `intrinsics` are fx, fy, cx and cy. `given` are the distortion coefficients, in OpenCV's order.
     pub(super) fn new(model: Projection, size: [f64; 2], intrinsics: [f64; 4], given: &[f64]) -> Result<Self, String> {
         let [width, height] = size.map(|side| side as f32);
         let [fx, fy, cx, cy] = intrinsics.map(|number| number as f32);
         let distortion = std::array::from_fn(|index| given.get(index).map_or(0.0, |number| *number as f32));
         let lens = Self { model, width, height, fx, fy, cx, cy, distortion };
-        let most = if model == Projection::Pinhole { 8 } else { 4 };
+        let max_coefficients = if model == Projection::Pinhole { 8 } else { 4 };
         Err(if ![width, height, fx, fy].iter().all(|size| (1.0..1e6).contains(size)) {
             "width, height, fx and fy are in pixels, and must be at least 1".into()
         } else if !(0.0..width).contains(&cx) || !(0.0..height).contains(&cy) {
             "cx and cy must lie in the picture".into()
-        } else if given.iter().skip(most).any(|number| *number != 0.0) {
-            format!("this model has at most {most} distortion numbers")
+        } else if given.iter().skip(max_coefficients).any(|number| *number != 0.0) {
+            format!("this model has at most {max_coefficients} distortion numbers")
         } else if ![[0.4, 0.0], [0.0, 0.4]].into_iter().all(|place| lens.unproject(place).is_some()) {
             "its distortion folds the picture over".into()
         } else {
@@ -69,14 +69,15 @@ impl Lens {
         })
     }
 
-    /// The same lens, for the picture as `mount` turns it.
+    /// The same lens, for the picture after `mount` has made it upright.
     pub fn turned(mut self, mount: Mount) -> Self {
         let (swaps, [x_backwards, y_backwards]) = mount.axes();
         // The tangential terms are a vector: p2 along x, and p1 along y.
         let mut tangential = [self.distortion[3], self.distortion[2]];
         if swaps {
-            (self.width, self.height, self.fx, self.fy, self.cx, self.cy) =
-                (self.height, self.width, self.fy, self.fx, self.cy, self.cx);
+            std::mem::swap(&mut self.width, &mut self.height);
+            std::mem::swap(&mut self.fx, &mut self.fy);
+            std::mem::swap(&mut self.cx, &mut self.cy);
             tangential.reverse();
         }
         if x_backwards {
@@ -93,7 +94,7 @@ impl Lens {
         self
     }
 
-    /// A calibration holds for the same view at any resolution, but not for a crop of it.
+    /// Checks the aspect ratio. A calibration holds for the same view at any resolution, but not for a crop of it.
     pub fn check(&self, Layout { width, height, .. }: &Layout) -> Result<()> {
         if (*width as f32 / *height as f32 * self.height / self.width - 1.0).abs() < 0.02 {
             return Ok(());
@@ -107,61 +108,68 @@ impl Lens {
 
     /// For a pinhole `point` is on the plane z = 1; for a fisheye its length is the angle off the axis.
     fn distort(&self, point @ [x, y]: Vector) -> Vector {
-        let [a, b, c, d, e, k4, k5, k6] = self.distortion;
         let r2 = x * x + y * y;
         if self.model == Projection::Fisheye {
-            return point.map(|part| part * (1.0 + r2 * (a + r2 * (b + r2 * (c + r2 * d)))));
+            let [k1, k2, k3, k4, ..] = self.distortion;
+            return point.map(|part| part * (1.0 + r2 * (k1 + r2 * (k2 + r2 * (k3 + r2 * k4)))));
         }
-        let radial = (1.0 + r2 * (a + r2 * (b + r2 * e))) / (1.0 + r2 * (k4 + r2 * (k5 + r2 * k6)));
-        [x * radial + 2.0 * c * x * y + d * (r2 + 2.0 * x * x), y * radial + c * (r2 + 2.0 * y * y) + 2.0 * d * x * y]
+        let [k1, k2, p1, p2, k3, k4, k5, k6] = self.distortion;
+        let radial = (1.0 + r2 * (k1 + r2 * (k2 + r2 * k3))) / (1.0 + r2 * (k4 + r2 * (k5 + r2 * k6)));
+        [
+            x * radial + 2.0 * p1 * x * y + p2 * (r2 + 2.0 * x * x),
+            y * radial + p1 * (r2 + 2.0 * y * y) + 2.0 * p2 * x * y,
+        ]
     }
 
     /// Inverts [`Self::distort`] by Newton's method, with a Jacobian from finite differences.
-    fn undistort(&self, seen: Vector) -> Vector {
+    fn undistort(&self, distorted: Vector) -> Vector {
         const STEP: f32 = 1e-3;
-        let mut point = seen;
+        let mut point = distorted;
         for _ in 0..12 {
-            let lands = self.distort(point);
-            let error = minus(lands, seen);
+            let projected = self.distort(point);
+            let error = minus(projected, distorted);
             if length(error) < 1e-6 {
                 break;
             }
             let [[a, c], [b, d]] =
-                [[STEP, 0.0], [0.0, STEP]].map(|step| minus(lands, self.distort(minus(point, step))));
+                [[STEP, 0.0], [0.0, STEP]].map(|step| minus(projected, self.distort(minus(point, step))));
             let scale = STEP / (a * d - b * c);
             point = minus(point, [scale * (d * error[0] - b * error[1]), scale * (a * error[1] - c * error[0])]);
         }
         point
     }
 
-    /// Where a ray lands, in fractions of the picture from its centre.
-    fn place(&self, [x, y, z]: Ray) -> Vector {
+    /// Projects a ray onto the picture.
+    fn project(&self, [x, y, z]: Ray) -> Vector {
         let off_axis = length([x, y]).max(1e-9);
         let scale = if self.model == Projection::Fisheye { off_axis.atan2(z) / off_axis } else { 1.0 / z };
         let [x, y] = self.distort([x * scale, y * scale]);
         [(self.fx * x + self.cx + 0.5) / self.width - 0.5, (self.fy * y + self.cy + 0.5) / self.height - 0.5]
     }
 
-    /// The unit ray that lands at a place. There is none in a corner that the distortion model does not reach.
+    /// The unit ray that projects to `place`. Returns `None` in a corner that the distortion model does not reach.
     pub fn unproject(&self, place: Vector) -> Option<Ray> {
-        // Past its fold a polynomial comes back, and from the other side.
-        let is_on_its_side = |[x, y, _]: Ray| {
-            let centre = self.place([0.0, 0.0, 1.0]);
-            x * (place[0] - centre[0]) + y * (place[1] - centre[1]) > -1e-6
+        let ray = self.ray(place);
+        let reprojection_error = length(minus(self.project(ray), place));
+        // Past its turning point the polynomial has false solutions, on the far side of the principal point.
+        let is_on_the_same_side = || {
+            let centre = self.project([0.0, 0.0, 1.0]);
+            ray[0] * (place[0] - centre[0]) + ray[1] * (place[1] - centre[1]) > -1e-6
         };
-        Some(self.ray(place)).filter(|ray| length(minus(self.place(*ray), place)) < 1e-3 && is_on_its_side(*ray))
+        (reprojection_error < 1e-3 && is_on_the_same_side()).then_some(ray)
     }
 
+    /// Unprojects with no check that the result is valid.
     fn ray(&self, [x, y]: Vector) -> Ray {
-        let seen =
+        let distorted =
             [((x + 0.5) * self.width - 0.5 - self.cx) / self.fx, ((y + 0.5) * self.height - 0.5 - self.cy) / self.fy];
-        let [x, y] = self.undistort(seen);
+        let [x, y] = self.undistort(distorted);
         let r = length([x, y]).max(1e-9);
         let angle = if self.model == Projection::Fisheye { r } else { r.atan() };
         [x / r * angle.sin(), y / r * angle.sin(), angle.cos()]
     }
 
-    /// The camera's turn, as a rotation vector, that best explains some weighted flows at their places.
+    /// Fits the camera's rotation vector to `(position, flow, weight)` samples, by weighted least squares.
     pub fn turn(&self, flows: impl Iterator<Item = (Vector, Vector, f32)>) -> [f32; 3] {
         let mut matrix = [[0.0_f32; 3]; 3];
         let mut sum = [0.0; 3];
@@ -171,21 +179,22 @@ impl Lens {
             let swept = cross(after, before);
             for row in 0..3 {
                 sum[row] += weight * swept[row];
-                (0..3).for_each(|column| {
-                    matrix[row][column] += weight * (f32::from(row == column) - before[row] * before[column])
-                });
+                for column in 0..3 {
+                    matrix[row][column] += weight * (f32::from(row == column) - before[row] * before[column]);
+                }
             }
         }
+        // The normal equations are solved by Cramer's rule.
         let [a, b, c] = matrix;
         let determinant = dot(a, cross(b, c)).max(1e-12);
         [cross(b, c), cross(c, a), cross(a, b)].map(|row| dot(row, sum) / determinant)
     }
 
-    /// The flow that a small turn gives the point at `place`. It is zero where the calibration does not reach.
+    /// The optical flow that a small rotation causes at `place`. It is zero where the calibration does not reach.
     pub fn flow(&self, place: Vector, turn: [f32; 3]) -> Vector {
         let Some(ray) = self.unproject(place) else { return [0.0; 2] };
         let swept = cross(ray, turn);
-        let flow = minus(self.place([0, 1, 2].map(|axis| ray[axis] + swept[axis])), self.place(ray));
+        let flow = minus(self.project([0, 1, 2].map(|axis| ray[axis] + swept[axis])), self.project(ray));
         if length(flow) < 1.0 { flow } else { [0.0; 2] }
     }
 }

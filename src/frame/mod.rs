@@ -1,8 +1,10 @@
-//! Pictures, and boxes on them.
+//! A camera frame, the layout of its pixels, and boxes on it.
 
 mod calibration;
 mod depth;
+mod layout;
 mod lens;
+mod mount;
 pub(crate) mod spatial;
 pub(crate) mod storage;
 
@@ -11,168 +13,15 @@ use std::time::{Instant, SystemTime, UNIX_EPOCH};
 
 pub(crate) use depth::Depth;
 use image::RgbImage;
+pub use layout::{Colour, Format, Layout, MAX_SIDE, Plane};
 pub(crate) use lens::Lens;
+pub(crate) use mount::Mount;
 pub(crate) use spatial::SpatialContext;
+use storage::Shared;
 pub(crate) use storage::Storage;
 
 pub use crate::rect::Rect;
 use crate::{Error, Result};
-
-/// The longest side of a picture, in pixels. It holds a 200-megapixel photo.
-pub const MAX_SIDE: usize = 16_384;
-
-/// How pixels lie in memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Format {
-    /// A plane of Y, then a half-size plane of interleaved U and V.
-    Nv12,
-    /// A plane of Y, then half-size planes of U and of V.
-    I420,
-    /// Y, U, Y, V for each two pixels.
-    Yuyv,
-    /// Red, green and blue bytes.
-    Rgb,
-}
-
-/// How Y, U and V become red, green and blue. The default is limited-range BT.601.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Colour {
-    /// The share of red in luma.
-    pub kr: f32,
-    /// The share of blue in luma.
-    pub kb: f32,
-    /// Whether luma spans 0 to 255 rather than 16 to 235.
-    pub full_range: bool,
-}
-
-impl Default for Colour {
-    fn default() -> Self {
-        Self { kr: 0.299, kb: 0.114, full_range: false }
-    }
-}
-
-/// Where a plane starts, and how far apart its rows are, in bytes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Plane {
-    /// The first row's place in the frame's data.
-    pub offset: usize,
-    /// From one row to the next, padding included.
-    pub stride: usize,
-}
-
-/// All that is needed to read a frame's bytes as a picture.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Layout {
-    /// The pixel format.
-    pub format: Format,
-    /// Stored pixels across.
-    pub width: usize,
-    /// Stored pixels down.
-    pub height: usize,
-    /// The format's planes; the rest are ignored.
-    pub planes: [Plane; 3],
-    /// Ignored for RGB.
-    pub colour: Colour,
-    /// A pixel's width over its height.
-    pub pixel_aspect: f32,
-}
-
-impl Layout {
-    /// Planes that follow one another, with no padding.
-    pub fn packed(format: Format, width: usize, height: usize) -> Self {
-        let mut layout =
-            Self { format, width, height, planes: Default::default(), colour: Colour::default(), pixel_aspect: 1.0 };
-        let mut offset = 0;
-        for (index, (stride, rows)) in layout.plane_sizes().into_iter().enumerate() {
-            layout.planes[index] = Plane { offset, stride };
-            offset += stride * rows;
-        }
-        layout
-    }
-
-    /// Each plane's used bytes per row, and rows.
-    pub(crate) fn plane_sizes(&self) -> [(usize, usize); 3] {
-        let width = self.width;
-        let height = self.height;
-        let half_width = width.div_ceil(2);
-        let half_height = height.div_ceil(2);
-        match self.format {
-            Format::Nv12 => [(width, height), (2 * half_width, half_height), (0, 0)],
-            Format::I420 => [(width, height), (half_width, half_height), (half_width, half_height)],
-            Format::Yuyv => [(4 * half_width, height), (0, 0), (0, 0)],
-            Format::Rgb => [(3 * width, height), (0, 0), (0, 0)],
-        }
-    }
-
-    /// The bytes that a frame of this layout needs.
-    pub fn bytes(&self) -> usize {
-        let planes = self.planes.iter().zip(self.plane_sizes()).filter(|(_, (_, rows))| *rows > 0);
-        let ends = planes.map(|(plane, (used, rows))| {
-            plane.stride.saturating_mul(rows - 1).saturating_add(plane.offset).saturating_add(used)
-        });
-        ends.max().unwrap_or(0)
-    }
-
-    /// Rows for red, green and blue: a factor for each stored channel and an offset, on a scale of 0 to 255.
-    pub(crate) fn rgb_matrix(&self) -> [[f32; 4]; 3] {
-        if self.format == Format::Rgb {
-            return [[1.0, 0.0, 0.0, 0.0], [0.0, 1.0, 0.0, 0.0], [0.0, 0.0, 1.0, 0.0]];
-        }
-        let kr = self.colour.kr;
-        let kb = self.colour.kb;
-        let kg = 1.0 - kr - kb;
-        let (luma, black, chroma) =
-            if self.colour.full_range { (1.0, 0.0, 1.0) } else { (255.0 / 219.0, 16.0, 255.0 / 224.0) };
-        let red = 2.0 * (1.0 - kr) * chroma;
-        let blue = 2.0 * (1.0 - kb) * chroma;
-        [[0.0, red], [-blue * kb / kg, -red * kr / kg], [blue, 0.0]]
-            .map(|[u, v]| [luma, u, v, -luma * black - 128.0 * (u + v)])
-    }
-
-    /// Makes YUYV of a picture in UYVY.
-    pub(crate) fn swap_pairs(&self, bytes: &mut [u8]) {
-        let rows = bytes.chunks_mut(self.planes[0].stride);
-        rows.flat_map(|row| row.chunks_exact_mut(2)).for_each(<[u8]>::reverse);
-    }
-
-    /// The picture's height over its width, as it is shown.
-    pub fn aspect(&self) -> f32 {
-        self.height as f32 / (self.width as f32 * self.pixel_aspect)
-    }
-}
-
-/// What makes a camera's picture upright: quarter turns clockwise, and then left and right swapped.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) struct Mount {
-    pub quarters: u8,
-    pub mirror: bool,
-}
-
-impl Mount {
-    /// Whether the upright x runs along the stored y; and whether the upright x, and y, run against what they follow.
-    pub fn axes(self) -> (bool, [bool; 2]) {
-        (self.quarters % 2 == 1, [matches!(self.quarters, 1 | 2) != self.mirror, self.quarters >= 2])
-    }
-
-    /// The upright width and height for stored ones, or the other way round.
-    pub fn sides(self, [width, height]: [usize; 2]) -> [usize; 2] {
-        if self.axes().0 { [height, width] } else { [width, height] }
-    }
-
-    /// Where a step across the upright picture goes on the stored one.
-    pub fn undo_vector(self, step: [f32; 2]) -> [f32; 2] {
-        let (swaps, backwards) = self.axes();
-        [0, 1].map(|axis| axis ^ usize::from(swaps)).map(|axis| if backwards[axis] { -step[axis] } else { step[axis] })
-    }
-
-    /// Where a box on the upright picture lies on the stored one.
-    pub fn undo(self, Rect(rect): Rect) -> Rect {
-        let (swaps, backwards) = self.axes();
-        let edge = |i: usize| if backwards[i % 2] { 1.0 - rect[i ^ 2] } else { rect[i] };
-        Rect(std::array::from_fn(|i| edge(i ^ usize::from(swaps))))
-    }
-}
 
 /// One upright picture, and when it was taken.
 #[derive(Clone, Debug)]
@@ -194,13 +43,14 @@ pub struct Frame {
     pub discontinuous: bool,
     /// For a frame that was sent or recorded: the stamp that it came with, on its sender's clock.
     pub sender_ns: Option<u64>,
-    /// How it was made upright.
+    /// The transform that made it upright.
     pub(crate) mount: Mount,
-    /// From its camera's `CameraInfo`, for the picture before it was made upright.
+    /// The intrinsics in its camera's `CameraInfo`. They describe the picture before it was made upright.
     pub(crate) lens: Option<Lens>,
+    /// Its depth picture and camera pose, for a source that may have them.
     pub(crate) spatial: Option<Arc<SpatialContext>>,
-    /// With this, `data` is empty. No frame that a user is given has it.
-    pub(crate) storage: Option<storage::Shared>,
+    /// Holds the pixels, in place of `data`, where the GPU reads them. It is never set on a frame that a user is given.
+    pub(crate) storage: Option<Shared>,
 }
 
 impl Default for Frame {
@@ -228,7 +78,7 @@ impl Frame {
         }
     }
 
-    /// Makes this the picture just captured, in the allocation that it already has.
+    /// Replaces this frame with a picture captured now, and reuses its allocation.
     pub fn fill(&mut self, layout: Layout, data: &[u8], t: f64) {
         let mut reused = std::mem::take(&mut self.data);
         reused.clear();
@@ -248,7 +98,7 @@ impl Frame {
         }
     }
 
-    /// The pixels at the middles of a grid's cells, in RGB and row by row.
+    /// Samples the pixel at the centre of each cell of a grid, in RGB and in row-major order.
     pub(crate) fn sampled(&self, [across, down]: [usize; 2]) -> impl Iterator<Item = [u8; 3]> {
         let matrix = self.layout.rgb_matrix();
         let bytes = self.bytes();
@@ -261,7 +111,7 @@ impl Frame {
         })
     }
 
-    /// The picture in RGB with square pixels, scaled down if a side is longer than `longest`.
+    /// Converts to RGB with square pixels. If a side exceeds `longest`, it is scaled down with a box filter.
     pub(crate) fn to_rgb(&self, longest: usize) -> RgbImage {
         let Layout { width, height, pixel_aspect, .. } = self.layout;
         let shown = [width as f32 * pixel_aspect, height as f32];
@@ -304,6 +154,63 @@ impl Frame {
             return Ok(());
         };
         Err(Error::Source(format!("a picture of {width}x{height} {fault}")))
+    }
+}
+
+// Access to the pixels, whether they are in `data` or in shared storage.
+impl Frame {
+    /// The pixels that `layout` describes, for the CPU, wherever they are kept.
+    pub(crate) fn bytes(&self) -> &[u8] {
+        self.storage.as_ref().map_or(&self.data, |storage| storage.0.bytes())
+    }
+
+    /// The length of [`Self::bytes`].
+    fn size(&self) -> usize {
+        self.storage.as_ref().map_or(self.data.len(), |storage| storage.0.size())
+    }
+
+    /// The address at which CUDA reads the same bytes with no copy, if it can. It is valid while this frame lives.
+    pub(crate) fn device_address(&self) -> Option<u64> {
+        self.storage.as_ref().map(|storage| storage.0.device_address())
+    }
+
+    /// A copy that is safe to keep for a long time. Unlike a clone, it never holds one of a camera's own buffers.
+    pub(crate) fn retained(&self) -> Self {
+        let Some(borrowed) = self.storage.as_ref().filter(|storage| storage.0.is_borrowed()) else {
+            return self.clone();
+        };
+        match borrowed.0.pooled_copy() {
+            Some(copy) => self.with_pixels(Vec::new(), Some(Shared::new(copy))),
+            None => self.with_pixels(self.bytes().to_vec(), None),
+        }
+    }
+
+    /// Copies this frame into `plain`, with the pixels in `data`, and reuses that allocation.
+    pub(crate) fn copy_to(&self, plain: &mut Self) {
+        let mut data = std::mem::take(&mut plain.data);
+        data.clear();
+        data.extend_from_slice(self.bytes());
+        *plain = self.with_pixels(data, None);
+    }
+
+    /// Takes the pixels as an owned buffer. They are copied if they are in shared storage.
+    pub(crate) fn into_bytes(self) -> Vec<u8> {
+        self.storage.map_or(self.data, |storage| storage.0.bytes().to_vec())
+    }
+
+    /// Replaces the pixels with those in `storage`.
+    pub(crate) fn store(&mut self, storage: Arc<dyn Storage>) {
+        self.data.clear();
+        self.storage = Some(Shared::new(storage));
+    }
+
+    /// Releases the shared storage, so that the pixels are those in `data`.
+    pub(crate) fn release(&mut self) {
+        self.storage = None;
+    }
+
+    fn with_pixels(&self, data: Vec<u8>, storage: Option<Shared>) -> Self {
+        Self { data, storage, spatial: self.spatial.clone(), ..*self }
     }
 }
 

@@ -3,14 +3,12 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use super::Frame;
-
 /// Memory that the CPU and the GPU both read. It does not change while a frame holds it.
 pub(crate) trait Storage: Send + Sync {
-    /// The length of [`Self::bytes`], which may cost more to ask.
+    /// The length of [`Self::bytes`], without the cache synchronisation that calling it may need.
     fn size(&self) -> usize;
 
-    /// For the CPU.
+    /// The pixels, as the CPU reads them.
     fn bytes(&self) -> &[u8];
 
     /// CUDA's address for the same bytes.
@@ -21,17 +19,17 @@ pub(crate) trait Storage: Send + Sync {
         false
     }
 
-    /// For one that is borrowed: a copy that the GPU can read too, if there is room for one.
+    /// Copies borrowed storage into the frame pool, where the GPU can read it too. Returns `None` if the pool is full.
     fn pooled_copy(&self) -> Option<Arc<dyn Storage>> {
         None
     }
 }
 
-/// [`Frame`] is unwind-safe, and storage is only read.
-pub(crate) struct Shared(AssertUnwindSafe<Arc<dyn Storage>>);
+/// A shared handle that keeps a `Frame` unwind-safe. The assertion holds because storage is only ever read.
+pub(crate) struct Shared(pub(super) AssertUnwindSafe<Arc<dyn Storage>>);
 
 impl Shared {
-    fn new(storage: Arc<dyn Storage>) -> Self {
+    pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
         Self(AssertUnwindSafe(storage))
     }
 }
@@ -48,66 +46,10 @@ impl std::fmt::Debug for Shared {
     }
 }
 
-impl Frame {
-    /// The pixels that `layout` describes, for the CPU, wherever they are kept.
-    pub(crate) fn bytes(&self) -> &[u8] {
-        self.storage.as_ref().map_or(&self.data, |storage| storage.0.bytes())
-    }
-
-    /// The length of [`Self::bytes`].
-    pub(super) fn size(&self) -> usize {
-        self.storage.as_ref().map_or(self.data.len(), |storage| storage.0.size())
-    }
-
-    /// Where CUDA reads the same bytes with no copy, if it can. It holds for as long as this frame does.
-    pub(crate) fn device_address(&self) -> Option<u64> {
-        self.storage.as_ref().map(|storage| storage.0.device_address())
-    }
-
-    /// The same frame, to be kept for long. Unlike a clone, it never holds one of a camera's own buffers.
-    pub(crate) fn retained(&self) -> Self {
-        let Some(borrowed) = self.storage.as_ref().filter(|storage| storage.0.is_borrowed()) else {
-            return self.clone();
-        };
-        match borrowed.0.pooled_copy() {
-            Some(copy) => self.with_pixels(Vec::new(), Some(Shared::new(copy))),
-            None => self.with_pixels(self.bytes().to_vec(), None),
-        }
-    }
-
-    /// Makes `plain` this frame with its pixels in `data`, in the allocation that it already has.
-    pub(crate) fn copy_to(&self, plain: &mut Self) {
-        let mut data = std::mem::take(&mut plain.data);
-        data.clear();
-        data.extend_from_slice(self.bytes());
-        *plain = self.with_pixels(data, None);
-    }
-
-    /// The pixels, for one who will change them.
-    pub(crate) fn into_bytes(self) -> Vec<u8> {
-        self.storage.map_or(self.data, |storage| storage.0.bytes().to_vec())
-    }
-
-    /// From now on its pixels are those of `storage`.
-    pub(crate) fn store(&mut self, storage: Arc<dyn Storage>) {
-        self.data.clear();
-        self.storage = Some(Shared::new(storage));
-    }
-
-    /// Gives its storage back. From now on its pixels are those of `data`.
-    pub(crate) fn release(&mut self) {
-        self.storage = None;
-    }
-
-    fn with_pixels(&self, data: Vec<u8>, storage: Option<Shared>) -> Self {
-        Self { data, storage, spatial: self.spatial.clone(), ..*self }
-    }
-}
-
 #[cfg(test)]
 pub(crate) mod tests {
     use super::*;
-    use crate::frame::{Format, Layout};
+    use crate::frame::{Format, Frame, Layout};
 
     /// Three bytes at address 1. A borrowed one is copied to address 2 if there is room.
     struct Fake {

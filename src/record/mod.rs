@@ -22,13 +22,13 @@ use crate::message::ros::{self, CompressedImage, Header};
 use crate::message::{Alert, Followed, Message, Object, Status, Tracks, Watch, schema};
 use crate::{Answer, Error, Event, Frame, Motion, Result, Sink};
 
-const QUALITY: u8 = 90;
-/// A chunk is closed and flushed to the disk this often, so a power cut loses no more.
-const FLUSH: Duration = Duration::from_secs(1);
-/// Frames, and all records, that may wait for the disk. More are dropped, so that a slow one holds no lane back.
-const MOST_FRAMES: usize = 16;
-const MOST_RECORDS: usize = 4096;
-/// The topics of the boxes of each frame, and of answers.
+const JPEG_QUALITY: u8 = 90;
+/// A chunk is closed and flushed to the disk this often, which bounds what a power cut loses.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+/// Limits on queued frames, and on all queued records. More are dropped, so that a slow disk blocks neither lane.
+const MAX_QUEUED_FRAMES: usize = 16;
+const MAX_QUEUED_RECORDS: usize = 4096;
+/// The topics for each frame's boxes, and for each answer's.
 const BOXES: &str = "boxes";
 const ANSWER_BOXES: &str = "answer_boxes";
 /// An answer's boxes are on one frame, and are cleared this long after it.
@@ -41,10 +41,19 @@ const PICTURE_SCHEMA: &str = "std_msgs/Header header\nstring format\nuint8[] dat
 
 enum Record {
     Frame(Box<Frame>),
-    /// Its type, and the `t` of its frame if it has one.
-    Json(&'static str, Option<f64>, String),
-    /// Its topic, and the `t` of the frame that it is drawn on.
-    Boxes(&'static str, f64, Annotations),
+    /// A message. `t` is that of its frame, if it has one.
+    Json {
+        topic: &'static str,
+        t: Option<f64>,
+        json: String,
+    },
+    /// Boxes to be drawn on the frame at `t`.
+    Boxes {
+        topic: &'static str,
+        t: f64,
+        boxes: Annotations,
+    },
+    /// Finishes the file, and sends back the result.
     Close(SyncSender<Result<()>>),
 }
 
@@ -62,21 +71,44 @@ impl Health {
     }
 }
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+/// Why a record could not be written.
+#[derive(Debug, thiserror::Error)]
+enum WriteError {
+    #[error(transparent)]
+    Io(#[from] std::io::Error),
+    #[error(transparent)]
+    Mcap(#[from] mcap::McapError),
+    #[error(transparent)]
+    Json(#[from] serde_json::Error),
+    #[error(transparent)]
+    Jpeg(#[from] Error),
+}
+
+impl WriteError {
+    /// The public error, which names the file and the root cause.
+    fn at(&self, path: &Path) -> Error {
+        let mut cause: &dyn std::error::Error = self;
+        while let Some(source) = cause.source() {
+            cause = source;
+        }
+        Error::at(path)(std::io::Error::other(cause.to_string()))
+    }
+}
 
 struct Writer {
     mcap: mcap::Writer<BufWriter<File>>,
     file: File,
     encoder: Encoder,
-    /// Each type's channel, and its messages so far.
+    /// Each topic's channel id, and the number of its messages so far.
     channels: BTreeMap<&'static str, (u16, u32)>,
     /// The Unix time of `t` = 0. Log times follow `t`, so that a replay keeps its pace when the clock is set.
     origin_ns: Option<u64>,
+    /// The log time of the latest record that had a `t`, and when it was written.
     newest: Option<(u64, Instant)>,
 }
 
 impl Writer {
-    fn new(file: File, encoder: Encoder) -> Outcome<Self> {
+    fn new(file: File, encoder: Encoder) -> Result<Self, WriteError> {
         // Without seeking, a chunk reaches the file whole.
         let options =
             mcap::WriteOptions::new().library(concat!("egosense ", env!("CARGO_PKG_VERSION"))).disable_seeking(true);
@@ -89,18 +121,19 @@ impl Writer {
         Ok(Self { mcap, file, encoder, channels: BTreeMap::new(), origin_ns: None, newest: None })
     }
 
-    /// The log time of a frame's record, or of one that comes now.
+    /// The log time for a frame's `t`. Without one, it is the present time on the same clock.
     fn time(&mut self, t: Option<f64>) -> u64 {
         match t.map(|t| (t * 1e9).round() as u64) {
             Some(t) => {
                 let time = self.origin_ns.get_or_insert(unix_ns().wrapping_sub(t)).wrapping_add(t);
-                self.newest.insert((time, Instant::now())).0
+                self.newest = Some((time, Instant::now()));
+                time
             }
             None => self.newest.map_or_else(unix_ns, |(time, at)| time.saturating_add(at.elapsed().as_nanos() as u64)),
         }
     }
 
-    fn add_channel(&mut self, kind: &'static str) -> Outcome<u16> {
+    fn add_channel(&mut self, kind: &'static str) -> Result<u16, WriteError> {
         let json = match schema::ALL.iter().find(|(name, _)| *name == kind) {
             Some((_, make)) => Some((format!("egosense.{kind}"), make())),
             None => {
@@ -119,7 +152,7 @@ impl Writer {
         Ok(self.mcap.add_channel(schema, &format!("/egosense/{kind}"), encoding, &BTreeMap::new())?)
     }
 
-    fn write(&mut self, kind: &'static str, log_time: u64, bytes: &[u8]) -> Outcome<()> {
+    fn write(&mut self, kind: &'static str, log_time: u64, bytes: &[u8]) -> Result<(), WriteError> {
         if !self.channels.contains_key(kind) {
             let channel = self.add_channel(kind)?;
             self.channels.insert(kind, (channel, 0));
@@ -130,7 +163,7 @@ impl Writer {
         Ok(self.mcap.write_to_known_channel(&header, bytes)?)
     }
 
-    fn take(&mut self, record: Record) -> Outcome<()> {
+    fn write_record(&mut self, record: Record) -> Result<(), WriteError> {
         match record {
             Record::Frame(frame) => {
                 let t = frame.t;
@@ -139,11 +172,11 @@ impl Writer {
                 let time = self.time(Some(t));
                 self.write("frames", time, &ros::encode(&CompressedImage { header, format: "jpeg".into(), data }))
             }
-            Record::Json(kind, t, json) => {
+            Record::Json { topic, t, json } => {
                 let time = self.time(t);
-                self.write(kind, time, json.as_bytes())
+                self.write(topic, time, json.as_bytes())
             }
-            Record::Boxes(topic, t, boxes) => match self.origin_ns {
+            Record::Boxes { topic, t, boxes } => match self.origin_ns {
                 Some(origin_ns) => {
                     self.write(topic, origin_ns.wrapping_add((t * 1e9).round() as u64), &serde_json::to_vec(&boxes)?)
                 }
@@ -153,62 +186,61 @@ impl Writer {
         }
     }
 
-    fn flush(&mut self) -> Outcome<()> {
+    fn flush(&mut self) -> Result<(), WriteError> {
         self.mcap.flush()?;
         Ok(self.file.sync_data()?)
     }
 
-    fn close(mut self) -> Outcome<()> {
+    fn close(mut self) -> Result<(), WriteError> {
         self.mcap.finish()?;
         std::io::Write::flush(&mut self.mcap.into_inner())?;
         Ok(self.file.sync_all()?)
     }
 }
 
-fn fault(path: &Path, error: &dyn std::error::Error) -> Error {
-    let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-    Error::at(path)(std::io::Error::other(cause.to_string()))
-}
-
-/// After a failure it takes records and writes none, and the failure is what closing gives.
+/// The writer thread. After a failure it discards records, and returns that failure when it is closed.
 fn run(mut writer: Result<Writer>, path: &Path, records: &Receiver<Record>, health: &Health) {
-    let mut flush_at = Instant::now() + FLUSH;
+    let mut flush_at = Instant::now() + FLUSH_INTERVAL;
     loop {
         let record = match records.recv_timeout(flush_at.saturating_duration_since(Instant::now())) {
             Ok(Record::Close(reply)) => {
-                return drop(
-                    reply.send(writer.and_then(|writer: Writer| writer.close().map_err(|error| fault(path, &*error)))),
-                );
+                let closed = writer.and_then(|writer| writer.close().map_err(|error| error.at(path)));
+                let _ = reply.send(closed);
+                return;
             }
+            Ok(record) => Some(record),
+            Err(RecvTimeoutError::Timeout) => None,
             Err(RecvTimeoutError::Disconnected) => return,
-            record => record.ok(),
         };
-        health.waiting_frames.fetch_sub(usize::from(matches!(record, Some(Record::Frame(_)))), Ordering::Relaxed);
+        if matches!(record, Some(Record::Frame(_))) {
+            health.waiting_frames.fetch_sub(1, Ordering::Relaxed);
+        }
         let is_due = Instant::now() >= flush_at;
         if let Ok(open) = &mut writer {
-            let written = record.map_or(Ok(()), |record| open.take(record));
+            let written = record.map_or(Ok(()), |record| open.write_record(record));
             if let Err(error) = written.and_then(|()| if is_due { open.flush() } else { Ok(()) }) {
-                let error = fault(path, &*error);
+                let error = error.at(path);
                 health.fail(&error);
                 writer = Err(error);
             }
         }
         if is_due {
-            flush_at = Instant::now() + FLUSH;
+            flush_at = Instant::now() + FLUSH_INTERVAL;
         }
     }
 }
 
-/// What the boxes are drawn from.
+/// The state from which box annotations are made.
 #[derive(Default)]
 struct Overlay {
     followed: Followed,
-    /// The first frame's `t`, and the newest one's pixels.
+    /// The `t` of the first recorded frame.
     first_t: Option<f64>,
+    /// The newest frame's width and height, in pixels.
     size: [usize; 2],
 }
 
-/// A sink with a thread of its own.
+/// A [`Sink`] that writes an MCAP file on a thread of its own.
 #[derive(Clone)]
 pub struct Recorder {
     records: SyncSender<Record>,
@@ -217,7 +249,7 @@ pub struct Recorder {
     path: PathBuf,
 }
 
-/// The file for one camera. In a folder it is named after the time, so that a service can start again and again.
+/// The path of one camera's recording. In a folder it is named after the time, so that each restart gets a new file.
 pub fn file_for(path: &Path, camera: Option<&str>) -> PathBuf {
     let now = humantime::format_rfc3339_millis(SystemTime::now()).to_string().replace([':', '.'], "-");
     let file = if path.is_dir() { path.join(format!("{now}.mcap")) } else { path.into() };
@@ -226,14 +258,15 @@ pub fn file_for(path: &Path, camera: Option<&str>) -> PathBuf {
 }
 
 impl Recorder {
-    /// It never writes over a file. A path that cannot be right is refused, and a disk that fails is a [`fault`](Self::fault).
+    /// Starts a new file, and never overwrites one. An invalid path is an error, whereas a failing disk is reported
+    /// by [`Self::fault`].
     pub fn create(path: PathBuf) -> Result<Self> {
         use ErrorKind::{AlreadyExists, InvalidFilename, IsADirectory, NotADirectory, NotFound};
-        let encoder = Encoder::new(QUALITY)?;
+        let encoder = Encoder::new(JPEG_QUALITY)?;
         let writer = match File::create_new(&path) {
             Ok(file) => Writer::new(file, encoder).map_err(|error| {
                 let _ = std::fs::remove_file(&path);
-                fault(&path, &*error)
+                error.at(&path)
             }),
             Err(error)
                 if matches!(
@@ -245,19 +278,20 @@ impl Recorder {
             }
             Err(error) => Err(Error::at(&path)(error)),
         };
-        // The file's name must outlast a power cut too.
+        // Sync the folder, so that the file's directory entry survives a power cut too.
         let _ = std::path::absolute(&path).and_then(|whole| File::open(whole.parent().unwrap_or(&whole))?.sync_all());
-        let (records, receiver) = sync_channel(MOST_RECORDS);
+        let (records, receiver) = sync_channel(MAX_QUEUED_RECORDS);
         let health = Arc::<Health>::default();
         match &writer {
             Ok(_) => tracing::info!("recording to {}", path.display()),
             Err(error) => health.fail(error),
         }
-        let theirs = (path.clone(), health.clone());
-        let thread = std::thread::Builder::new()
+        let recorder = Self { records, health: health.clone(), overlay: Arc::default(), path: path.clone() };
+        std::thread::Builder::new()
             .name("record".into())
-            .spawn(move || run(writer, &theirs.0, &receiver, &theirs.1));
-        thread.map_err(Error::at("a new thread")).map(|_| Self { records, health, overlay: Arc::default(), path })
+            .spawn(move || run(writer, &path, &receiver, &health))
+            .map_err(Error::at("a new thread"))?;
+        Ok(recorder)
     }
 
     /// Why recording has stopped.
@@ -265,12 +299,12 @@ impl Recorder {
         self.health.fault.get().cloned()
     }
 
-    /// For a run that did not start, so that its file is not in the way of the next.
+    /// Deletes the file of a run that did not start, so that the next run can use its path.
     pub fn discard(&self) {
         let _ = std::fs::remove_file(&self.path);
     }
 
-    /// Writes what waits, and the index.
+    /// Writes the queued records and the index.
     pub fn close(&self) -> Result<()> {
         let (reply, closed) = sync_channel(1);
         let dropped = self.health.dropped.load(Ordering::Relaxed);
@@ -283,14 +317,21 @@ impl Recorder {
         closed.recv().map_err(|_| Error::Backend("the recorder has stopped".into()))?
     }
 
-    fn send(&self, record: Option<Record>) -> bool {
-        let sent = record.is_some_and(|record| self.records.try_send(record).is_ok());
-        self.health.dropped.fetch_add(u64::from(!sent), Ordering::Relaxed);
-        sent
+    /// Queues a record. If the queue is full, it counts a drop and returns `false`.
+    fn send(&self, record: Record) -> bool {
+        let is_sent = self.records.try_send(record).is_ok();
+        if !is_sent {
+            self.count_drop();
+        }
+        is_sent
+    }
+
+    fn count_drop(&self) {
+        self.health.dropped.fetch_add(1, Ordering::Relaxed);
     }
 
     fn json<T: Message>(&self, message: &T, t: Option<f64>) {
-        self.send(Some(Record::Json(T::TYPE, t, message.to_json())));
+        self.send(Record::Json { topic: T::TYPE, t, json: message.to_json() });
     }
 }
 
@@ -303,8 +344,12 @@ impl Sink for Recorder {
         let mut overlay = self.overlay.lock();
         overlay.first_t.get_or_insert(frame.t);
         overlay.size = [frame.layout.width, frame.layout.height];
-        let has_room = self.health.waiting_frames.fetch_add(1, Ordering::Relaxed) < MOST_FRAMES;
-        if !self.send(has_room.then(|| Record::Frame(frame.retained().into()))) {
+        let has_room = self.health.waiting_frames.fetch_add(1, Ordering::Relaxed) < MAX_QUEUED_FRAMES;
+        if !has_room {
+            self.count_drop();
+        }
+        let is_queued = has_room && self.send(Record::Frame(frame.retained().into()));
+        if !is_queued {
             self.health.waiting_frames.fetch_sub(1, Ordering::Relaxed);
         }
     }
@@ -331,8 +376,8 @@ impl Sink for Recorder {
                 boxes.add(best.stamp_ns, overlay.size, best.rect, label.clone(), viewer::OBJECT);
             }
             let t = together[0].best.t;
-            self.send(Some(Record::Boxes(ANSWER_BOXES, t, boxes)));
-            self.send(Some(Record::Boxes(ANSWER_BOXES, t + ANSWER_SHOWN_S, Annotations::default())));
+            self.send(Record::Boxes { topic: ANSWER_BOXES, t, boxes });
+            self.send(Record::Boxes { topic: ANSWER_BOXES, t: t + ANSWER_SHOWN_S, boxes: Annotations::default() });
         }
     }
 
@@ -355,7 +400,7 @@ impl Sink for Recorder {
         for one in overlay.followed.end_frame().unwrap_or_default() {
             boxes.add(motion.stamp_ns, overlay.size, one.rect, one.label, viewer::OBJECT);
         }
-        self.send(Some(Record::Boxes(BOXES, motion.t, boxes)));
+        self.send(Record::Boxes { topic: BOXES, t: motion.t, boxes });
     }
 
     fn alert(&self, alert: &Alert) {

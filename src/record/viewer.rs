@@ -11,10 +11,10 @@ const LINE_LOOP: u8 = 2;
 const THICKNESS: f32 = 2.0;
 const FONT_SIZE: f32 = 14.0;
 
-/// The same schema, in the part of JSON Schema that their reader takes. There is none if it cannot be said there.
+/// Rewrites a schema in the subset of JSON Schema that the viewers parse. Returns `None` if that cannot express it.
 ///
-/// The reader knows no field that may be null, no list of lists and no free object. Such fields go under
-/// `patternProperties`, which it passes over, so the schema still accepts the same messages.
+/// Their parser supports no nullable fields, nested arrays or free-form objects. Such fields go under
+/// `patternProperties`, which it ignores, so the schema still accepts the same messages.
 pub fn parsable(schema: &Value) -> Option<Value> {
     let mut schema = schema.as_object()?.clone();
     if let Some(choices) = schema.remove("oneOf") {
@@ -27,7 +27,8 @@ pub fn parsable(schema: &Value) -> Option<Value> {
             schema.insert("items".into(), items);
         }
         "object" => {
-            let [mut plain, mut others] = [Map::new(), Map::new()];
+            let mut plain = Map::new();
+            let mut others = Map::new();
             for (name, field) in schema.get("properties")?.as_object()? {
                 match parsable(field) {
                     Some(field) => plain.insert(name.clone(), field),
@@ -103,7 +104,7 @@ impl Annotations {
         settings.into_generator().into_root_schema_for::<Self>().to_value()
     }
 
-    /// Adds a box on the frame with this stamp, whose sides are `size` pixels.
+    /// Adds a labelled box on the frame with this stamp. `size` is the frame's width and height in pixels.
     pub fn add(&mut self, stamp_ns: u64, size: [usize; 2], Rect(rect): Rect, text: String, colour: Colour) {
         let timestamp = Time { sec: stamp_ns / 1_000_000_000, nsec: stamp_ns % 1_000_000_000 };
         let corner = |[x, y]: [usize; 2]| Point { x: rect[x] * size[0] as f32, y: rect[y] * size[1] as f32 };

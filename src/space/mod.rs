@@ -1,4 +1,4 @@
-//! From a box to a point in metres: the depth picture and the camera's pose that belong to a frame.
+//! Locates boxes in 3D, from the depth image and the camera pose that are synchronised with their frame.
 
 mod poses;
 mod sensors;
@@ -13,32 +13,32 @@ use crate::frame::spatial::Readings;
 pub(crate) use crate::frame::{Depth, SpatialContext};
 use crate::message::ros::Pose;
 
-/// A box takes the position of a measured one that overlaps it this much.
-const SAME_BOX: f32 = 0.6;
+/// A box takes the position of a measured box with which it has at least this IoU.
+const MIN_IOU: f32 = 0.6;
 
-/// Where a keyframe's boxes were.
+/// The 3D positions of a keyframe's boxes.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Located {
-    /// The camera's optical frame.
+    /// The name of the camera's optical frame.
     pub frame: String,
-    /// One for each box.
+    /// Each box's point in that frame, in metres, if it could be measured.
     pub points: Vec<Option<[f32; 3]>>,
-    /// Those boxes. They outlast a change of detector, since the depth picture is not kept.
+    /// The boxes that were measured. They are kept across a change of detector, because the depth image is not stored.
     #[serde(default)]
     pub boxes: Vec<Rect>,
-    /// The map's frame, and the camera in it.
+    /// The name of the map's frame, and the camera's pose in it.
     pub map: Option<(String, Pose)>,
 }
 
 impl Located {
-    /// The point of the measured box that is most nearly `rect`.
+    /// The point of the measured box that has the highest IoU with `rect`.
     pub fn point(&self, rect: Rect) -> Option<[f32; 3]> {
         let (nearest, point) =
             self.boxes.iter().zip(&self.points).max_by(|a, b| a.0.iou(rect).total_cmp(&b.0.iou(rect)))?;
-        point.filter(|_| nearest.iou(rect) >= SAME_BOX)
+        point.filter(|_| nearest.iou(rect) >= MIN_IOU)
     }
 
-    /// The map's frame, and that point in it.
+    /// The name of the map's frame, and [`Self::point`] in that frame.
     pub fn in_map(&self, rect: Rect) -> Option<(&String, [f64; 3])> {
         let (map, pose) = self.map.as_ref()?;
         Some((map, to_map(*pose, self.point(rect)?)))
@@ -46,7 +46,7 @@ impl Located {
 }
 
 impl SpatialContext {
-    /// `boxes` are on the picture as `mount` turned it, whose height over its width is `aspect`.
+    /// Measures `boxes`, which are on the picture after `mount` made it upright. `aspect` is its height over its width.
     pub fn locate(&self, boxes: Vec<Rect>, mount: Mount, aspect: f32) -> Option<Located> {
         let Readings { depth, lens, pose } = self.readings().clone();
         let (depth, lens) = depth.zip(lens)?;

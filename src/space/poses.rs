@@ -1,4 +1,4 @@
-//! Where the camera is in the map, from TF or from a topic of poses.
+//! Looks up the camera's pose in the map, from TF or from a pose topic.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -6,16 +6,16 @@ use crate::frame::spatial::{CameraPose, SYNC_TOLERANCE_NS};
 use crate::message::ros::{self, Odometry, Pose, PoseStamped, PoseWithCovarianceStamped, TransformStamped};
 
 /// Poses on either side of a frame are interpolated if they are no further apart than this.
-const INTERPOLATED_NS: u64 = 500_000_000;
+const MAX_INTERPOLATION_GAP_NS: u64 = 500_000_000;
 /// A localiser corrects `odom` seldom and by little, so its last correction holds for as long as tf2 would keep it.
-const CORRECTION_NS: u64 = 10_000_000_000;
+const ODOM_CORRECTION_NS: u64 = 10_000_000_000;
 /// A pose that is this much older than the newest means that the clock has started again.
 const RESTART_NS: u64 = 2_000_000_000;
-/// Poses that are kept of one frame: four seconds' worth, at 500 a second.
-const MOST_POSES: usize = 2048;
-const MOST_FRAMES: usize = 1024;
-/// A longer way to the root is a loop.
-const MOST_LINKS: usize = 64;
+/// The poses that are buffered for each TF frame: four seconds at 500 Hz.
+const MAX_POSES: usize = 2048;
+const MAX_FRAMES: usize = 1024;
+/// A longer path to the root is taken for a cycle.
+const MAX_LINKS: usize = 64;
 /// The body's axes (forward, left, up) in the optical frame (right, down, forward).
 const BODY_IN_OPTICAL: Pose = Pose { position: [0.0; 3], orientation: [0.5, -0.5, 0.5, 0.5] };
 
@@ -23,6 +23,7 @@ fn cross(a: [f64; 3], b: [f64; 3]) -> [f64; 3] {
     [0, 1, 2].map(|i| a[(i + 1) % 3] * b[(i + 2) % 3] - a[(i + 2) % 3] * b[(i + 1) % 3])
 }
 
+/// Rotates and translates `point` by `pose`.
 fn apply(pose: Pose, point: [f64; 3]) -> [f64; 3] {
     let [x, y, z, w] = pose.orientation;
     let once = cross([x, y, z], point);
@@ -30,7 +31,7 @@ fn apply(pose: Pose, point: [f64; 3]) -> [f64; 3] {
     [0, 1, 2].map(|i| pose.position[i] + point[i] + 2.0 * (w * once[i] + twice[i]))
 }
 
-/// `inner`, which is given in the frame that `outer` places, in the frame that `outer` is given in.
+/// The product of two rigid transforms: given B's pose in A (`outer`) and C's in B (`inner`), returns C's in A.
 fn compose(outer: Pose, inner: Pose) -> Pose {
     let [a @ .., a_w] = outer.orientation;
     let [b @ .., b_w] = inner.orientation;
@@ -43,15 +44,16 @@ fn inverse(Pose { position, orientation: [x, y, z, w] }: Pose) -> Pose {
     compose(Pose { position: [0.0; 3], orientation: [-x, -y, -z, w] }, Pose::at(position.map(|at| -at)))
 }
 
-/// The same pose with a unit quaternion. There is none if it is not a pose at all.
+/// The same pose with a unit quaternion. Returns `None` if it is not finite, or its quaternion is far too short.
 fn normalised(Pose { position, orientation }: Pose) -> Option<Pose> {
     let length = orientation.iter().map(|part| part * part).sum::<f64>().sqrt();
     (length.is_finite() && length > 0.5 && position.iter().all(|at| at.is_finite()))
         .then(|| Pose { position, orientation: orientation.map(|part| part / length) })
 }
 
+/// Interpolates the position linearly, and the orientation by normalised linear interpolation (nlerp).
 fn interpolate(from: Pose, to: Pose, share: f64) -> Option<Pose> {
-    // A quaternion and its negative are the same turn.
+    // A quaternion and its negative are the same rotation.
     let sign = from.orientation.iter().zip(to.orientation).map(|(a, b)| a * b).sum::<f64>().signum();
     normalised(Pose {
         position: std::array::from_fn(|i| from.position[i] + share * (to.position[i] - from.position[i])),
@@ -65,7 +67,7 @@ pub fn to_map(body: Pose, [right, down, forward]: [f32; 3]) -> [f64; 3] {
 }
 
 /// ROS 1 lets a frame's name start with a slash.
-fn bare(frame: &str) -> &str {
+fn without_slash(frame: &str) -> &str {
     frame.trim_start_matches('/')
 }
 
@@ -73,7 +75,7 @@ fn is_named(frame: &str, name: &str) -> bool {
     frame.rsplit('/').next() == Some(name)
 }
 
-/// The poses of one frame in its parent, in the order of their stamps.
+/// An edge of the TF tree: the poses of one frame in its parent, sorted by stamp.
 #[derive(Default)]
 struct Link {
     parent: String,
@@ -86,52 +88,56 @@ impl Link {
         let pose = normalised(pose).ok_or("it is not a position and a rotation")?;
         let stamp_ns = header.time_ns();
         let has_restarted = self.poses.back().is_some_and(|(newest, _)| stamp_ns + RESTART_NS < *newest);
-        if is_static || has_restarted || self.parent != bare(&header.frame_id) {
-            *self = Self { parent: bare(&header.frame_id).into(), is_static, poses: VecDeque::new() };
+        if is_static || has_restarted || self.parent != without_slash(&header.frame_id) {
+            *self = Self { parent: without_slash(&header.frame_id).into(), is_static, poses: VecDeque::new() };
         }
         self.poses.insert(self.poses.partition_point(|(known, _)| *known <= stamp_ns), (stamp_ns, pose));
-        self.poses.drain(..self.poses.len().saturating_sub(MOST_POSES));
+        self.poses.drain(..self.poses.len().saturating_sub(MAX_POSES));
         Ok(())
     }
 
-    /// `child` is the frame's name.
+    /// The pose at `stamp_ns`: interpolated, or else a neighbour that is near enough. `child` is the frame's name.
     fn at(&self, stamp_ns: u64, child: &str) -> Result<Pose, String> {
-        let (gap_ns, reach_ns) = match () {
-            () if self.is_static => (0, u64::MAX),
-            () if is_named(child, "odom") => (CORRECTION_NS, CORRECTION_NS),
-            () => (INTERPOLATED_NS, SYNC_TOLERANCE_NS),
+        let (max_gap_ns, tolerance_ns) = if self.is_static {
+            (0, u64::MAX)
+        } else if is_named(child, "odom") {
+            (ODOM_CORRECTION_NS, ODOM_CORRECTION_NS)
+        } else {
+            (MAX_INTERPOLATION_GAP_NS, SYNC_TOLERANCE_NS)
         };
         let next = self.poses.partition_point(|(known, _)| *known <= stamp_ns);
         let pose = match [next.checked_sub(1), Some(next)].map(|index| self.poses.get(index?)) {
-            [Some(&(early, from)), Some(&(late, to))] if late - early <= gap_ns => {
+            [Some(&(early, from)), Some(&(late, to))] if late - early <= max_gap_ns => {
                 interpolate(from, to, (stamp_ns - early) as f64 / (late - early) as f64)
             }
-            both => {
-                both.into_iter().flatten().find(|(known, _)| known.abs_diff(stamp_ns) <= reach_ns).map(|near| near.1)
-            }
+            both => both
+                .into_iter()
+                .flatten()
+                .find(|(known, _)| known.abs_diff(stamp_ns) <= tolerance_ns)
+                .map(|near| near.1),
         };
         pose.ok_or_else(|| format!("no pose of {child} in {} is stamped near the frames", self.parent))
     }
 }
 
 #[derive(Default)]
-pub struct Poses {
-    /// TF's tree, by each link's child.
+pub struct PoseBuffer {
+    /// The TF tree, keyed by each link's child frame.
     tree: HashMap<String, Link>,
-    /// What a topic of poses has given, and the child frame that it names.
+    /// The poses from a pose topic, and the child frame that its messages name.
     topic: Option<(Link, String)>,
-    /// The frame that those poses are of, if the user has said.
+    /// The frame whose poses that topic gives, if the user has named it.
     posed_frame: Option<String>,
 }
 
-impl Poses {
-    /// With `has_topic`, TF alone never places the camera.
+impl PoseBuffer {
+    /// With `has_topic`, the pose must come from the pose topic, and never from TF alone.
     pub fn new(has_topic: bool, posed_frame: Option<String>) -> Self {
         Self { topic: has_topic.then(Default::default), posed_frame, ..Self::default() }
     }
 
-    /// Whether anything has come that might place the camera.
-    pub fn is_moving(&self) -> bool {
+    /// Whether there is a pose topic or a dynamic transform, from which a camera pose may be expected.
+    pub fn has_dynamic_source(&self) -> bool {
         self.topic.is_some() || self.tree.values().any(|link| !link.is_static)
     }
 
@@ -140,10 +146,12 @@ impl Poses {
         let transforms: Vec<TransformStamped> = ros::decode_whole(message).ok_or("it is not a TFMessage")?;
         let mut result = Ok(());
         for TransformStamped { header, child_frame_id, pose } in transforms {
-            let child = bare(&child_frame_id);
-            if self.tree.len() < MOST_FRAMES || self.tree.contains_key(child) {
-                result =
-                    self.tree.entry(child.into()).or_default().add(PoseStamped { header, pose }, is_static).and(result);
+            let child = without_slash(&child_frame_id);
+            if self.tree.len() < MAX_FRAMES || self.tree.contains_key(child) {
+                let added = self.tree.entry(child.into()).or_default().add(PoseStamped { header, pose }, is_static);
+                if added.is_err() {
+                    result = added;
+                }
             }
         }
         result
@@ -166,17 +174,21 @@ impl Poses {
 
     /// `frame`, its parent, and so on to the root.
     fn ancestors<'a>(&'a self, frame: &'a str) -> impl Iterator<Item = &'a str> {
-        std::iter::successors(Some(frame), |frame| Some(&self.tree.get(*frame)?.parent[..])).take(MOST_LINKS)
+        std::iter::successors(Some(frame), |frame| Some(&self.tree.get(*frame)?.parent[..])).take(MAX_LINKS)
     }
 
+    /// The pose of `frame` in `ancestor`.
     fn in_ancestor(&self, frame: &str, ancestor: &str, stamp_ns: u64) -> Result<Pose, String> {
-        let links =
-            self.ancestors(frame).take_while(|name| *name != ancestor).filter_map(|name| self.tree.get_key_value(name));
-        links
-            .into_iter()
-            .try_fold(Pose::at([0.0; 3]), |pose, (child, link)| Ok(compose(link.at(stamp_ns, child)?, pose)))
+        let mut pose = Pose::at([0.0; 3]);
+        for child in self.ancestors(frame).take_while(|name| *name != ancestor) {
+            if let Some(link) = self.tree.get(child) {
+                pose = compose(link.at(stamp_ns, child)?, pose);
+            }
+        }
+        Ok(pose)
     }
 
+    /// The name of the map's frame, and the pose of `camera` in it, from TF alone.
     fn by_tree(&self, camera: &str, stamp_ns: u64) -> Result<(&str, Pose), String> {
         let links = || self.ancestors(camera).filter_map(|frame| self.tree.get(frame));
         let map = links().find(|link| is_named(&link.parent, "map")).or(links().last()).map(|link| &link.parent[..]);
@@ -188,9 +200,9 @@ impl Poses {
         Ok((map, self.in_ancestor(camera, map, stamp_ns)?))
     }
 
-    /// `camera` is the `frame_id` of the pictures. The error says why it cannot be placed.
+    /// The camera's pose at `stamp_ns`, or why it is unknown. `camera` is the `frame_id` of its images.
     pub fn camera(&self, camera: &str, stamp_ns: u64) -> Result<CameraPose, String> {
-        let camera = bare(camera);
+        let camera = without_slash(camera);
         // Pictures should name an optical frame, but simulators often name this one, which has the body's axes.
         let has_body_axes = is_named(camera, "camera_link");
         let body = |pose: Pose| if has_body_axes { pose } else { compose(pose, BODY_IN_OPTICAL) };
@@ -200,7 +212,7 @@ impl Poses {
         if link.poses.is_empty() {
             return Err("nothing has come on --ros-pose".into());
         }
-        let posed = bare(self.posed_frame.as_ref().unwrap_or(child));
+        let posed = without_slash(self.posed_frame.as_ref().unwrap_or(child));
         let pose = link.at(stamp_ns, if posed.is_empty() { "the camera" } else { posed })?;
         let common = self.ancestors(camera).find(|frame| self.ancestors(posed).any(|other| other == *frame));
         let body = match common.filter(|_| !posed.is_empty()) {
@@ -231,12 +243,12 @@ mod tests {
     const LEFT: [f64; 4] = [0.0, 0.0, FRAC_1_SQRT_2, FRAC_1_SQRT_2];
 
     /// The map, and the place of a point that is 3 m ahead of the camera and 1 m to its right.
-    fn ahead(poses: &Poses) -> Option<(String, [f64; 3])> {
+    fn ahead(poses: &PoseBuffer) -> Option<(String, [f64; 3])> {
         let CameraPose { map, body } = poses.camera("optical", 5 * SECOND).ok()?;
         Some((map, to_map(body, [1.0, 0.0, 3.0]).map(|at| (at * 1e4).round() / 1e4)))
     }
 
-    fn link(poses: &mut Poses, [parent, child]: [&str; 2], stamp_ns: Option<u64>, pose: Pose) {
+    fn link(poses: &mut PoseBuffer, [parent, child]: [&str; 2], stamp_ns: Option<u64>, pose: Pose) {
         let message = ros::encode(&vec![(Header::new(stamp_ns.unwrap_or(0), parent), child, pose)]);
         poses.add_transforms(&message, stamp_ns.is_none()).unwrap();
     }
@@ -244,7 +256,7 @@ mod tests {
     #[test]
     fn poses_are_interpolated_across_a_short_gap_only() {
         for (gap_ms, expected) in [(200, Some(("map".into(), [2.0, 3.0, 0.0]))), (400, None)] {
-            let mut poses = Poses::default();
+            let mut poses = PoseBuffer::default();
             let turned = Pose { position: [2.0, 0.0, 0.0], orientation: [0.0, 0.0, 1.0, 0.0] };
             for (ms, pose) in [(5000 - gap_ms, Pose::at([0.0; 3])), (5000 + gap_ms, turned)] {
                 poses.add_pose(&ros::encode(&(Header::new(ms * 1_000_000, "map"), pose))).unwrap();
@@ -255,7 +267,7 @@ mod tests {
 
     #[test]
     fn the_tree_places_the_camera_once_it_reaches_a_map_and_a_loop_ends() {
-        let mut poses = Poses::default();
+        let mut poses = PoseBuffer::default();
         link(&mut poses, ["base", "optical"], None, Pose { position: [0.5, 0.0, 1.0], ..inverse(BODY_IN_OPTICAL) });
         assert_eq!(ahead(&poses), None);
         link(&mut poses, ["/odom", "/base"], Some(5 * SECOND), Pose { position: [1.0, 0.0, 0.0], orientation: LEFT });
@@ -267,7 +279,7 @@ mod tests {
 
     #[test]
     fn odometry_of_the_base_is_not_taken_for_the_camera() {
-        let mut poses = Poses::default();
+        let mut poses = PoseBuffer::default();
         let pose = Pose { position: [1.0, 0.0, 0.0], orientation: LEFT };
         let odometry = (Header::new(5 * SECOND, "odom"), "wheels", pose, [[0.0f64; 6]; 13]);
         poses.add_pose(&ros::encode(&odometry)).unwrap();

@@ -2,90 +2,77 @@
 
 mod clock;
 mod companions;
+mod log_once;
 mod mcap;
+mod messages;
 mod protobuf;
 mod ros1;
 mod sqlite;
 mod storage;
 mod survey;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::VecDeque;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use clock::Clock;
 use companions::Companions;
+use log_once::warn_once;
 pub use mcap::{FORMAT_VERSION, METADATA};
-use parking_lot::Mutex;
-pub use storage::files;
-use storage::{Messages, Topic};
-use survey::Choice;
+use messages::Messages;
+pub use messages::files;
+use storage::{BagError, Topic};
+use survey::ImageTopic;
 
 use super::ros_image::{Converter, Picture};
-use super::{PacketDecoder, PacketFeed, Read, Reader};
+use super::{FrameReader, PacketDecoder, PacketFeed, Read};
 use crate::message::ros::{self, Header};
 use crate::space::{Sensors, SpatialContext, Topics};
 use crate::{Error, Frame, Result};
 
 /// Pictures are read ahead, since a frame's depth and poses may be logged after it; but not past this many bytes.
-const MOST_AHEAD: usize = 128 << 20;
-/// Packets that are kept waiting for a video decoder.
+const MAX_READ_AHEAD_BYTES: usize = 128 << 20;
+/// The packets that are kept queued for a video decoder.
 const PACKETS_AHEAD: u64 = 8;
-/// Pictures that cannot be used are passed over, until there are this many in a row.
-const MOST_UNUSABLE: u32 = 30;
-
-/// A command opens its source more than once, and should say each thing about it once.
-fn is_news(text: &str) -> bool {
-    static SAID: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-    SAID.lock().insert(text.into())
-}
-
-fn inform_once(text: &str) {
-    if is_news(text) {
-        tracing::info!("{text}");
-    }
-}
-
-fn warn_once(text: &str) {
-    if is_news(text) {
-        tracing::warn!("{text}");
-    }
-}
+/// Pictures that cannot be used are skipped, until there are this many in a row.
+const MAX_UNUSABLE: u32 = 30;
 
 /// What a frame has besides its pixels.
-struct Context {
+struct FrameMetadata {
     time_ns: u64,
     sender_ns: Option<u64>,
     spatial: Option<Arc<SpatialContext>>,
 }
 
+/// Reads one image topic of a bag, and joins its frames with their depth and poses.
 pub(super) struct Bag {
     messages: Messages,
-    choice: Choice,
+    image_topic: ImageTopic,
     clock: Clock,
     companions: Companions,
-    ahead: VecDeque<(Vec<u8>, Context)>,
-    /// How reading ended. It is given once the pictures before it have been.
-    end: Option<Result<(), String>>,
+    /// The image messages that have been read ahead.
+    ahead: VecDeque<(Vec<u8>, FrameMetadata)>,
+    /// How reading ended. It is reported only after the pictures in `ahead` have been played.
+    end: Option<Result<(), BagError>>,
     converter: Converter,
-    video: Option<(PacketFeed<Context>, PacketDecoder<Context>)>,
+    video: Option<(PacketFeed<FrameMetadata>, PacketDecoder<FrameMetadata>)>,
     origin_ns: Option<u64>,
     /// The last frame's time.
     last_ns: Option<u64>,
     frames: u64,
-    /// The pictures since the last frame that could not be used, and why.
+    /// The number of unusable pictures since the last frame, and why the latest was unusable.
     unusable: Option<(u32, String)>,
 }
 
 impl Bag {
     /// `files` are the parts of one bag, in their order.
     pub fn open(files: Vec<PathBuf>, topics: &Topics) -> Result<Self> {
-        let choice = survey::choose(&files, topics.frames.as_deref()).map_err(Error::Source)?;
+        let image_topic = survey::choose(&files, topics.frames.as_deref()).map_err(Error::Source)?;
         Ok(Self {
             messages: Messages::new(files),
-            companions: Companions::new(&choice, topics),
-            video: choice.codec.map(PacketDecoder::start).transpose()?,
-            choice,
+            companions: Companions::new(&image_topic, topics),
+            video: image_topic.codec.map(PacketDecoder::start).transpose()?,
+            image_topic,
             clock: Clock::default(),
             ahead: VecDeque::new(),
             end: None,
@@ -97,34 +84,35 @@ impl Bag {
         })
     }
 
-    fn next_picture(&mut self) -> Option<(Vec<u8>, Context)> {
+    fn next_picture(&mut self) -> Option<(Vec<u8>, FrameMetadata)> {
         while self.end.is_none()
             && self.ahead.len() < Sensors::WINDOW
-            && self.ahead.iter().map(|(message, _)| message.len()).sum::<usize>() < MOST_AHEAD
+            && self.ahead.iter().map(|(message, _)| message.len()).sum::<usize>() < MAX_READ_AHEAD_BYTES
         {
-            let is_chosen = |topic: &Topic| topic.name == self.choice.topic && topic.is_any(&ros::PICTURES);
+            let is_chosen = |topic: &Topic| topic.name == self.image_topic.topic && topic.is_any(&ros::PICTURES);
             match self.messages.next(&mut |topic| is_chosen(topic) || self.companions.wants(topic)) {
                 Ok(Some(message)) if is_chosen(&message.topic) => {
                     let header: Header = ros::decode(&message.data).unwrap_or_default();
-                    let follows_stamps = self.choice.follows_stamps;
+                    let follows_stamps = self.image_topic.follows_stamps;
                     let stamp_ns = if follows_stamps { header.time_ns() } else { message.log_ns };
-                    let context = Context {
+                    let metadata = FrameMetadata {
                         time_ns: self.clock.advance(stamp_ns, message.log_ns),
                         sender_ns: header.stamp_ns(),
                         spatial: follows_stamps.then(|| self.companions.sensors.add_frame(&header)),
                     };
-                    self.ahead.push_back((message.data, context));
+                    self.ahead.push_back((message.data, metadata));
                 }
-                Ok(Some(message)) => self.companions.take(message),
-                ended => self.end = Some(ended.map(drop)),
+                Ok(Some(message)) => self.companions.add(message),
+                Ok(None) => self.end = Some(Ok(())),
+                Err(error) => self.end = Some(Err(error)),
             }
         }
-        let (message, mut context) = self.ahead.pop_front()?;
+        let (message, mut metadata) = self.ahead.pop_front()?;
         // A video's parameter sets may rightly share a frame's stamp.
         if self.video.is_none() {
-            context.time_ns = self.clock.spread(context.time_ns, self.ahead.iter().map(|(_, later)| later.time_ns));
+            metadata.time_ns = self.clock.spread(metadata.time_ns, self.ahead.iter().map(|(_, later)| later.time_ns));
         }
-        Some((message, context))
+        Some((message, metadata))
     }
 
     fn warn_of_unusable(&mut self) {
@@ -133,22 +121,24 @@ impl Bag {
         }
     }
 
-    fn decode(&mut self, frame: &mut Frame) -> Result<(Read, Option<Context>), String> {
+    fn decode(&mut self, frame: &mut Frame) -> Result<(Read, Option<FrameMetadata>), String> {
         while self.video.as_ref().is_none_or(|(feed, _)| feed.waiting() < PACKETS_AHEAD) {
-            let Some((message, context)) = self.next_picture() else {
-                self.video.iter().for_each(|(feed, _)| feed.finish());
+            let Some((message, metadata)) = self.next_picture() else {
+                if let Some((feed, _)) = &self.video {
+                    feed.finish();
+                }
                 break;
             };
             let converted = match (Picture::parse(&message), &self.video) {
                 (Ok((_, Picture::Packet(packet, _))), Some((feed, _))) => {
-                    feed.push(packet, context.time_ns, context);
+                    feed.push(packet, metadata.time_ns, metadata);
                     continue;
                 }
                 (parsed, _) => parsed.and_then(|(_, picture)| self.converter.convert(&picture, frame)),
             };
-            let Err(why) = converted else { return Ok((Read::Frame, Some(context))) };
+            let Err(why) = converted else { return Ok((Read::Frame, Some(metadata))) };
             let count = self.unusable.as_ref().map_or(1, |(before, _)| before + 1);
-            if count == MOST_UNUSABLE {
+            if count == MAX_UNUSABLE {
                 return Err(why);
             }
             self.unusable = Some((count, why));
@@ -160,14 +150,16 @@ impl Bag {
     }
 }
 
-impl Reader for Bag {
+impl FrameReader for Bag {
     fn read(&mut self, frame: &mut Frame) -> Result<Read> {
         let frames = self.frames;
         let unusable = |why| Error::Source(format!("has a picture that cannot be used, after {frames} frames: {why}"));
         match self.decode(frame).map_err(unusable)? {
-            (_, Some(Context { time_ns, sender_ns, spatial })) if self.last_ns.replace(time_ns) != Some(time_ns) => {
+            (_, Some(FrameMetadata { time_ns, sender_ns, spatial })) if self.last_ns != Some(time_ns) => {
+                self.last_ns = Some(time_ns);
                 self.warn_of_unusable();
-                frame.t = time_ns.wrapping_sub(*self.origin_ns.get_or_insert(time_ns)) as i64 as f64 / 1e9;
+                let origin_ns = *self.origin_ns.get_or_insert(time_ns);
+                frame.t = time_ns.wrapping_sub(origin_ns) as i64 as f64 / 1e9;
                 frame.sender_ns = sender_ns;
                 frame.spatial = spatial;
                 self.companions.sensors.calibrate(frame);
@@ -194,6 +186,6 @@ impl Reader for Bag {
     }
 
     fn is_upright(&self) -> bool {
-        self.choice.is_ours
+        self.image_topic.is_own_recording
     }
 }

@@ -40,7 +40,7 @@ pub fn is_picture(type_name: &str) -> bool {
     ["foxglove.CompressedImage", "foxglove.CompressedVideo"].contains(&type_name)
 }
 
-/// A `sensor_msgs/CompressedImage`. There is none for a message that is damaged.
+/// Converts a message to a `sensor_msgs/CompressedImage` in CDR. Returns `None` if it is damaged.
 pub fn to_cdr(type_name: &str, message: &[u8]) -> Option<Vec<u8>> {
     let CompressedImage { timestamp, data, format, frame_id } = if type_name.ends_with("Video") {
         let CompressedVideo { timestamp, frame_id, data, format } = CompressedVideo::decode(message).ok()?;

@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use byteorder::{LittleEndian, ReadBytesExt};
 
-use super::storage::{Fault, Filter, Message, Storage, Topic, read_record};
+use super::log_once::warn_once;
+use super::storage::{BagError, Filter, Message, Storage, Topic, read_record};
 use crate::message::ros;
 
 const MAGIC: &[u8; 13] = b"#ROSBAG V2.0\n";
@@ -19,7 +20,7 @@ const MESSAGE: u8 = 2;
 const CHUNK: u8 = 5;
 const CONNECTION: u8 = 7;
 
-/// A length, and so many bytes.
+/// Reads a block of bytes that is prefixed with its length.
 fn block(reader: &mut impl Read) -> std::io::Result<Vec<u8>> {
     let length = reader.read_u32::<LittleEndian>()?;
     let bytes = read_record(reader.take(length.into()))?;
@@ -32,7 +33,7 @@ fn field(mut fields: &[u8], name: &str) -> Vec<u8> {
     all.find_map(|field| Some(field.strip_prefix(name.as_bytes())?.strip_prefix(b"=")?.to_vec())).unwrap_or_default()
 }
 
-/// Its header's fields, and its data.
+/// Reads a record's header and its data. Returns `None` at the end.
 fn record(reader: &mut impl BufRead) -> std::io::Result<Option<[Vec<u8>; 2]>> {
     Ok(if reader.fill_buf()?.is_empty() { None } else { Some([block(reader)?, block(reader)?]) })
 }
@@ -45,28 +46,30 @@ struct Bag {
     topics: HashMap<Vec<u8>, Arc<Topic>>,
 }
 
-pub fn open(path: &Path) -> Result<Box<dyn Storage>, Fault> {
+pub fn open(path: &Path) -> Result<Box<dyn Storage>, BagError> {
     let mut file = BufReader::new(File::open(path)?);
     let mut magic = [0; MAGIC.len()];
     file.read_exact(&mut magic)?;
     if magic != *MAGIC {
-        Err("it is a ROS 1 bag from before version 2.0; convert it with `rosbag fix`")?;
+        return Err(BagError::Invalid(
+            "it is a ROS 1 bag from before version 2.0; convert it with `rosbag fix`".into(),
+        ));
     }
-    let [header, _] = record(&mut file)?.ok_or("it has no header")?;
+    let [header, _] = record(&mut file)?.ok_or_else(|| BagError::Invalid("it has no header".into()))?;
     if !field(&header, "encryptor").is_empty() {
-        Err("it is encrypted; open it with `rosbag decrypt`")?;
+        return Err(BagError::Invalid("it is encrypted; open it with `rosbag decrypt`".into()));
     }
     let index_position = field(&header, "index_pos").as_slice().read_u64::<LittleEndian>()?;
     Ok(Box::new(Bag { file, index_position, chunk: Cursor::default(), topics: HashMap::new() }))
 }
 
 impl Bag {
-    fn read(&mut self, wants: Filter) -> Result<Option<Message>, Fault> {
+    fn read(&mut self, wants: Filter) -> Result<Option<Message>, BagError> {
         loop {
             let [header, data] = match record(&mut self.chunk)? {
                 Some(inner) => inner,
                 None if self.file.stream_position()? == self.index_position => return Ok(None),
-                None => record(&mut self.file)?.ok_or("it is cut short")?,
+                None => record(&mut self.file)?.ok_or_else(|| BagError::Invalid("it is cut short".into()))?,
             };
             let text = |fields: &[u8], name| String::from_utf8_lossy(&field(fields, name)).into_owned();
             match field(&header, "op")[..] {
@@ -75,13 +78,15 @@ impl Bag {
                         "none" => data,
                         "bz2" => read_record(bzip2::read::BzDecoder::new(&data[..]))?,
                         "lz4" => read_record(lz4::Decoder::new(&data[..])?)?,
-                        other => Err(format!("its compression, {other:?}, is not bz2 or lz4"))?,
+                        other => {
+                            return Err(BagError::Invalid(format!("its compression, {other:?}, is not bz2 or lz4")));
+                        }
                     });
                 }
                 [CONNECTION] => {
                     let name = text(&header, "topic");
                     let type_name = text(&data, "type");
-                    let topic = Topic { name, type_name, serialisation: "ros1".into(), is_ours: false };
+                    let topic = Topic { name, type_name, serialisation: "ros1".into(), is_own_recording: false };
                     self.topics.insert(field(&header, "conn"), topic.into());
                 }
                 [MESSAGE] => {
@@ -99,10 +104,10 @@ impl Bag {
 }
 
 impl Storage for Bag {
-    fn next(&mut self, wants: Filter) -> Result<Option<Message>, Fault> {
+    fn next(&mut self, wants: Filter) -> Result<Option<Message>, BagError> {
         match self.read(wants) {
             Err(_) if self.index_position == 0 => {
-                super::warn_once("the bag was never closed, so it is read up to its last whole record");
+                warn_once("the bag was never closed, so it is read up to its last whole record");
                 Ok(None)
             }
             read => read,
@@ -115,7 +120,7 @@ impl Storage for Bag {
 enum Field {
     Header,
     Byte,
-    Word,
+    U32,
     Text,
     Bytes,
     Floats(usize),
@@ -123,7 +128,8 @@ enum Field {
     List(&'static [Field]),
 }
 
-/// CDR aligns numbers and ends a string with a zero, and ROS 2's header has no sequence number.
+/// Converts ROS 1's serialisation to CDR, which aligns numbers and ends a string with a zero. ROS 2's header also has
+/// no sequence number.
 struct Transcoder<'a> {
     from: &'a [u8],
     to: Vec<u8>,
@@ -139,8 +145,8 @@ impl Transcoder<'_> {
         Some(())
     }
 
-    /// Gives the number, and writes it with `added`.
-    fn word(&mut self, added: u32) -> Option<usize> {
+    /// Reads and returns a `u32`, and writes it increased by `added`.
+    fn copy_u32(&mut self, added: u32) -> Option<usize> {
         let number = self.from.read_u32::<LittleEndian>().ok()?;
         self.align(4);
         self.to.extend(number.checked_add(added)?.to_le_bytes());
@@ -148,33 +154,50 @@ impl Transcoder<'_> {
     }
 
     fn fields(&mut self, fields: &[Field]) -> Option<()> {
-        fields.iter().try_for_each(|field| match *field {
-            Field::Header => {
-                self.from.split_off(..4).and_then(|_| self.fields(&[Field::Word, Field::Word, Field::Text]))
+        for field in fields {
+            match *field {
+                Field::Header => {
+                    let _sequence_number = self.from.split_off(..4)?;
+                    self.fields(&[Field::U32, Field::U32, Field::Text])?;
+                }
+                Field::Byte => self.copy(1)?,
+                Field::U32 => {
+                    self.copy_u32(0)?;
+                }
+                Field::Text => {
+                    let length = self.copy_u32(1)?;
+                    self.copy(length)?;
+                    self.to.push(0);
+                }
+                Field::Bytes => {
+                    let length = self.copy_u32(0)?;
+                    self.copy(length)?;
+                }
+                Field::Floats(count) => {
+                    self.align(8);
+                    self.copy(8 * count)?;
+                }
+                Field::List(item) => {
+                    for _ in 0..self.copy_u32(0)? {
+                        self.fields(item)?;
+                    }
+                }
             }
-            Field::Byte => self.copy(1),
-            Field::Word => self.word(0).map(drop),
-            Field::Text => self.word(1).and_then(|length| self.copy(length)).map(|()| self.to.push(0)),
-            Field::Bytes => self.word(0).and_then(|length| self.copy(length)),
-            Field::Floats(count) => {
-                self.align(8);
-                self.copy(8 * count)
-            }
-            Field::List(item) => (0..self.word(0)?).try_for_each(|_| self.fields(item)),
-        })
+        }
+        Some(())
     }
 }
 
-/// There is none for a message that is cut short, or of a type that is not read.
+/// Converts a message to CDR. Returns `None` if it is truncated, or of a type that is not read.
 pub fn to_cdr(type_name: &str, message: &[u8]) -> Option<Vec<u8>> {
     use Field::*;
     let layouts: [(ros::Kind, &[Field]); 8] = [
-        (ros::IMAGE, &[Header, Word, Word, Text, Byte, Word, Bytes]),
+        (ros::IMAGE, &[Header, U32, U32, Text, Byte, U32, Bytes]),
         (ros::COMPRESSED_IMAGE, &[Header, Text, Bytes]),
-        (ros::COMPRESSED_VIDEO, &[Word, Word, Text, Bytes, Text]),
+        (ros::COMPRESSED_VIDEO, &[U32, U32, Text, Bytes, Text]),
         (
             ros::CAMERA_INFO,
-            &[Header, Word, Word, Text, List(&[Floats(1)]), Floats(9 + 9 + 12), Word, Word, Word, Word, Word, Word],
+            &[Header, U32, U32, Text, List(&[Floats(1)]), Floats(9 + 9 + 12), U32, U32, U32, U32, U32, U32],
         ),
         (ros::POSE_STAMPED, &[Header, Floats(7)]),
         (ros::POSE_WITH_COVARIANCE, &[Header, Floats(7 + 36)]),
@@ -182,6 +205,7 @@ pub fn to_cdr(type_name: &str, message: &[u8]) -> Option<Vec<u8>> {
         (ros::TRANSFORMS, &[List(&[Header, Text, Floats(7)])]),
     ];
     let mut transcoder = Transcoder { from: message, to: Vec::new() };
-    transcoder.fields(layouts.iter().find(|(kind, _)| kind.is(type_name))?.1)?;
+    let (_, fields) = layouts.iter().find(|(kind, _)| kind.is(type_name))?;
+    transcoder.fields(fields)?;
     Some([&ros::ENCAPSULATION[..], &transcoder.to].concat())
 }

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, OptionalExtension};
 
-use super::storage::{Fault, Filter, Message, Storage, Topic};
+use super::storage::{BagError, Filter, Message, Storage, Topic};
 
 pub const MAGIC: &[u8] = b"SQLite format 3\0";
 
@@ -20,39 +20,48 @@ struct Database {
     last_id: i64,
 }
 
-pub fn open(path: &Path) -> Result<Box<dyn Storage>, Fault> {
+pub fn open(path: &Path) -> Result<Box<dyn Storage>, BagError> {
     Ok(Box::new(database(path)?))
 }
 
-/// For a compressed file, since SQLite needs a whole one. The copy loses its name once it is open, so nothing is left
-/// behind. The last one is kept open, because a command opens its source several times.
-pub fn open_copy(original: &Path, mut contents: impl Read) -> Result<Box<dyn Storage>, Fault> {
-    static LAST: Mutex<Option<((PathBuf, SystemTime), Database)>> = Mutex::new(None);
-    let key = (original.into(), original.metadata()?.modified()?);
+/// A decompressed copy of the file at `original`, as it was at `modified`.
+struct CachedCopy {
+    original: PathBuf,
+    modified: SystemTime,
+    database: Database,
+}
+
+/// Opens a compressed file through a temporary copy, since SQLite needs random access. The copy is unlinked once it is
+/// open, so nothing is left behind. The last one is cached, because a command opens its source several times.
+pub fn open_copy(original: &Path, mut contents: impl Read) -> Result<Box<dyn Storage>, BagError> {
+    static LAST: Mutex<Option<CachedCopy>> = Mutex::new(None);
+    let modified = original.metadata()?.modified()?;
     let mut last = LAST.lock();
-    let kept = match last.take().filter(|(known, _)| *known == key) {
-        Some(kept) => kept,
+    let cached = match last.take().filter(|copy| copy.original == original && copy.modified == modified) {
+        Some(cached) => cached,
         None => {
             let folder = std::env::temp_dir();
             tracing::info!("decompressing {} into {}", original.display(), folder.display());
             let mut copy = tempfile::NamedTempFile::new()?;
-            std::io::copy(&mut contents, &mut copy)
-                .map_err(|error| format!("it cannot be decompressed into {}: {error}", folder.display()))?;
-            (key, database(copy.path())?)
+            std::io::copy(&mut contents, &mut copy).map_err(|source| BagError::Decompression { folder, source })?;
+            CachedCopy { original: original.into(), modified, database: database(copy.path())? }
         }
     };
-    Ok(Box::new(last.insert(kept).1.clone()))
+    Ok(Box::new(last.insert(cached).database.clone()))
 }
 
-fn database(path: &Path) -> Result<Database, Fault> {
-    // Unless it is immutable, SQLite writes beside it. But then the log that a killed recorder left would be ignored.
+fn database(path: &Path) -> Result<Database, BagError> {
+    // Opening it as immutable keeps SQLite from writing beside it, but would ignore the write-ahead log (WAL) that a
+    // killed recorder left.
     let has_log = Path::new(&std::ffi::OsString::from_iter([path.as_os_str(), "-wal".as_ref()])).exists();
-    let uri = format!("{}?immutable={}", crate::capture::pipeline::file_uri(path)?, u8::from(!has_log));
+    let file_uri = crate::capture::pipeline::file_uri(path).map_err(BagError::Path)?;
+    let uri = format!("{file_uri}?immutable={}", u8::from(!has_log));
     let connection = Connection::open_with_flags(uri, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
     // A recorder that was cut off leaves fewer pages than the header counts. With this, those that are there are read.
     connection.pragma_update(None, "writable_schema", true)?;
     let topic = |row: &rusqlite::Row| {
-        let topic = Topic { name: row.get(1)?, type_name: row.get(2)?, serialisation: row.get(3)?, is_ours: false };
+        let topic =
+            Topic { name: row.get(1)?, type_name: row.get(2)?, serialisation: row.get(3)?, is_own_recording: false };
         Ok((row.get(0)?, topic.into()))
     };
     let topics =
@@ -62,7 +71,7 @@ fn database(path: &Path) -> Result<Database, Fault> {
 }
 
 impl Storage for Database {
-    fn next(&mut self, wants: Filter) -> Result<Option<Message>, Fault> {
+    fn next(&mut self, wants: Filter) -> Result<Option<Message>, BagError> {
         let connection = self.connection.lock();
         let mut next =
             connection.prepare_cached("SELECT id, topic_id FROM messages WHERE id > ? ORDER BY id LIMIT 1")?;

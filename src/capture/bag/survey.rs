@@ -4,18 +4,20 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::storage::{Message, Messages, Topic};
+use super::log_once::{inform_once, warn_once};
+use super::messages::Messages;
+use super::storage::{BagError, Message, Topic};
 use crate::capture::ros_image::{Codec, Content, Picture};
 use crate::message::ros::{self, Header};
 
-/// The survey ends once the best kind of topic has had so many pictures, by when other cameras have shown themselves.
-const ENOUGH: u64 = 8;
-/// Otherwise it ends when a topic that will do has had so many: ten seconds' worth, at 30 a second.
-const MOST: u64 = 300;
+/// The survey ends once an ideal topic has had this many pictures, by which time other cameras have appeared too.
+const IDEAL_TOPIC_PICTURES: u64 = 8;
+/// Otherwise it ends when an acceptable topic has had this many: ten seconds at 30 fps.
+const MAX_PICTURES: u64 = 300;
 /// Stamps that advance by less than this a frame are a counter, or are stuck.
-const LEAST_STEP_NS: u64 = 100_000;
+const MIN_STEP_NS: u64 = 100_000;
 /// Among topics with the same kind of encoding, those with these words in their names come last.
-const NOT_THE_VIEW: [&str; 11] = [
+const AUXILIARY_WORDS: [&str; 11] = [
     "ir",
     "infra",
     "infrared",
@@ -29,14 +31,15 @@ const NOT_THE_VIEW: [&str; 11] = [
     "disparity",
 ];
 
-/// The topic of the frames.
-pub struct Choice {
+/// The image topic that was chosen, and how to read it.
+pub struct ImageTopic {
     pub topic: String,
     pub frame_id: String,
     pub codec: Option<Codec>,
-    /// Or else log times.
+    /// Whether time follows the header stamps. Otherwise it follows the log times.
     pub follows_stamps: bool,
-    pub is_ours: bool,
+    /// Whether `run --record` wrote the bag.
+    pub is_own_recording: bool,
 }
 
 struct Candidate {
@@ -63,13 +66,14 @@ impl Candidate {
         })
     }
 
+    /// Higher is better: first by content, and then by having no auxiliary word in its name.
     fn rank(&self) -> (Content, bool) {
         let name = self.topic.name.to_lowercase();
-        (self.content, !name.split(|c: char| !c.is_alphabetic()).any(|word| NOT_THE_VIEW.contains(&word)))
+        (self.content, !name.split(|c: char| !c.is_alphabetic()).any(|word| AUXILIARY_WORDS.contains(&word)))
     }
 
     fn has_usable_stamps(&self) -> bool {
-        self.last_stamp_ns.abs_diff(self.first.time_ns()) >= (self.pictures - 1) * LEAST_STEP_NS
+        self.last_stamp_ns.abs_diff(self.first.time_ns()) >= (self.pictures - 1) * MIN_STEP_NS
     }
 }
 
@@ -81,29 +85,32 @@ struct Survey {
 }
 
 impl Survey {
-    /// Among equals, the one that starts first.
+    /// The acceptable topic of the highest rank. Among equals, it is the one that starts first.
     fn best(&self, wanted: Option<&str>) -> Option<&Candidate> {
-        let will_do = |one: &&Candidate| wanted.map_or(one.content != Content::Depth, |name| one.topic.is_named(name));
-        self.candidates.iter().filter(will_do).min_by_key(|one| Reverse(one.rank()))
+        let is_acceptable = |candidate: &&Candidate| {
+            wanted.map_or(candidate.content != Content::Depth, |name| candidate.topic.is_named(name))
+        };
+        self.candidates.iter().filter(is_acceptable).min_by_key(|candidate| Reverse(candidate.rank()))
     }
 
     fn is_done(&self, wanted: Option<&str>) -> bool {
         let is_ideal = |best: &Candidate| wanted.is_some() || best.rank() == (Content::Colour, true);
-        self.best(wanted).is_some_and(|best| best.pictures >= if is_ideal(best) { ENOUGH } else { MOST })
+        self.best(wanted)
+            .is_some_and(|best| best.pictures >= if is_ideal(best) { IDEAL_TOPIC_PICTURES } else { MAX_PICTURES })
     }
 
-    fn read(&mut self, mut messages: Messages, wanted: Option<&str>) -> Result<(), String> {
+    fn read(&mut self, mut messages: Messages, wanted: Option<&str>) -> Result<(), BagError> {
         while !self.is_done(wanted) {
             let mut note = |topic: &Topic| {
                 self.topics.insert((topic.name.clone(), topic.type_name.clone()));
                 topic.is_any(&ros::PICTURES)
             };
             let Some(message) = messages.next(&mut note)? else { break };
-            let is_its = |one: &Candidate| one.topic.name == message.topic.name;
-            if !self.candidates.iter().any(is_its) {
+            let has_same_topic = |candidate: &Candidate| candidate.topic.name == message.topic.name;
+            if !self.candidates.iter().any(has_same_topic) {
                 self.candidates.extend(Candidate::new(&message));
             }
-            if let Some(candidate) = self.candidates.iter_mut().find(|one| is_its(one)) {
+            if let Some(candidate) = self.candidates.iter_mut().find(|candidate| has_same_topic(candidate)) {
                 candidate.pictures += 1;
                 candidate.last_stamp_ns = ros::decode::<Header>(&message.data).unwrap_or_default().time_ns();
             }
@@ -111,9 +118,10 @@ impl Survey {
         Ok(())
     }
 
-    fn pictures(&self, but: &str) -> String {
-        let others = self.candidates.iter().filter(|one| one.topic.name != but);
-        Vec::from_iter(others.map(|one| format!("{} ({})", one.topic.name, one.encoding))).join(", ")
+    /// Lists the image topics and their encodings, for a message.
+    fn pictures(&self, except: &str) -> String {
+        let others = self.candidates.iter().filter(|candidate| candidate.topic.name != except);
+        Vec::from_iter(others.map(|candidate| format!("{} ({})", candidate.topic.name, candidate.encoding))).join(", ")
     }
 
     fn why_none(&self, wanted: Option<&str>) -> String {
@@ -132,33 +140,34 @@ impl Survey {
     }
 }
 
-/// The error completes a sentence that starts with the bag's name.
-pub fn choose(files: &[PathBuf], wanted: Option<&str>) -> Result<Choice, String> {
+/// Chooses the image topic, which is `wanted` if that is given. The error completes a sentence that starts with the
+/// bag's name.
+pub fn choose(files: &[PathBuf], wanted: Option<&str>) -> Result<ImageTopic, String> {
     let mut survey = Survey::default();
     // Damage after the first pictures is met again, and reported, when they have been played.
     let read = survey.read(Messages::new(files.into()), wanted);
     let Some(best) = survey.best(wanted) else {
         return Err(read.map_or_else(|why| format!("cannot be read: {why}"), |()| survey.why_none(wanted)));
     };
-    let Topic { name, is_ours, .. } = &*best.topic;
-    if !is_ours {
-        let others = Some(survey.pictures(name)).filter(|others| !others.is_empty() && wanted.is_none());
-        let others = others.map_or(String::new(), |others| format!("; --topic chooses another: {others}"));
-        super::inform_once(&format!(
-            "the frames of {} are from {name} ({}){others}",
-            files[0].display(),
-            best.encoding
-        ));
+    let Topic { name, is_own_recording, .. } = &*best.topic;
+    if !is_own_recording {
+        let others = survey.pictures(name);
+        let others = if others.is_empty() || wanted.is_some() {
+            String::new()
+        } else {
+            format!("; --topic chooses another: {others}")
+        };
+        inform_once(&format!("the frames of {} are from {name} ({}){others}", files[0].display(), best.encoding));
         if !best.has_usable_stamps() {
-            super::warn_once(&format!("the stamps on {name} do not advance, so speeds follow the times of logging"));
+            warn_once(&format!("the stamps on {name} do not advance, so speeds follow the times of logging"));
         }
     }
-    Ok(Choice {
+    Ok(ImageTopic {
         topic: name.clone(),
         frame_id: best.first.frame_id.clone(),
         codec: best.codec,
         // A recording's log times are its `t`, which goes on evenly when the clock is set.
-        follows_stamps: !is_ours && best.has_usable_stamps(),
-        is_ours: *is_ours,
+        follows_stamps: !is_own_recording && best.has_usable_stamps(),
+        is_own_recording: *is_own_recording,
     })
 }

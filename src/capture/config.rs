@@ -1,4 +1,4 @@
-//! How a source is read.
+//! The settings with which a source is read.
 
 use crate::frame::{MAX_SIDE, Mount};
 use crate::space::Topics;
@@ -6,9 +6,9 @@ use crate::space::Topics;
 /// A camera's picture size, written `1280x720`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Resolution {
-    /// Pixels across.
+    /// The width in pixels.
     pub width: u32,
-    /// Pixels down.
+    /// The height in pixels.
     pub height: u32,
 }
 
@@ -49,7 +49,7 @@ pub enum CameraFormat {
 
 #[derive(Clone)]
 pub struct CaptureConfig {
-    /// The rate of frames that have no times, and the one that a camera is asked for.
+    /// The frame rate to assume for frames with no timestamps, and to ask a camera for.
     pub fps: f64,
     pub resolution: Resolution,
     pub format: Option<CameraFormat>,
