@@ -1,4 +1,4 @@
-"""Computes the verifier's text embeddings of the built-in names and synonyms, so that no device has to."""
+"""Precomputes the verifier's text embeddings of the built-in names and synonyms, so that no device has to."""
 
 import argparse
 import re
@@ -11,7 +11,7 @@ from tqdm import tqdm
 from transformers import AutoModel, AutoTokenizer
 
 MODELS = Path(__file__).resolve().parents[1]
-BATCH = 32
+BATCH_SIZE = 32
 
 
 def read_names() -> list[str]:
@@ -32,7 +32,7 @@ def main() -> None:
     captions = [f"a photo of a {name}" for name in names]
     tokenizer = AutoTokenizer.from_pretrained(args.model)
     tokens = tokenizer(captions, padding="max_length", max_length=length, return_tensors="pt")["input_ids"]
-    embeddings = torch.cat([tower(batch).pooler_output for batch in tqdm(tokens.split(BATCH))])
+    embeddings = torch.cat([tower(batch).pooler_output for batch in tqdm(tokens.split(BATCH_SIZE))])
     tensors = {"embeddings": torch.nn.functional.normalize(embeddings).half()}
     save_file(tensors, args.out, {"names": ",".join(names)})
 

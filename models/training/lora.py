@@ -1,4 +1,4 @@
-"""A low-rank update on a linear layer, which the reader and the Video-LLM's adapters both tune."""
+"""LoRA on a linear layer. Both the reader and the Video-LLM's adapters are fine-tuned with it."""
 
 from typing import Any
 
@@ -18,6 +18,7 @@ class Lora(nn.Module):
 
 
 def add_lora(model: Any, name: str, rank: int) -> dict[str, Tensor]:
-    """Puts one on the linear layer with this name, and gives its tensors under their names in an adapter."""
-    model.set_submodule(name, lora := Lora(model.get_submodule(name), rank))
+    """Wraps the linear layer `name` in a LoRA, and returns the new tensors under their names in an adapter file."""
+    lora = Lora(model.get_submodule(name), rank)
+    model.set_submodule(name, lora)
     return {f"{name}.weight.lora_a": lora.lora_a, f"{name}.weight.lora_b": lora.lora_b}

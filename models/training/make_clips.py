@@ -12,56 +12,59 @@ from tqdm import trange
 
 from scenes import Array, Layer, Library, Scene, log_uniform
 
-SIZE, FRAMES, FPS = 288, 7, 30
+SIZE = 288
+FRAMES = 7
+FPS = 30
 SHIFTS = {"left": (-1, 0), "right": (1, 0), "up": (0, -1), "down": (0, 1)}
 TURNS = {"forward": (1, 0), "backward": (-1, 0), "clockwise": (0, -1), "anticlockwise": (0, 1)}
 KINDS = ["still", "pan", "turn", "followed", "spin", *2 * ["object", "both"], *3 * ["travel"]]
 
 
 def heading(rng: np.random.Generator, direction: str) -> Array:
-    """A step of about one pixel that way, give or take 20 degrees."""
+    """A step of about one pixel in `direction`, give or take 20 degrees."""
     x, y = SHIFTS[direction]
     return np.asarray(np.array([x, y]) + rng.uniform(-0.35, 0.35) * np.array([y, x]))
 
 
-def bumps(scene: Scene, cells: int, channels: int) -> Array:
+def smooth_noise(scene: Scene, cells: int, channels: int) -> Array:
     """Smooth noise between about -1 and 1."""
     coarse = scene.rng.uniform(-1, 1, (cells, cells, channels)).astype(np.float32)
     return np.atleast_3d(cv2.resize(coarse, scene.grid.shape[:2], interpolation=cv2.INTER_CUBIC))
 
 
-def room(scene: Scene) -> Array:
+def room_inverse_depth(scene: Scene) -> Array:
     """The inverse depth of a far wall, with a floor or side walls that come nearer."""
-    nearness = 1 + 0.15 * bumps(scene, 3, 1)
+    inverse_depth = 1 + 0.15 * smooth_noise(scene, 3, 1)
     for _ in range(scene.rng.integers(0, 4)):
         angle = scene.rng.choice([0, 0.5, 0.5, 1]) * np.pi + scene.rng.normal(0, 0.3)
         along = scene.grid @ np.array([[np.cos(angle)], [np.sin(angle)]], np.float32) / SIZE
-        nearness = np.maximum(nearness, 1 + scene.rng.uniform(1, 5) * (along - scene.rng.uniform(-0.2, 0.3)))
-    return np.asarray(nearness)
+        inverse_depth = np.maximum(inverse_depth, 1 + scene.rng.uniform(1, 5) * (along - scene.rng.uniform(-0.2, 0.3)))
+    return np.asarray(inverse_depth)
 
 
 def add_room(scene: Scene, pan: Array, roll: float, slide: Array, advance: float) -> Array:
-    """A room that stands still, seen through a lens of 45 to 110 degrees. Gives its flow.
+    """Adds a static room, seen through a lens with a field of view of 45 to 110 degrees, and returns its optical flow.
 
-    The camera turns by `pan` and `roll`, and travels by `slide` and `advance`, as seen at a middling depth.
+    The camera rotates by `pan` and `roll`, and translates by `slide` and `advance`, as measured at the median depth.
     """
-    rng, origin = scene.rng, np.zeros(2)
+    rng = scene.rng
+    origin = np.zeros(2)
     rays = scene.grid * np.tan(np.radians(rng.uniform(22, 55))) / (SIZE / 2)
     barrel = 1 - rng.choice([0, rng.uniform(0, 0.4)]) * np.square(scene.grid / SIZE * 2).sum(-1, keepdims=True) / 2
     turning = barrel * (scene.similarity(-pan, 0, roll, origin) - rays * (rays @ pan)[..., None])
-    nearness = room(scene)
-    travel = barrel * scene.similarity(-slide, advance, 0, origin) / np.median(nearness)
-    scene.add_background((turning + travel * nearness).astype(np.float32))
+    inverse_depth = room_inverse_depth(scene)
+    travel = barrel * scene.similarity(-slide, advance, 0, origin) / np.median(inverse_depth)
+    scene.add_background((turning + travel * inverse_depth).astype(np.float32))
     for nearer in sorted(log_uniform(rng, 1.1, 2.6) for _ in range(rng.integers(0, 5))):
         place = rng.uniform(-0.5, 0.5, 2) * SIZE
-        x, y = ((place + SIZE / 2) * len(nearness) / SIZE).astype(int)
-        flow = turning + travel * nearer * nearness[y, x] * (1 + 0.15 * bumps(scene, 3, 1))
+        x, y = ((place + SIZE / 2) * len(inverse_depth) / SIZE).astype(int)
+        flow = turning + travel * nearer * inverse_depth[y, x] * (1 + 0.15 * smooth_noise(scene, 3, 1))
         scene.add_cutout(place, log_uniform(rng, 50, 260), flow.astype(np.float32))
     return scene.layers[0].flow
 
 
 def add_body(scene: Scene) -> None:
-    """Something at the rim that is fixed to the camera: a gripper, a bonnet, a caption."""
+    """Adds something at the edge of the picture that is fixed to the camera, like a gripper, a bonnet or a caption."""
     for _ in range(scene.rng.integers(1, 3)):
         place = scene.rng.permutation([scene.rng.uniform(-0.5, 0.5), scene.rng.choice([-0.45, 0.45, 0.45])])
         scene.add_cutout(place * SIZE, log_uniform(scene.rng, 60, 200), np.zeros_like(scene.grid))
@@ -75,15 +78,17 @@ def blob(rng: np.random.Generator) -> Array:
     return picture
 
 
-def add_mover(scene: Scene, camera: Array, shift: Array, spins: bool, reach: float) -> dict[str, Any]:
+def add_mover(scene: Scene, camera: Array, shift: Array, spins: bool, max_offset: float) -> dict[str, Any]:
     rng = scene.rng
-    centre, extent = rng.uniform(-reach, reach, 2) * SIZE, log_uniform(rng, 30, 230)
+    centre = rng.uniform(-max_offset, max_offset, 2) * SIZE
+    extent = log_uniform(rng, 30, 230)
     zoom, turn = rng.normal(0, 0.6, 2) * np.linalg.norm(shift) / extent
     if spins:
-        shift, extent = 0.1 * shift, max(extent, 60)
+        shift = 0.1 * shift
+        extent = max(extent, 60)
         zoom, turn = rng.permutation([0, rng.choice([-1, 1]) * log_uniform(rng, 0.02, 0.12)]) * [0.4, 1]
-    limbs = rng.choice([0, 0.5]) * np.linalg.norm(shift) * bumps(scene, 8, 2)
-    flow = (camera + scene.similarity(shift, zoom, turn, centre) + limbs).astype(np.float32)
+    deformation = rng.choice([0, 0.5]) * np.linalg.norm(shift) * smooth_noise(scene, 8, 2)
+    flow = (camera + scene.similarity(shift, zoom, turn, centre) + deformation).astype(np.float32)
     scene.add_cutout(centre, extent, flow)
     if rng.random() < 0.15:
         scene.layers[-1] = Layer(blob(rng), centre, np.full(2, extent / 300), flow)
@@ -92,36 +97,44 @@ def add_mover(scene: Scene, camera: Array, shift: Array, spins: bool, reach: flo
 
 
 def compose(scene: Scene, kind: str) -> dict[str, Any]:
-    """Fills the scene, and gives its labels."""
-    rng, none = scene.rng, np.zeros(2)
+    """Fills the scene with a clip of this kind, and returns its labels."""
+    rng = scene.rng
+    zero = np.zeros(2)
     label = str(rng.choice(list(SHIFTS)))
-    step, travelled = log_uniform(rng, 0.6, 10) * heading(rng, label), rng.uniform(0.2, 1)
+    step = log_uniform(rng, 0.6, 10) * heading(rng, label)
+    travelled = rng.uniform(0.2, 1)
     sway = rng.normal(0, 0.15, (4, 2)) * np.linalg.norm(step)
-    pan, slide, (roll, advance) = sway[0], sway[1], sway[2] / 150
+    pan = sway[0]
+    slide = sway[1]
+    roll, advance = sway[2] / 150
     if kind in ("still", "object") or (kind == "spin" and rng.random() < 0.6):
-        pan, slide, roll, advance = none, none, 0, 0
+        pan = slide = zero
+        roll = advance = 0
     elif kind == "pan":
         pan = step
     elif kind == "travel":
-        pan, slide = pan + (1 - travelled) * step, slide + travelled * step
+        pan = pan + (1 - travelled) * step
+        slide = slide + travelled * step
     elif kind == "turn":
         label = str(rng.choice(list(TURNS), p=[0.4, 0.3, 0.15, 0.15]))
         advance, roll = np.linalg.norm(step) / 200 * np.array(TURNS[label])
-        pan, slide = pan / 2, slide / 2
+        pan = pan / 2
+        slide = slide / 2
     elif kind == "both":
         pan = rng.normal(0, 0.5, 2) * np.linalg.norm(step)
     elif kind == "followed":
-        pan, slide = step * rng.uniform(0.6, 1.2), slide / 2
+        pan = step * rng.uniform(0.6, 1.2)
+        slide = slide / 2
     camera = add_room(scene, pan, roll, slide, advance)
     if kind == "object" and rng.random() < 0.15:
-        scene.layers = [Layer(rng.integers(0, 256, (1, 1, 3), np.uint8), none, np.full(2, 100.0), camera)]
+        scene.layers = [Layer(rng.integers(0, 256, (1, 1, 3), np.uint8), zero, np.full(2, 100.0), camera)]
     if kind in ("still", "pan", "travel", "turn"):
         if rng.random() < 0.2:
             add_body(scene)
         return {"subject": "camera", "label": "still" if kind == "still" else label, "movers": []}
     others = [0.4 * np.linalg.norm(step) * rng.normal(size=2)] if rng.random() < 0.15 else []
-    reach = 0.2 if kind == "followed" else 0.4
-    movers = [add_mover(scene, camera, shift, kind == "spin", reach) for shift in [*others, step]]
+    max_offset = 0.2 if kind == "followed" else 0.4
+    movers = [add_mover(scene, camera, shift, kind == "spin", max_offset) for shift in [*others, step]]
     return {"subject": "object", "label": "still" if kind == "spin" else label, "movers": movers}
 
 
@@ -133,18 +146,21 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
     cv2.setNumThreads(1)
-    library, rng = Library.load(args.photos, held_out=False), np.random.default_rng(args.seed)
+    library = Library.load(args.photos, held_out=False)
+    rng = np.random.default_rng(args.seed)
     args.out.mkdir(parents=True, exist_ok=True)
     with (args.out / "labels.jsonl").open("w", buffering=1) as labels:
         for index in trange(args.clips, mininterval=10):
-            scene, kind = Scene(library, rng, SIZE), KINDS[index % len(KINDS)]
-            scene.quality, scene.exposure = 0, scene.exposure if rng.random() < 0.4 else 0
+            scene = Scene(library, rng, SIZE)
+            kind = KINDS[index % len(KINDS)]
+            scene.jpeg_quality = 0
+            scene.exposure = scene.exposure if rng.random() < 0.4 else 0
             row = {"video": f"{index:04}-{kind}.mp4", **compose(scene, kind)}
             steps = np.arange(FRAMES) - (FRAMES - 1) / 2 + rng.normal(0, rng.choice([0, 0.15]), FRAMES)
             frames = b"".join(scene.frame(step).tobytes() for step in steps)
             source = f"-f rawvideo -pix_fmt rgb24 -s {SIZE}x{SIZE} -r {FPS} -i -"
-            coding = f"-pix_fmt yuv420p -preset veryfast -threads 1 -crf {rng.integers(14, 27)}"
-            command = [*f"ffmpeg -v error -y {source} {coding}".split(), str(args.out / row["video"])]
+            encoding = f"-pix_fmt yuv420p -preset veryfast -threads 1 -crf {rng.integers(14, 27)}"
+            command = [*f"ffmpeg -v error -y {source} {encoding}".split(), str(args.out / row["video"])]
             subprocess.run(command, input=frames, check=True)
             print(json.dumps(row), file=labels)
 

@@ -1,4 +1,4 @@
-"""Pairs the tasks of tasks.txt with outlined photos and with videos made of them, as a set for `egosense eval fit`."""
+"""Builds a dataset for `egosense eval fit`, from the tasks of tasks.txt, outlined photos and videos made of them."""
 
 import argparse
 import json
@@ -8,9 +8,9 @@ from typing import Any
 
 from walks import Boxes, Walk
 
-# An object smaller than this share of the photo is not asked for.
-SMALLEST = 0.002
-MOST_PURPOSES = 3
+# An object that covers less than this fraction of the photo is not asked for.
+MIN_AREA = 0.002
+MAX_PURPOSES = 3
 
 
 def read_boxes(outlines: Path, classes: dict[str, str]) -> Boxes:
@@ -29,7 +29,7 @@ def make_row(boxes: Boxes, needs: str, task: str) -> dict[str, Any] | None:
     row = {"query": task.removeprefix("="), "kind": "none", "targets": []}
     if not any(targets):
         return row
-    if not all(any((x1 - x0) * (y1 - y0) >= SMALLEST for x0, y0, x1, y1 in target) for target in targets):
+    if not all(any((x1 - x0) * (y1 - y0) >= MIN_AREA for x0, y0, x1, y1 in target) for target in targets):
         return None
     kind = "multi" if len(groups) > 1 else "explicit" if task.startswith("=") else "implicit"
     return row | {"kind": kind, "targets": [{"labels": g, "boxes": t} for g, t in zip(groups, targets, strict=True)]}
@@ -42,13 +42,13 @@ def read_tasks() -> list[tuple[str, str]]:
 
 
 def make_rows(boxes: Boxes, classes: list[str], rng: random.Random) -> list[dict[str, Any]]:
-    """Tasks that the outlined things serve, each of those things by its name, and some tasks that nothing serves."""
+    """Makes rows for tasks that the outlined objects serve, for each object by name, and for tasks with no answer."""
     # People are in a third of the photos, and would crowd out the rest.
     usable = [pair for pair in read_tasks() if pair[0] != "person" or rng.random() < 0.1]
     purposes = [pair for pair in usable if not pair[1].startswith("=") and "+" not in pair[0]]
-    made = [row for needs, task in rng.sample(purposes, len(purposes)) if (row := make_row(boxes, needs, task))]
-    served = [row for row in made if row["targets"]][:MOST_PURPOSES]
-    unserved = [row for row in made if not row["targets"]][: (len(served) + 1) // 2]
+    rows = [row for needs, task in rng.sample(purposes, len(purposes)) if (row := make_row(boxes, needs, task))]
+    served = [row for row in rows if row["targets"]][:MAX_PURPOSES]
+    unserved = [row for row in rows if not row["targets"]][: (len(served) + 1) // 2]
     present = [name for name in boxes if name != "person" or rng.random() < 0.2]
     absent = rng.sample([name for name in classes if name not in boxes], (len(present) + 1) // 3)
     named = [make_row(boxes, name, f"=Find the {name}") for name in present + absent]
@@ -69,7 +69,7 @@ def main() -> None:
     }
     rng = random.Random(0)
     names = list(classes.values())
-    # The photos with the most kinds of thing are the most like rooms.
+    # The photos with the most classes of object are the most like rooms.
     busiest = sorted(photos, key=lambda photo: -len(photos[photo]))
     stills = busiest[: args.stills]
     rows = [{"image": str(photo), **row} for photo in stills for row in make_rows(photos[photo], names, rng)]
@@ -79,7 +79,7 @@ def main() -> None:
     rng.shuffle(busiest)
     for index in range(len(busiest) // Walk.PHOTOS):
         walk = Walk({photo: photos[photo] for photo in busiest[index * Walk.PHOTOS :][: Walk.PHOTOS]}, rng)
-        walk.film(args.out / f"{index}.mp4")
+        walk.write_video(args.out / f"{index}.mp4")
         for row in make_rows(walk.boxes_in_photos, names, rng):
             targets = [{"labels": one["labels"], "frames": walk.frames(one["labels"])} for one in row["targets"]]
             rows.append(row | {"video": f"{index}.mp4", "kind": f"{row['kind']}, video", "targets": targets})

@@ -1,4 +1,4 @@
-"""Generated scenes with known motion: cut-outs that move over a photo, seen by a poor camera."""
+"""Synthetic scenes with known optical flow: cut-outs that move over a photo, with a poor camera's noise and blur."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 
-# Scenes are drawn this many times larger than they are shown, so that the blur of
-# interpolation does not give the sub-pixel position away.
+# Scenes are rendered this many times larger, so that interpolation blur does not reveal the sub-pixel position.
 OVERSAMPLE = 2
-SMALLEST_CUTOUT_PX = 48
+MIN_CUTOUT_PX = 48
 
 
 @dataclass
@@ -40,7 +39,7 @@ class Library:
                 points = np.array(line.split()[1:], float).reshape(-1, 2) * photo.shape[1::-1]
                 polygon = points.astype(np.int32)
                 x, y, width, height = cv2.boundingRect(polygon)
-                if min(width, height) >= SMALLEST_CUTOUT_PX:
+                if min(width, height) >= MIN_CUTOUT_PX:
                     alpha = np.zeros(photo.shape[:2], np.uint8)
                     cv2.fillPoly(alpha, [polygon], (255,))
                     library.cutouts.append(np.dstack([photo, alpha])[y : y + height, x : x + width].copy())
@@ -55,7 +54,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
 
 @dataclass
 class Layer:
-    """A picture, where it stands at step 0, and its flow in shown pixels per step."""
+    """A picture, its position at step 0, and its flow in output pixels per step."""
 
     picture: Array
     centre: Array
@@ -64,30 +63,32 @@ class Layer:
 
 
 class Scene:
-    """A background with layers over it. Positions are in shown pixels from the centre."""
+    """A background with layers over it. Positions are in output pixels from the centre."""
 
     def __init__(self, library: Library, rng: np.random.Generator, size: int) -> None:
-        self.library, self.rng, self.size = library, rng, size
+        self.library = library
+        self.rng = rng
+        self.size = size
         axis = (np.arange(size * OVERSAMPLE, dtype=np.float32) + 0.5) / OVERSAMPLE - size / 2
         self.grid = np.dstack(np.meshgrid(axis, axis))
         self.layers: list[Layer] = []
-        # Frames are squeezed to a square, so most of what the projector sees is squeezed.
-        self.squeeze = np.array([rng.choice([0.56, 0.75, 1.0, 1.4], p=[0.45, 0.35, 0.1, 0.1]), 1.0])
+        # The runtime resizes frames to a square, so most of what the projector sees has a distorted aspect ratio.
+        self.aspect_scale = np.array([rng.choice([0.56, 0.75, 1.0, 1.4], p=[0.45, 0.35, 0.1, 0.1]), 1.0])
         self.gain = log_uniform(rng, 0.25, 1.2) if rng.random() < 0.4 else 1.0
         self.haze = rng.uniform(0, 0.7) if rng.random() < 0.3 else 0.0
         self.flicker = 0.1 if rng.random() < 0.25 else 0.005
         self.noise = log_uniform(rng, 0.3, 5.0)
         self.blur = log_uniform(rng, 0.5, 2.0) if rng.random() < 0.35 else 0.0
         self.exposure = rng.uniform(0.2, 0.9) if rng.random() < 0.3 else 0.0
-        self.quality = int(rng.integers(45, 95)) if rng.random() < 0.6 else 0
+        self.jpeg_quality = int(rng.integers(45, 95)) if rng.random() < 0.6 else 0
 
-    def similarity(self, shift: Array, zoom: float, turn: float, centre: Array) -> Array:
-        """The flow of a shift, with a zoom and a turn about `centre`."""
-        matrix = np.array([[zoom, -turn], [turn, zoom]])
+    def similarity(self, shift: Array, zoom: float, rotation: float, centre: Array) -> Array:
+        """The flow of a similarity transform: a shift, with a zoom and a rotation about `centre`."""
+        matrix = np.array([[zoom, -rotation], [rotation, zoom]])
         return np.asarray(cv2.transform(self.grid, np.column_stack([matrix, shift - matrix @ centre])))
 
-    def nearness(self) -> Array:
-        """A smooth inverse depth about 1, which gives a travelling camera its parallax."""
+    def inverse_depth(self) -> Array:
+        """A smooth inverse depth of around 1, which gives a translating camera its parallax."""
         coarse = self.rng.uniform(0.6, 1.4, (3, 3)).astype(np.float32)
         return np.asarray(cv2.resize(coarse, self.grid.shape[:2], interpolation=cv2.INTER_CUBIC))[..., None]
 
@@ -95,24 +96,24 @@ class Scene:
         photo = self.library.photos[self.rng.integers(len(self.library.photos))]
         if self.rng.random() < 0.5:
             photo = np.ascontiguousarray(photo[:, ::-1])
-        zoom = self.squeeze * log_uniform(self.rng, 0.55, 1.5)
+        zoom = self.aspect_scale * log_uniform(self.rng, 0.55, 1.5)
         slack = np.maximum(np.array(photo.shape[1::-1]) * zoom - self.size, 0) / 2
         self.layers.append(Layer(photo, self.rng.uniform(-slack, slack), zoom, flow))
 
     def add_cutout(self, centre: Array, extent: float, flow: Array) -> None:
         cutout = self.library.cutouts[self.rng.integers(len(self.library.cutouts))]
-        self.layers.append(Layer(cutout, centre, self.squeeze * extent / max(cutout.shape[:2]), flow))
+        self.layers.append(Layer(cutout, centre, self.aspect_scale * extent / max(cutout.shape[:2]), flow))
 
     def _draw(self, layer: Layer, step: float) -> Array:
         origin = np.array(layer.picture.shape[1::-1]) / 2 - layer.centre / layer.zoom
-        place = cv2.transform(
+        sample_grid = cv2.transform(
             cv2.scaleAdd(layer.flow, -step, self.grid), np.column_stack([np.diag(1 / layer.zoom), origin])
         )
-        xs, ys = cv2.split(place)
+        xs, ys = cv2.split(sample_grid)
         border = cv2.BORDER_REFLECT if layer is self.layers[0] else cv2.BORDER_CONSTANT
         return np.asarray(cv2.remap(layer.picture, xs, ys, cv2.INTER_LINEAR, borderMode=border))
 
-    def _shrink(self, picture: Array) -> Array:
+    def _downsample(self, picture: Array) -> Array:
         return np.asarray(cv2.resize(picture, (self.size, self.size), interpolation=cv2.INTER_AREA))
 
     def _compose(self, step: float) -> Array:
@@ -120,33 +121,33 @@ class Scene:
         for layer in self.layers[1:]:
             drawn = self._draw(layer, step)
             cv2.copyTo(cv2.cvtColor(drawn, cv2.COLOR_RGBA2RGB), (drawn[..., 3] > 127).view(np.uint8), canvas)
-        return self._shrink(canvas).astype(np.float32)
+        return self._downsample(canvas).astype(np.float32)
 
     def frame(self, step: float) -> Array:
         """What the camera records at `step`, as RGB bytes."""
         moments = [-0.33, 0.0, 0.33] if self.exposure else [0.0]
-        light = np.mean([self._compose(step + self.exposure * moment) for moment in moments], axis=0)
+        image = np.mean([self._compose(step + self.exposure * moment) for moment in moments], axis=0)
         if self.blur:
-            light = cv2.GaussianBlur(light, (0, 0), self.blur)
-        light = (light * (1 - self.haze) + 150 * self.haze) * self.gain * (1 + self.flicker * self.rng.normal())
-        light += self.noise * self.rng.standard_normal(light.shape, dtype=np.float32)
-        picture = np.clip(light + 0.5, 0, 255).astype(np.uint8)
-        if self.quality:
-            packed = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, self.quality])[1]
-            return np.asarray(cv2.imdecode(packed, cv2.IMREAD_COLOR))
+            image = cv2.GaussianBlur(image, (0, 0), self.blur)
+        image = (image * (1 - self.haze) + 150 * self.haze) * self.gain * (1 + self.flicker * self.rng.normal())
+        image += self.noise * self.rng.standard_normal(image.shape, dtype=np.float32)
+        picture = np.clip(image + 0.5, 0, 255).astype(np.uint8)
+        if self.jpeg_quality:
+            encoded = cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, self.jpeg_quality])[1]
+            return np.asarray(cv2.imdecode(encoded, cv2.IMREAD_COLOR))
         return np.asarray(picture)
 
     def box(self, layer: Layer, step: float) -> list[float]:
-        """Where a cut-out is at `step`, as fractions of the picture."""
+        """A cut-out's bounding box at `step`, in fractions of the picture."""
         x, y, width, height = cv2.boundingRect((self._draw(layer, step)[..., 3] > 127).view(np.uint8))
         return [edge / len(self.grid) for edge in (x, y, x + width, y + height)]
 
     def flow(self) -> Array:
-        """Where each pixel of step -1 has gone by step 0."""
+        """The ground-truth flow from step -1 to step 0."""
         flow = self.layers[0].flow.copy()
         for layer in self.layers[1:]:
             cv2.copyTo(layer.flow, (self._draw(layer, -1)[..., 3] > 127).view(np.uint8), flow)
-        return self._shrink(flow)
+        return self._downsample(flow)
 
 
 def random_shift(rng: np.random.Generator, low: float, high: float) -> Array:
@@ -163,11 +164,11 @@ def training_pair(library: Library, rng: np.random.Generator, size: int) -> tupl
         spread = log_uniform(rng, 0.001, 0.04)
         camera = scene.similarity(shift, spread * rng.normal(), spread * rng.normal(), np.zeros(2))
         if rng.random() < 0.4:
-            camera = camera * scene.nearness()
+            camera = camera * scene.inverse_depth()
     scene.add_background(camera)
     for _ in range(rng.integers(0, 4)):
         centre = rng.uniform(-0.4, 0.4, 2) * size
         spread = log_uniform(rng, 0.002, 0.05)
-        own = scene.similarity(random_shift(rng, 0.3, 20), spread * rng.normal(), spread * rng.normal(), centre)
-        scene.add_cutout(centre, log_uniform(rng, 35, 190), own + camera if rng.random() < 0.6 else own)
+        mover = scene.similarity(random_shift(rng, 0.3, 20), spread * rng.normal(), spread * rng.normal(), centre)
+        scene.add_cutout(centre, log_uniform(rng, 35, 190), mover + camera if rng.random() < 0.6 else mover)
     return scene.frame(-1), scene.frame(0), scene.flow()

@@ -18,9 +18,9 @@ from scenes import Library, training_pair
 
 SIZE = 268  # 64 x 64 tokens
 CROP = 140  # the projector is local, so it learns as well from small pictures
-COMPONENTS = 128
-CUT_SHARE = 0.04
-# Fixed, so that the noise on a blank wall gives a short token and texture gives one of length 1.
+COMPONENTS = 128  # the principal components of the patch embedding that are kept
+CUT_FRACTION = 0.04  # of the head's examples, which are cuts between unrelated scenes
+# The gain is fixed, so that noise on a blank wall gives a token of small norm and texture gives one of norm 1.
 GAIN = 12.0
 
 
@@ -67,53 +67,61 @@ class Projector(nn.Module):
         return net.project(pixels, folded, weight @ self.embed_bias + bias)
 
 
-def schedule(parameters: list[nn.Parameter], rate: float, steps: int) -> torch.optim.lr_scheduler.OneCycleLR:
-    return torch.optim.lr_scheduler.OneCycleLR(torch.optim.Adam(parameters), rate, steps, pct_start=0.1)
+def make_scheduler(
+    parameters: list[nn.Parameter], learning_rate: float, steps: int
+) -> torch.optim.lr_scheduler.OneCycleLR:
+    return torch.optim.lr_scheduler.OneCycleLR(torch.optim.Adam(parameters), learning_rate, steps, pct_start=0.1)
 
 
-def descend(plan: torch.optim.lr_scheduler.OneCycleLR, loss: Tensor) -> None:
-    plan.optimizer.zero_grad()
+def optimiser_step(scheduler: torch.optim.lr_scheduler.OneCycleLR, loss: Tensor) -> None:
+    scheduler.optimizer.zero_grad()
     torch.autograd.backward(loss)
-    nn.utils.clip_grad_norm_(plan.optimizer.param_groups[0]["params"], 1.0)
-    plan.optimizer.step()
-    plan.step()
+    nn.utils.clip_grad_norm_(scheduler.optimizer.param_groups[0]["params"], 1.0)
+    scheduler.optimizer.step()
+    scheduler.step()
 
 
 def train_projector(projector: Projector, library: Library, rng: np.random.Generator, steps: int) -> None:
-    """Makes the true displacement the best match, and the deltas point at it: a per-token displacement loss."""
-    log_sharpness = nn.Parameter(torch.tensor(2.5))
-    plan = schedule([*projector.parameters(), log_sharpness], 0.01, steps)
+    """Trains with a matching loss on the cost volume, and a per-token displacement loss on the refined flow."""
+    log_inverse_temperature = nn.Parameter(torch.tensor(2.5))
+    scheduler = make_scheduler([*projector.parameters(), log_inverse_temperature], 0.01, steps)
     for _ in (bar := trange(steps, desc="projector", mininterval=10)):
         before, after, flow = batch(library, rng, CROP, 4)
-        first, second = projector(before), projector(after)
+        first = projector(before)
+        second = projector(after)
         axis = 2 * torch.arange(float(flow.shape[1]))
         target = torch.stack(torch.meshgrid(axis, axis, indexing="xy"), -1) + flow
-        seen = ((flow.abs() <= net.RADIUS) & (target >= 0) & (target <= axis[-1])).all(-1)
+        valid = ((flow.abs() <= net.RADIUS) & (target >= 0) & (target <= axis[-1])).all(-1)
         near = (net.displacements() - flow[..., None, :]).abs().amax(-1) < 0.8
-        belief = (-log_sharpness.exp() * net.pool(net.match(first, second))).softmax(-1)
-        matching = -((belief * near).sum(-1) + 1e-3).log()[seen].mean()
+        probabilities = (-log_inverse_temperature.exp() * net.pool(net.match(first, second))).softmax(-1)
+        matching = -((probabilities * near).sum(-1) + 1e-3).log()[valid].mean()
         refined = net.refine(first, second, flow.round())[:, :2].permute(0, 2, 3, 1)
-        displacement = 0.5 * ((refined - flow).square().sum(-1) + 0.02**2).log()[seen].mean()
-        descend(plan, 0.5 * matching + displacement)
+        displacement = 0.5 * ((refined - flow).square().sum(-1) + 0.02**2).log()[valid].mean()
+        optimiser_step(scheduler, 0.5 * matching + displacement)
         bar.set_postfix(matching=matching.item(), displacement=displacement.item(), refresh=False)
 
 
 @torch.no_grad()
-def measure(projector: Projector, library: Library, rng: np.random.Generator, count: int) -> tuple[Tensor, Tensor]:
-    """The kernels' evidence and the true flow for `count` pairs, a few of them cuts between scenes."""
-    cells, flows = [], []
+def head_examples(
+    projector: Projector, library: Library, rng: np.random.Generator, count: int
+) -> tuple[Tensor, Tensor]:
+    """The head's inputs and the true flow for `count` pairs of frames, a few of which are cuts between scenes."""
+    cells = []
+    flows = []
     for _ in trange(count, desc="evidence", mininterval=10):
         before, after, flow = batch(library, rng, SIZE, 1)
-        if rng.random() < CUT_SHARE:
-            after, flow = batch(library, rng, SIZE, 1)[1], 5 * torch.randn_like(flow)
+        if rng.random() < CUT_FRACTION:
+            after = batch(library, rng, SIZE, 1)[1]
+            flow = 5 * torch.randn_like(flow)
         cells.append(net.evidence(projector(before), projector(after)))
         flows.append(flow.permute(0, 3, 1, 2))
     return torch.cat(cells), torch.cat(flows)
 
 
 def mirror(cells: Tensor, flow: Tensor, axis: int) -> tuple[Tensor, Tensor]:
-    """The same examples with x (axis 0) or y (axis 1) reversed."""
-    cells, flow = cells.flip(3 - axis), flow.flip(3 - axis)
+    """Flips the examples horizontally (axis 0) or vertically (axis 1)."""
+    cells = cells.flip(3 - axis)
+    flow = flow.flip(3 - axis)
     cells[:, [axis, 3]] *= -1
     flow[:, axis] *= -1
     return cells, flow
@@ -121,18 +129,19 @@ def mirror(cells: Tensor, flow: Tensor, axis: int) -> tuple[Tensor, Tensor]:
 
 def train_head(cells: Tensor, flows: Tensor, steps: int) -> net.Head:
     head = net.Head()
-    plan = schedule(list(head.parameters()), 0.004, steps)
+    scheduler = make_scheduler(list(head.parameters()), 0.004, steps)
     for _ in (bar := trange(steps, desc="head", mininterval=10)):
-        pick = torch.randint(len(cells), (8,))
-        given, flow = cells[pick], flows[pick]
+        indices = torch.randint(len(cells), (8,))
+        inputs = cells[indices]
+        flow = flows[indices]
         for axis in (0, 1):
             if torch.rand(()) < 0.5:
-                given, flow = mirror(given, flow, axis)
-        out = head(given)
+                inputs, flow = mirror(inputs, flow, axis)
+        out = head(inputs)
         error = ((out[:, :2] - flow).square().sum(1) + 0.01**2).sqrt()
-        # The square root keeps hopeless cells from drowning the rest; the second term is a Laplace likelihood.
+        # The square root keeps outliers from dominating. The second term is a Laplace negative log-likelihood.
         loss = 4 * (error + 0.02).sqrt().mean() + 0.25 * (error.detach() * (-out[:, 2]).exp() + out[:, 2]).mean()
-        descend(plan, loss)
+        optimiser_step(scheduler, loss)
         bar.set_postfix(loss=loss.item(), refresh=False)
     return head
 
@@ -153,14 +162,14 @@ def main() -> None:
 
     projector = Projector(args.model, batch(library, rng, CROP, 400)[0])
     train_projector(projector, library, rng, round(1500 * args.scale))
-    head = train_head(*measure(projector, library, rng, round(2500 * args.scale)), round(4000 * args.scale))
+    head = train_head(*head_examples(projector, library, rng, round(2500 * args.scale)), round(4000 * args.scale))
     weight, bias = projector.linear()
     tensors = {"projector.weight": weight, "projector.bias": bias, **head.state_dict(prefix="head.")}
     save_file({name: value.detach().contiguous() for name, value in tensors.items()}, args.out)
 
-    cells, flows = measure(projector, Library.load(args.photos, held_out=True), rng, round(200 * args.scale))
-    for name, found in (("kernels alone", cells), ("with the head", head(cells).detach())):
-        error = (found[:, :2] - flows).norm(dim=1) * net.STRIDE
+    cells, flows = head_examples(projector, Library.load(args.photos, held_out=True), rng, round(200 * args.scale))
+    for name, predicted in (("kernels alone", cells), ("with the head", head(cells).detach())):
+        error = (predicted[:, :2] - flows).norm(dim=1) * net.STRIDE
         print(f"{name}: median error {error.median():.3f} px, {(error < 1).float().mean():.1%} within 1 px")
 
 

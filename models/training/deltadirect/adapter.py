@@ -1,4 +1,4 @@
-"""LoRAs on the Video-LLM, and the file that holds them."""
+"""LoRA adapters for the Video-LLM: adding them to a model, saving them and merging them."""
 
 from pathlib import Path
 from typing import Any
@@ -19,18 +19,18 @@ def attention_layers(model: Any) -> list[str]:
 
 
 def add_loras(model: Any, layers: list[str]) -> dict[str, Tensor]:
-    """Puts a LoRA on each of these linear layers, and gives its tensors under their names in an adapter."""
+    """Adds a LoRA to each of these linear layers, and returns the tensors under their names in an adapter file."""
     return {key: value for name in layers for key, value in add_lora(model, name, RANK).items()}
 
 
-def write(tensors: dict[str, Tensor], path: Path, model: Any, **about: str) -> None:
-    halved = {name: value.detach().half().contiguous() for name, value in tensors.items()}
-    save_file(halved, path, {"version": "1", "repository": model.name_or_path, **about})
+def write(tensors: dict[str, Tensor], path: Path, model: Any, **metadata: str) -> None:
+    in_f16 = {name: value.detach().half().contiguous() for name, value in tensors.items()}
+    save_file(in_f16, path, {"version": "1", "repository": model.name_or_path, **metadata})
 
 
 @torch.no_grad()
 def merge(model: Any, adapter: Path) -> Any:
-    """Folds an adapter into the weights, as the runtime does."""
+    """Merges an adapter into the weights, as the runtime does."""
     tensors = {name: value.float() for name, value in load_file(adapter).items()}
     for name, value in tensors.items():
         if name.endswith(".lora_a"):

@@ -1,8 +1,9 @@
-"""The delta loss, and the warm-up on it of the projector and then of the decoder's first layers.
+"""The delta loss, and the warm-up that applies it to the projector and then to the decoder's first layers.
 
-The paper's head reads the mean of the tokens' deltas. On a real background that says little: a thing that moves from
-one token to another leaves the mean as it was. So the projector is fitted to the deltas' first moments. The decoder is
-slow to find those from the next-token loss alone, so the head reads its state at the token that closes the clip.
+The paper's head reads the mean of the tokens' deltas. On a real background that says little, because an object that
+moves from one token to another leaves the mean unchanged. So the projector is fitted to the deltas' first spatial
+moments. The decoder is slow to learn those from the next-token loss alone, so the head reads its hidden state at the
+token that closes the clip.
 """
 
 from dataclasses import dataclass
@@ -16,24 +17,30 @@ from tqdm import trange
 from .adapter import PROJECTOR
 from .chat import Chat
 from .features import Clips
-from .harm import Rehearsal
+from .forgetting import Rehearsal
 
-# The projector gets three channels: how much of a thing a token holds, and where in the token, across and down.
+# The projector's output gets three channels: how much of the object a token holds, and its x and y in the token.
 CHANNELS = 3
-# A channel's typical delta as a share of a token's length, and likewise a typical displacement in the decoder's state.
-CHANNEL_STRENGTH, HEAD_STRENGTH = 0.3, 0.5
-# The ridge, and the weight on what a still background puts into the channels, which the decoder would have to cancel.
-# These and the rate were chosen on an eighth of the tuning sweeps.
-RIDGE, BACKGROUND = 1.5, 0.1
-# The head reads the state after this many layers.
+# A channel's typical delta, as a fraction of a token's norm.
+CHANNEL_STRENGTH = 0.3
+# A typical displacement, as a fraction of the norm of the decoder's hidden state.
+HEAD_STRENGTH = 0.5
+# The ridge penalty, and the penalty on what a still background puts into the channels, which the decoder would have to
+# cancel. These and the learning rate were chosen on an eighth of the tuning sweeps.
+RIDGE_PENALTY = 1.5
+BACKGROUND_PENALTY = 0.1
+# The head reads the hidden state after this many layers.
 HEAD_LAYER = 2
-# The decoder's warm-up: its rate, the sweeps in a step, and the weight on leaving a photo's states as they were.
-RATE, BATCH, PRESERVATION = 1e-2, 6, 3.0
+# The decoder's warm-up. The preservation loss keeps the hidden states of still photos unchanged.
+LEARNING_RATE = 1e-2
+BATCH_SIZE = 6
+PRESERVATION_WEIGHT = 3.0
 
 
-def places(count: int) -> Tensor:
-    """[2, count]: x and y of the cells of a square grid, in shares of the picture from its centre."""
-    axis = (torch.arange(side := isqrt(count)) + 0.5) / side - 0.5
+def cell_centres(count: int) -> Tensor:
+    """The x and y of the cells of a square grid, as [2, count], in fractions of the picture from its centre."""
+    side = isqrt(count)
+    axis = (torch.arange(side) + 0.5) / side - 0.5
     return torch.stack([axis.repeat(side), axis.repeat_interleave(side)])
 
 
@@ -43,27 +50,31 @@ def token_mean_deltas(tokens: Tensor) -> Tensor:
 
 
 def fit_salience(clips: Clips) -> Tensor:
-    """The linear function of a patch's features whose first moment moves as the thing does, by ridge regression."""
+    """Ridge regression for the linear function of a patch's features whose first moment follows the object."""
     patches = clips.features.shape[2]
-    moments = torch.stack([places(patches) @ sweep.float() / patches for sweep in clips.features]).double()
-    spread = moments.diff(dim=1).flatten(0, 2).std(0)
-    deltas = moments.diff(dim=1).mean(1).flatten(0, 1) / spread
-    still = (moments.mean(1) - moments.mean((0, 1))).flatten(0, 1) / spread
-    gram = (deltas.T @ deltas + BACKGROUND * still.T @ still) / len(deltas) + RIDGE * torch.eye(len(spread))
+    moments = torch.stack([cell_centres(patches) @ sweep.float() / patches for sweep in clips.features]).double()
+    std = moments.diff(dim=1).flatten(0, 2).std(0)
+    deltas = moments.diff(dim=1).mean(1).flatten(0, 1) / std
+    still = (moments.mean(1) - moments.mean((0, 1))).flatten(0, 1) / std
+    gram = (deltas.T @ deltas + BACKGROUND_PENALTY * still.T @ still) / len(deltas)
+    gram = gram + RIDGE_PENALTY * torch.eye(len(std))
     weights: Tensor = torch.linalg.solve(gram, deltas.T @ clips.steps.flatten().double() / len(deltas))
-    return (weights / spread).float()
+    return (weights / std).float()
 
 
 def sample_inputs(model: Any, clips: Clips) -> Tensor:
     """The projector's input for some of the sweeps: [sweeps, frames, tokens, width]."""
-    connector, some = model.model.connector, clips.features[:: max(1, len(clips.axes) // 128)]
-    return torch.stack([connector.pixel_shuffle(sweep.float(), connector.scale_factor) for sweep in some])
+    connector = model.model.connector
+    subset = clips.features[:: max(1, len(clips.axes) // 128)]
+    return torch.stack([connector.pixel_shuffle(sweep.float(), connector.scale_factor) for sweep in subset])
 
 
 @torch.no_grad()
 def reserve_channels(model: Any, clips: Clips) -> Tensor:
     """Points the LoRAs at the directions that the projector's output uses least, which changes no answer yet.
-    Gives the two that are kept for the displacement."""
+
+    Returns the two directions that are reserved for the displacement.
+    """
     projector = model.get_submodule(PROJECTOR)
     tokens = projector.base(sample_inputs(model, clips)).flatten(0, 2)
     channels, displacement = torch.linalg.eigh(tokens.T @ tokens).eigenvectors.T[: CHANNELS + 2].split(CHANNELS)
@@ -80,19 +91,19 @@ def reserve_channels(model: Any, clips: Clips) -> Tensor:
 
 @dataclass
 class Head:
-    """A fixed linear read-out of the displacement, whose mean length is 1 as the paper's unit vectors have."""
+    """A fixed linear read-out of the displacement. The targets have a mean length of 1, like the paper's."""
 
     weight: Tensor
     origin: Tensor
     targets: Tensor  # [sweeps, 2]
 
     def loss(self, states: Tensor, sweeps: Tensor) -> Tensor:
-        """`states` are of the closing token, for each of `sweeps` forwards and then for each backwards."""
+        """`states` are the closing token's hidden states, for each of `sweeps` forwards and then for each backwards."""
         targets = torch.cat([self.targets[sweeps], -self.targets[sweeps]])
         return ((states - self.origin) @ self.weight.T - targets).square().mean()
 
 
-def both_ways(chat: Chat, tokens: Tensor) -> Tensor:
+def bidirectional_prompts(chat: Chat, tokens: Tensor) -> Tensor:
     """The prompts up to the closing token, for [sweeps, frames, tokens, width] forwards and then backwards."""
     return torch.stack([chat.pictures(clip) for clip in torch.cat([tokens, tokens.flip(1)])])
 
@@ -100,33 +111,33 @@ def both_ways(chat: Chat, tokens: Tensor) -> Tensor:
 @torch.no_grad()
 def make_head(chat: Chat, clips: Clips, directions: Tensor) -> Head:
     tokens = torch.stack([chat.project(sweep.float()) for sweep in clips.features[:32]])
-    states = chat.early_states(both_ways(chat, tokens), HEAD_LAYER)[:, -1]
+    states = chat.early_states(bidirectional_prompts(chat, tokens), HEAD_LAYER)[:, -1]
     weight = directions / (HEAD_STRENGTH * states.norm(dim=1).mean())
     return Head(weight, states.mean(0), clips.steps / clips.steps.norm(dim=1).mean())
 
 
 @torch.no_grad()
 def warm_up_projector(model: Any, clips: Clips) -> None:
-    within = places(model.model.connector.scale_factor**2)
+    within = cell_centres(model.model.connector.scale_factor**2)
     rows = (torch.cat([torch.ones_like(within[:1]), within])[..., None] * fit_salience(clips)).flatten(1)
-    spread = (sample_inputs(model, clips) @ rows.T).diff(dim=1).flatten(0, 2).std(0)
-    model.get_submodule(PROJECTOR).lora_a[:CHANNELS] = rows / spread[:, None]
+    std = (sample_inputs(model, clips) @ rows.T).diff(dim=1).flatten(0, 2).std(0)
+    model.get_submodule(PROJECTOR).lora_a[:CHANNELS] = rows / std[:, None]
 
 
 def warm_up_decoder(chat: Chat, clips: Clips, head: Head, photos: list[tuple[Tensor, Tensor]], steps: int) -> None:
-    """`photos` has prompts, and the states that they are to keep. Only the layers below the head are run."""
+    """`photos` holds prompts, with the hidden states to preserve. Only the layers below the head are run."""
     with torch.no_grad():
         tokens = torch.stack([chat.project(sweep.float()) for sweep in clips.features])
     layers = chat.model.model.text_model.layers[:HEAD_LAYER]
     tuned = [value for value in layers.parameters() if value.requires_grad]
     optimiser = torch.optim.Adam(tuned)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, RATE, steps, pct_start=0.1, cycle_momentum=False)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, steps, pct_start=0.1, cycle_momentum=False)
     for step in (bar := trange(steps, desc="warm-up", mininterval=30)):
-        sweeps = torch.randint(len(tokens), (BATCH,))
-        delta = head.loss(chat.early_states(both_ways(chat, tokens[sweeps]), HEAD_LAYER)[:, -1], sweeps)
-        prompt, kept = photos[step % len(photos)]
-        drift = (chat.early_states(prompt, HEAD_LAYER) - kept).square().sum(-1) / kept.square().sum(-1)
-        torch.autograd.backward(delta + PRESERVATION * drift.mean())
+        sweeps = torch.randint(len(tokens), (BATCH_SIZE,))
+        delta = head.loss(chat.early_states(bidirectional_prompts(chat, tokens[sweeps]), HEAD_LAYER)[:, -1], sweeps)
+        prompt, reference = photos[step % len(photos)]
+        drift = (chat.early_states(prompt, HEAD_LAYER) - reference).square().sum(-1) / reference.square().sum(-1)
+        torch.autograd.backward(delta + PRESERVATION_WEIGHT * drift.mean())
         nn.utils.clip_grad_norm_(tuned, 1.0)
         optimiser.step()
         optimiser.zero_grad()

@@ -1,4 +1,4 @@
-"""The frozen encoder's features, computed once and kept in shards, so that a run that is stopped loses little."""
+"""The frozen encoder's features, cached on disk in shards so that an interrupted run loses little."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ def load_model(repository: str) -> Any:
 
 
 def save(value: Any, path: Path) -> None:
-    """Writes all of it or none."""
+    """Writes atomically, through a temporary file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     torch.save(value, path.with_suffix(".partial"))
     path.with_suffix(".partial").rename(path)
@@ -52,7 +52,7 @@ class Clips:
         return features.flip(0) if index % 2 else features
 
     def labels(self) -> Tensor:
-        """Each clip's place in DIRECTIONS."""
+        """Each clip's index in DIRECTIONS."""
         return (2 * self.axes[:, None] + torch.arange(2)).flatten()
 
     @classmethod
@@ -62,7 +62,7 @@ class Clips:
 
 @torch.no_grad()
 def encode(model: Any, frames: Array) -> tuple[Tensor, Tensor]:
-    """RGB bytes [frames, size, size, 3] to the last layer's features, and every layer's mean."""
+    """Encodes RGB bytes [frames, size, size, 3]. Returns the last layer's features, and every layer's mean."""
     out = model.model.vision_model(torch.from_numpy(frames).permute(0, 3, 1, 2) / 127.5 - 1, output_hidden_states=True)
     return out.last_hidden_state.half(), torch.stack([layer.mean(1) for layer in out.hidden_states], 1)
 
@@ -71,25 +71,27 @@ class Features:
     """Generates and encodes clips. Held-out ones share no photo, cut-out or shape with the others."""
 
     def __init__(self, model: Any, photos: Path, work: Path, sampling: Sampling, seed: int) -> None:
-        self.model, self.sampling, self.seed = model, sampling, seed
+        self.model = model
+        self.sampling = sampling
+        self.seed = seed
         self.libraries = {held_out: Library.load(photos, held_out) for held_out in (False, True)}
         self.folder = work / f"{Path(model.name_or_path).name}-{sampling.frames}x{sampling.size}-{seed}"
 
-    def shard(self, domain: str, held_out: bool, first: int, count: int) -> Clips:
-        key = [DOMAINS.index(domain), int(held_out), first, count]
+    def shard(self, domain: str, held_out: bool, start: int, count: int) -> Clips:
+        key = [DOMAINS.index(domain), int(held_out), start, count]
 
         def compute() -> list[Tensor]:
             rng = np.random.default_rng([self.seed, *key])
             library = self.libraries[held_out]
-            made = [make_sweep(library, rng, self.sampling, domain, index % 2, held_out) for index in range(count)]
-            encoded = [encode(self.model, sweep.frames) for sweep in made]
+            sweeps = [make_sweep(library, rng, self.sampling, domain, index % 2, held_out) for index in range(count)]
+            encoded = [encode(self.model, sweep.frames) for sweep in sweeps]
             features, layers = (torch.stack(part) for part in zip(*encoded, strict=True))
-            axes = torch.tensor([sweep.axis for sweep in made])
-            steps = torch.tensor(np.array([sweep.step for sweep in made]), dtype=torch.float32)
+            axes = torch.tensor([sweep.axis for sweep in sweeps])
+            steps = torch.tensor(np.array([sweep.step for sweep in sweeps]), dtype=torch.float32)
             return [features, layers, axes, steps]
 
         return Clips(*cached(self.folder / f"{'-'.join(map(str, key))}.pt", compute))
 
     def clips(self, domain: str, held_out: bool, sweeps: int) -> Clips:
-        firsts = tqdm(range(0, sweeps, SHARD_SWEEPS), desc=domain, mininterval=10)
-        return Clips.join([self.shard(domain, held_out, first, min(SHARD_SWEEPS, sweeps - first)) for first in firsts])
+        starts = tqdm(range(0, sweeps, SHARD_SWEEPS), desc=domain, mininterval=10)
+        return Clips.join([self.shard(domain, held_out, start, min(SHARD_SWEEPS, sweeps - start)) for start in starts])

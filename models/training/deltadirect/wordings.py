@@ -1,4 +1,4 @@
-"""Ways to ask for a direction, and to answer. The scoring wording is not among those of tuning."""
+"""Prompt templates that ask for a direction, with their replies. The scoring prompt is never used in tuning."""
 
 import random
 
@@ -19,7 +19,7 @@ LETTERS = "ABCD"
 
 
 def exchange(rng: random.Random) -> tuple[str, list[str]]:
-    """A question, and the reply for each of DIRECTIONS. Options come in any order."""
+    """A random question, and the reply for each of DIRECTIONS. The options are shuffled."""
     question = rng.choice(QUESTIONS).format(rng.choice(NOUNS))
     order = rng.sample(DIRECTIONS, len(DIRECTIONS))
     words = [f" {direction.capitalize()}." for direction in DIRECTIONS]

@@ -1,6 +1,6 @@
-"""Labels ALFRED's training instructions by rule. They name few things in few ways, which makes that possible.
+"""Labels ALFRED's training instructions by rule, which is possible because their vocabulary and phrasing are narrow.
 
-A row that the rules are unsure of is left out, and so is a word within a row.
+A row that the rules are unsure of is left out, and so is an uncertain word within a row.
 """
 
 import json
@@ -92,15 +92,16 @@ def is_noun(word: str) -> bool:
 
 def noun_phrases(words: list[str]) -> list[Phrase]:
     phrases: list[Phrase] = []
-    at = 0
-    while at < len(words):
-        before = words[at - 1] if at else ""
-        is_verb = words[at] in ALSO_VERBS and before not in DETERMINERS | ATTRIBUTES - {"left", "right"} | NUMBERS
-        opens_compound = words[at] in ("side", "end", "wash") and before in DETERMINERS | ATTRIBUTES
-        if (not is_noun(words[at]) or is_verb) and not (opens_compound and is_noun("".join(words[at + 1 : at + 2]))):
-            at += 1
+    index = 0
+    while index < len(words):
+        before = words[index - 1] if index else ""
+        is_verb = words[index] in ALSO_VERBS and before not in DETERMINERS | ATTRIBUTES - {"left", "right"} | NUMBERS
+        is_modifier = words[index] in ("side", "end", "wash") and before in DETERMINERS | ATTRIBUTES
+        starts_compound = is_modifier and is_noun("".join(words[index + 1 : index + 2]))
+        if (not is_noun(words[index]) or is_verb) and not starts_compound:
+            index += 1
             continue
-        end = at + 1
+        end = index + 1
         while end < len(words):
             joins = words[end] == "of" and words[end - 1].removesuffix("s") in PORTIONS
             rest = next((k for k in range(end + 1, len(words)) if words[k] not in DETERMINERS | ATTRIBUTES), end)
@@ -110,11 +111,12 @@ def noun_phrases(words: list[str]) -> list[Phrase]:
                 end += 1
             else:
                 break
-        done, opening = phrases[-1].end if phrases else 0, at
+        done = phrases[-1].end if phrases else 0
+        opening = index
         while opening > max(done, 1) and words[opening - 1] in ATTRIBUTES:
             opening -= 1
-        phrases.append(Phrase(opening, at, end, words[at:end], " ".join(words[done:opening])))
-        at = end
+        phrases.append(Phrase(opening, index, end, words[index:end], " ".join(words[done:opening])))
+        index = end
     return phrases
 
 
@@ -134,31 +136,33 @@ def roles(phrases: list[Phrase], words: list[str], action: str, things: list[str
     named = [phrase for phrase in phrases if things[0] in "".join(phrase.name) and action != "GotoLocation"]
     if not (target := next(iter(named + [phrase for phrase in phrases if may_be_target(phrase)]), None)):
         return None
-    found: list[tuple[str, ...]] = []
+    assigned: list[tuple[str, ...]] = []
     mentioned: set[str] = set()
     for phrase in phrases:
-        said, relation = " ".join(words[: phrase.opening]), phrase.relation
+        preceding_text = " ".join(words[: phrase.opening])
+        relation = phrase.relation
         is_source = re.search(r"\b(from|off|out of|that|which|sitting)\b", phrase.lead)
-        is_goal = re.search(rf"\b({PLACING})\b", said) or re.search(r"\b(to|into|onto)( the| a)?$", phrase.lead)
-        is_first = not {"D"} & {label[0] for label in found}
+        follows_placing = re.search(rf"\b({PLACING})\b", preceding_text)
+        is_goal = follows_placing or re.search(r"\b(to|into|onto)( the| a)?$", phrase.lead)
+        is_first = not {"D"} & {label[0] for label in assigned}
         if phrase is target:
-            found.append(("T",))
-        elif phrase.name[-1] in mentioned or (phrase.name[-1] in ("door", "doors", "water", "slices") and found):
-            found.append(("",))
+            assigned.append(("T",))
+        elif phrase.name[-1] in mentioned or (phrase.name[-1] in ("door", "doors", "water", "slices") and assigned):
+            assigned.append(("",))
         elif appliances & set(phrase.name) and not (is_source and action != "SliceObject"):
-            found.append(("U",))
+            assigned.append(("U",))
         elif phrase.follows("open"):
-            found.append(("D",) if places and len(phrase.name) == 1 and phrase.name != ["door"] else ("L", "in"))
-        elif places and relation and is_goal and is_first and not is_source and ("T",) in found:
-            found.append(("D",))
+            assigned.append(("D",) if places and len(phrase.name) == 1 and phrase.name != ["door"] else ("L", "in"))
+        elif places and relation and is_goal and is_first and not is_source and ("T",) in assigned:
+            assigned.append(("D",))
         elif relation:
-            found.append(("L", "at" if phrase.name[-1] in ROOMS else relation))
-        elif phrase.lead in ("and", "and a", "and the") and found[-1:] in ([("T",)], [("L", "next_to")]):
-            found.append(found[-1])
+            assigned.append(("L", "at" if phrase.name[-1] in ROOMS else relation))
+        elif phrase.lead in ("and", "and a", "and the") and assigned[-1:] in ([("T",)], [("L", "next_to")]):
+            assigned.append(assigned[-1])
         else:
-            found.append((UNKNOWN,))
+            assigned.append((UNKNOWN,))
         mentioned |= {phrase.name[-1], phrase.name[0]}
-    return found
+    return assigned
 
 
 def label(text: str, action: str, things: list[str]) -> Query | None:
@@ -166,33 +170,40 @@ def label(text: str, action: str, things: list[str]) -> Query | None:
     tokens = list(re.finditer(r"[\w']+|[^\w\s]", text))
     words = [token[0].lower() for token in tokens]
     phrases = noun_phrases(words)
-    inside = {at for phrase in phrases for at in range(phrase.opening, phrase.end)}
-    strays = [at for at in range(1, len(words)) if words[at - 1] in ("a", "an", "the") and at not in inside]
-    if not things or any(words[at] not in NO_THINGS and at + 1 not in inside for at in strays):
+    inside = {index for phrase in phrases for index in range(phrase.opening, phrase.end)}
+    unknown_nouns = [
+        index for index in range(1, len(words)) if words[index - 1] in ("a", "an", "the") and index not in inside
+    ]
+    if not things or any(words[index] not in NO_THINGS and index + 1 not in inside for index in unknown_nouns):
         return None
     if not phrases:
         return Query("move", "none", [Piece(text)]) if action == "GotoLocation" else None
     if not (labels := roles(phrases, words, action, things)):
         return None
 
-    # By first word: the word after the span, and its label.
+    # Maps each span's first word to the word after the span, and the span's label.
     spans: dict[int, tuple[int, tuple[str, ...]]] = {}
-    for at in strays:
-        is_a_side = words[at] in ATTRIBUTES and words[at - 2] in ("on", "at", "in") and "of" not in words[at : at + 3]
-        if words[at] not in NO_THINGS or is_a_side:
-            spans[at] = (at + 1, (UNKNOWN,))
-    for phrase, found in zip(phrases, labels, strict=True):
-        if found[0]:
-            spans[phrase.start] = (phrase.end, found)
-            spans |= {at: (at + 1, ("A",)) for at in range(phrase.opening, phrase.start)}
+    for index in unknown_nouns:
+        is_a_side = (
+            words[index] in ATTRIBUTES
+            and words[index - 2] in ("on", "at", "in")
+            and "of" not in words[index : index + 3]
+        )
+        if words[index] not in NO_THINGS or is_a_side:
+            spans[index] = (index + 1, (UNKNOWN,))
+    for phrase, assigned in zip(phrases, labels, strict=True):
+        if assigned[0]:
+            spans[phrase.start] = (phrase.end, assigned)
+            spans |= {index: (index + 1, ("A",)) for index in range(phrase.opening, phrase.start)}
             if phrase.opening and words[phrase.opening - 1] in NUMBERS:
                 spans[phrase.opening - 1] = (phrase.opening, ("Q",))
     # Whether these need a tool that they do not name is left to the written queries.
     clause = UNKNOWN if action in APPLIANCES and ("U",) not in labels else ""
-    pieces, done = [], 0
-    for start, (end, found) in sorted(spans.items()):
+    pieces = []
+    done = 0
+    for start, (end, assigned) in sorted(spans.items()):
         first, last = tokens[start].start(), tokens[end - 1].end()
-        pieces += [Piece(text[done:first], clause=clause), Piece(text[first:last], found[0], found[1:], clause)]
+        pieces += [Piece(text[done:first], clause=clause), Piece(text[first:last], assigned[0], assigned[1:], clause)]
         done = last
     return Query("find", "none", [*pieces, Piece(text[done:], clause=clause)])
 

@@ -1,4 +1,4 @@
-"""What the reader is trained on, and what is kept from it."""
+"""The reader's training data, and its held-out split."""
 
 import json
 import random
@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from . import alfred, markup
+from .augment import Augmenter
 from .markup import UNKNOWN, Pattern, Piece, Query
-from .vary import Varier
 
 HERE = Path(__file__).parent
-# Each source's share of the draws. The names after the first three are files in queries/.
-SHARES = {
+# Each source's sampling weight. The names after the first three are files in queries/.
+SOURCE_WEIGHTS = {
     "alfred": 10,
     "openeqa": 5,
     "tasks": 9,
@@ -38,14 +38,14 @@ SHARES = {
     "parts": 7,
     "passes": 4,
 }
-# One name in so many is never trained on.
-HELD_OUT = 10
+# One name in this many is held out of training.
+HELD_OUT_EVERY = 10
 
 
 def names(held_out: bool) -> list[str]:
     lines = (HERE.parents[1] / "names.txt").read_text().splitlines() + (HERE / "nouns.txt").read_text().splitlines()
     found = {name.strip() for line in lines if not line.startswith("#") for name in line.split(",")} - {""}
-    return sorted(name for name in found if (zlib.crc32(name.encode()) % HELD_OUT == 0) == held_out)
+    return sorted(name for name in found if (zlib.crc32(name.encode()) % HELD_OUT_EVERY == 0) == held_out)
 
 
 def openeqa(data: Path, held_out: bool) -> list[Query]:
@@ -57,8 +57,8 @@ def openeqa(data: Path, held_out: bool) -> list[Query]:
             continue
         number, form, tense, *marks = line.split("\t")
         text = " ".join(rows[int(number) - 1]["text"].split())
-        for at, mark in reversed([mark.split(":", 1) for mark in marks]):
-            text = text[: int(at)] + mark + text[int(at) :]
+        for offset, mark in reversed([mark.split(":", 1) for mark in marks]):
+            text = text[: int(offset)] + mark + text[int(offset) :]
         queries.append(Query(form, tense, markup.parse(text) if marks else [Piece(text)]))
     return queries
 
@@ -71,8 +71,8 @@ def tasks() -> list[Query]:
     return [Query("find", "none", [Piece(text, UNKNOWN, clause="need", clause_number=1)]) for text in texts]
 
 
-def draws(data: Path | None, rng: random.Random, only: str | None = None) -> Iterator[Query]:
-    """Varied queries without end: of all sources, or `only` of one. With no `data` they are our own alone."""
+def sample_queries(data: Path | None, rng: random.Random, only: str | None = None) -> Iterator[Query]:
+    """An endless stream of augmented queries, from all sources or `only` one. With no `data`, only ours are used."""
     sources: dict[str, list[Pattern] | list[Query]] = {
         path.stem: markup.read(path) for path in sorted(HERE.glob("queries/*.txt"))
     }
@@ -80,11 +80,11 @@ def draws(data: Path | None, rng: random.Random, only: str | None = None) -> Ite
     if data:
         sources |= {"alfred": alfred.read(data / "train/instructions.jsonl"), "openeqa": openeqa(data, False)}
 
-    def draw(source: Pattern | Query) -> Query:
-        return source.draw(rng) if isinstance(source, Pattern) else source
+    def sample(source: Pattern | Query) -> Query:
+        return source.sample(rng) if isinstance(source, Pattern) else source
 
-    varier = Varier(names(False), [draw(one) for one in [*sources["commands"], *sources["purposes"]]], rng)
-    shares = [SHARES[name] * (only in (None, name)) for name in sources]
+    augmenter = Augmenter(names(False), [sample(one) for one in [*sources["commands"], *sources["purposes"]]], rng)
+    weights = [SOURCE_WEIGHTS[name] * (only in (None, name)) for name in sources]
     while True:
-        (source,) = rng.choices(list(sources.values()), shares)
-        yield varier.vary(draw(source[rng.randrange(len(source))]))
+        (source,) = rng.choices(list(sources.values()), weights)
+        yield augmenter.augment(sample(source[rng.randrange(len(source))]))

@@ -1,4 +1,4 @@
-"""The labels, and the markup of queries/README.md. Run on files, it checks them."""
+"""The reader's labels, and a parser for the markup of queries/README.md. As a script, it checks the files given."""
 
 import random
 import re
@@ -46,11 +46,11 @@ GROUPS = {
     "choice": "yes no both neither".split(),
     "mark": "not all than prior camera".split(),
 }
-NEEDS = {"L": "relation", "S": "order", "E": "order", "M": "order", "V": "way", "K": "comparison"}
-NEEDS |= {"N": "ordinal", "Y": "choice"}
-MAY_HAVE = {kind: ["reference"] for kind in THINGS} | {kind: ["mark"] for kind in "AQCVN"}
-MAY_HAVE |= {"T": ["reference", "mark"], "M": ["way", "mark"]}
-# Words that a program could not label. They are left out of the loss.
+REQUIRED_GROUP = {"L": "relation", "S": "order", "E": "order", "M": "order", "V": "way", "K": "comparison"}
+REQUIRED_GROUP |= {"N": "ordinal", "Y": "choice"}
+OPTIONAL_GROUPS = {kind: ["reference"] for kind in THINGS} | {kind: ["mark"] for kind in "AQCVN"}
+OPTIONAL_GROUPS |= {"T": ["reference", "mark"], "M": ["way", "mark"]}
+# The kind of the words that rules could not label. They are left out of the loss.
 UNKNOWN = "?"
 
 PIECE = re.compile(r"\[([^\[\]=]+)=([A-Z])((?: \w+)*)\]|([{}<>])|([^\[\]{}<>]+)")
@@ -64,11 +64,11 @@ class Piece:
     text: str
     kind: str = ""
     values: tuple[str, ...] = ()
-    # "need", "time" or nothing, and which such clause of the query it is.
+    # The type of the enclosing clause ("need", "time" or none), and that clause's number in the query.
     clause: str = ""
     clause_number: int = 0
 
-    def saying(self, text: str) -> "Piece":
+    def with_text(self, text: str) -> "Piece":
         return replace(self, text=text)
 
 
@@ -85,28 +85,28 @@ class Query:
 
 @dataclass
 class Pattern:
-    """A line of a file."""
+    """One line of a file of queries. Its macros and alternatives expand at random into a query."""
 
     form: str
     tense: str
     line: str
     macros: dict[str, list[str]] = field(default_factory=dict)
 
-    def draw(self, rng: random.Random) -> Query:
+    def sample(self, rng: random.Random) -> Query:
         line = self.line
-        while (found := re.search(r"\$([a-z_]+)", line)) and found[1] in self.macros:
-            line = line[: found.start()] + choose(rng.choice(self.macros[found[1]]), rng) + line[found.end() :]
-        if found:
-            raise ValueError(f"{found[0]} is not defined")
+        while (match := re.search(r"\$([a-z_]+)", line)) and match[1] in self.macros:
+            line = line[: match.start()] + choose(rng.choice(self.macros[match[1]]), rng) + line[match.end() :]
+        if match:
+            raise ValueError(f"{match[0]} is not defined")
         return Query(self.form, self.tense, parse(" ".join(choose(line, rng).split())))
 
 
 def choose(line: str, rng: random.Random) -> str:
-    return ALTERNATIVES.sub(lambda found: rng.choice(found[1].split("|")), line)
+    return ALTERNATIVES.sub(lambda match: rng.choice(match[1].split("|")), line)
 
 
 def groups_of(kind: str) -> list[str]:
-    return MAY_HAVE.get(kind, []) + ([NEEDS[kind]] if kind in NEEDS else [])
+    return OPTIONAL_GROUPS.get(kind, []) + ([REQUIRED_GROUP[kind]] if kind in REQUIRED_GROUP else [])
 
 
 def check_span(kind: str, values: tuple[str, ...]) -> None:
@@ -115,28 +115,34 @@ def check_span(kind: str, values: tuple[str, ...]) -> None:
     used = [group for value in values for group in groups_of(kind) if value in GROUPS[group]]
     if len(set(used)) != len(values):
         raise ValueError(f"{kind} cannot have the values {' '.join(values)}")
-    if kind in NEEDS and NEEDS[kind] not in used:
-        raise ValueError(f"{kind} needs one of: {' '.join(GROUPS[NEEDS[kind]])}")
+    if kind in REQUIRED_GROUP and REQUIRED_GROUP[kind] not in used:
+        raise ValueError(f"{kind} needs one of: {' '.join(GROUPS[REQUIRED_GROUP[kind]])}")
 
 
 def parse(line: str) -> list[Piece]:
     pieces: list[Piece] = []
-    clause, number, at = "", 0, 0
-    while at < len(line):
-        if not (found := PIECE.match(line, at)):
-            raise ValueError(f"bad markup at {line[at:]!r}")
-        words, kind, values, bracket, plain = found.groups()
+    clause = ""
+    number = 0
+    offset = 0
+    while offset < len(line):
+        if not (match := PIECE.match(line, offset)):
+            raise ValueError(f"bad markup at {line[offset:]!r}")
+        words, kind, values, bracket, plain = match.groups()
         if bracket:
             opened = "need" if bracket in "{}" else "time"
             if clause != ("" if bracket in "{<" else opened):
                 raise ValueError(f"{bracket} is out of place")
-            clause, number = ("", number) if clause else (opened, number + 1)
+            if clause:
+                clause = ""
+            else:
+                clause = opened
+                number += 1
         elif plain:
             pieces.append(Piece(plain, clause=clause, clause_number=number))
         else:
             check_span(kind, tuple(values.split()))
             pieces.append(Piece(words, kind, tuple(values.split()), clause, number))
-        at = found.end()
+        offset = match.end()
     if clause or "|" in line:
         raise ValueError("a clause or an alternative is not closed")
     return pieces
@@ -145,29 +151,31 @@ def parse(line: str) -> list[Piece]:
 def read(path: Path) -> list[Pattern]:
     patterns: list[Pattern] = []
     macros: dict[str, list[str]] = {}
-    form, tense = "", "none"
+    form = ""
+    tense = "none"
     for line in map(str.strip, path.read_text().splitlines()):
         if line.startswith("##"):
             form, tense = [*line[2:].split(), "none"][:2]
-        elif found := re.fullmatch(r"\$([a-z_]+) = (.*)", line):
-            macros = macros | {found[1]: re.split(r"\|(?![^()]*\))", found[2])}
+        elif match := re.fullmatch(r"\$([a-z_]+) = (.*)", line):
+            macros = macros | {match[1]: re.split(r"\|(?![^()]*\))", match[2])}
         elif line and not line.startswith("#"):
             patterns.append(Pattern(form, tense, line, macros))
     return patterns
 
 
-def faults(path: Path) -> list[str]:
-    found, rng = [], random.Random(0)
+def errors_in(path: Path) -> list[str]:
+    errors = []
+    rng = random.Random(0)
     for pattern in read(path):
         try:
             if pattern.form not in FORMS or pattern.tense not in TENSES:
                 raise ValueError(f"there is no heading {pattern.form} {pattern.tense}")
             for _ in range(12):
-                pattern.draw(rng)
+                pattern.sample(rng)
         except ValueError as error:
-            found.append(f"{path.name}: {error}: {pattern.line}")
-    return found
+            errors.append(f"{path.name}: {error}: {pattern.line}")
+    return errors
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(fault for name in sys.argv[1:] for fault in faults(Path(name))) or None)
+    sys.exit("\n".join(error for name in sys.argv[1:] for error in errors_in(Path(name))) or None)

@@ -1,4 +1,4 @@
-"""The reader in PyTorch: MiniLM with low-rank updates, and one linear head over its tokens. See src/nets/reader.rs."""
+"""The reader in PyTorch: MiniLM with LoRA, and one linear head over its tokens. See src/nets/reader.rs."""
 
 import hashlib
 import json
@@ -17,7 +17,7 @@ from .markup import FORMS, GROUPS, KINDS, TENSES, UNKNOWN, Query, groups_of
 REPOSITORY = "sentence-transformers/all-MiniLM-L6-v2"
 SHIPPED = Path(__file__).resolve().parents[2] / "heads/reader-minilm-l6.safetensors"
 RANK = 32
-IGNORED = -100
+IGNORE_INDEX = -100
 # The head's columns. The first two are read from the mean over the tokens, and the rest from each word's first token.
 HEADS = {
     "form": FORMS,
@@ -27,7 +27,7 @@ HEADS = {
     "clause": ["none", "need", "time"],
     "step": ["continues", "begins"],
 } | {group: ["none", *values] for group, values in GROUPS.items()}
-OF_QUERY = ("form", "tense")
+QUERY_HEADS = ("form", "tense")
 
 
 class Reader(nn.Module):
@@ -36,7 +36,7 @@ class Reader(nn.Module):
         self.tokenizer = AutoTokenizer.from_pretrained(REPOSITORY)
         self.bert: Any = AutoModel.from_pretrained(REPOSITORY, attention_probs_dropout_prob=0.0).requires_grad_(False)
         self.head = nn.Linear(self.bert.config.hidden_size, sum(map(len, HEADS.values())))
-        # By their names in an adapter.
+        # The trainable tensors, by their names in an adapter file.
         self.tuned: dict[str, Tensor] = dict(self.head.named_parameters("reader.head"))
         for name, module in list(self.bert.encoder.named_modules(prefix="encoder")):
             if isinstance(module, nn.Linear):
@@ -52,17 +52,19 @@ class Reader(nn.Module):
         mask = tokens["attention_mask"]
         logits = self.head(self.bert(tokens["input_ids"], mask).last_hidden_state)
         heads = dict(zip(HEADS, logits.split([len(labels) for labels in HEADS.values()], -1), strict=True))
-        return heads | {name: (heads[name] * mask[..., None]).sum(1) / mask.sum(1, keepdim=True) for name in OF_QUERY}
+        return heads | {
+            name: (heads[name] * mask[..., None]).sum(1) / mask.sum(1, keepdim=True) for name in QUERY_HEADS
+        }
 
     @property
     def id(self) -> str:
-        """Names this training run, so that an adapter's head is not used with another."""
+        """Identifies this training run, so that an adapter's output layer is not used with another run's reader."""
         return hashlib.sha256(self.head.weight.detach().half().numpy().tobytes()).hexdigest()[:16]
 
     def save(self, path: Path) -> None:
         tensors = {name: value.detach().half().contiguous() for name, value in self.tuned.items()}
-        about = {"version": "1", "repository": REPOSITORY, "labels": json.dumps([*HEADS.items()]), "reader": self.id}
-        save_file(tensors, path, about)
+        metadata = {"version": "1", "repository": REPOSITORY, "labels": json.dumps([*HEADS.items()]), "reader": self.id}
+        save_file(tensors, path, metadata)
 
     @torch.no_grad()
     def load(self, path: Path) -> "Reader":
@@ -72,15 +74,19 @@ class Reader(nn.Module):
 
 
 def targets(queries: list[Query], tokens: Any) -> dict[str, Tensor]:
-    """Each head's right labels."""
+    """Each head's target labels."""
     length = tokens["input_ids"].shape[1]
-    wanted = {name: [[IGNORED] * length for _ in queries] for name in HEADS if name not in OF_QUERY}
+    word_targets = {name: [[IGNORE_INDEX] * length for _ in queries] for name in HEADS if name not in QUERY_HEADS}
     for row, query in enumerate(queries):
         owners = [number for number, piece in enumerate(query.pieces) for _ in piece.text]
-        words, starts = tokens.word_ids(row), tokens["offset_mapping"][row, :, 0].tolist()
-        last_owner, last_clause = -1, ("", 0)
-        for at in (at for at in range(1, length) if words[at] not in (None, words[at - 1])):
-            piece, labels = query.pieces[owner := owners[starts[at]]], {}
+        words = tokens.word_ids(row)
+        starts = tokens["offset_mapping"][row, :, 0].tolist()
+        last_owner = -1
+        last_clause = ("", 0)
+        for token in (token for token in range(1, length) if words[token] not in (None, words[token - 1])):
+            owner = owners[starts[token]]
+            piece = query.pieces[owner]
+            labels = {}
             if piece.kind != UNKNOWN:
                 labels["kind"] = KINDS.get(piece.kind, "none")
             if piece.kind in KINDS:
@@ -92,9 +98,10 @@ def targets(queries: list[Query], tokens: Any) -> dict[str, Tensor]:
             if piece.clause == "need":
                 labels["step"] = "continues" if (piece.clause, piece.clause_number) == last_clause else "begins"
             for name, label in labels.items():
-                wanted[name][row][at] = HEADS[name].index(label)
-            last_owner, last_clause = owner, (piece.clause, piece.clause_number)
-    return {name: torch.tensor(labels) for name, labels in wanted.items()} | {
+                word_targets[name][row][token] = HEADS[name].index(label)
+            last_owner = owner
+            last_clause = (piece.clause, piece.clause_number)
+    return {name: torch.tensor(labels) for name, labels in word_targets.items()} | {
         "form": torch.tensor([FORMS.index(query.form) for query in queries]),
         "tense": torch.tensor([TENSES.index(query.tense) for query in queries]),
     }

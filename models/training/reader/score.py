@@ -29,19 +29,19 @@ INTENTS = {
     "none": "greeting thanks remark help offtopic move foreign",
 }
 INTENT_OF = {form: intent for intent, forms in INTENTS.items() for form in forms.split()}
-# The kinds of span that each held-out file is about. A query is right if its intent and all of those are.
-JUDGED = {"talk": "", "exclusions": "TXA", "roles": "TUDLX", "motion": "TCVKNGY"}
+# The kinds of span that each held-out file tests. A query is correct if its intent and all such spans are.
+SCORED_KINDS = {"talk": "", "exclusions": "TXA", "roles": "TUDLX", "motion": "TCVKNGY"}
 
 
 @dataclass
 class Case:
     text: str
-    wanted: object
-    found: Callable[[Reading], object]
+    expected: object
+    predicted: Callable[[Reading], object]
 
 
 def slot(kind: str, text: str, values: list[str]) -> str | None:
-    """What of a span reaches the plan. A thing is told by its last word, so "the [wine] glass" is a miss."""
+    """The part of a span that reaches the plan. A thing is matched by its last word, so "the [wine] glass" misses."""
     if kind == "A":
         return f"not {text.lower()}" if "not" in values else None
     if kind in THINGS:
@@ -56,12 +56,12 @@ def labelled(query: Query, kinds: str) -> Case:
     def slots(spans: list[tuple[str, str, list[str]]]) -> list[str]:
         return sorted(filter(None, (slot(*span) for span in spans if span[0] and span[0] in kinds)))
 
-    def found(reading: Reading) -> object:
+    def predicted(reading: Reading) -> object:
         spans = reading["plan"]["reading"]["spans"]
         return reading["intent"], slots([(letters[span["kind"]], span["text"], span["values"]) for span in spans])
 
     spans = [(piece.kind, piece.text, list(piece.values)) for piece in query.pieces]
-    return Case(query.text, (INTENT_OF[query.form], slots(spans)), found)
+    return Case(query.text, (INTENT_OF[query.form], slots(spans)), predicted)
 
 
 def renamed(query: Query, names: list[str], rng: random.Random) -> Query:
@@ -69,38 +69,39 @@ def renamed(query: Query, names: list[str], rng: random.Random) -> Query:
         is_thing = bool(piece.kind) and piece.kind in THINGS and piece.clause != "need"
         return is_thing and not {"any", "it", "other", "what", "person", "at"} & {*piece.values}
 
-    pieces = [piece.saying(rng.choice(names)) if is_named(piece) else piece for piece in query.pieces]
+    pieces = [piece.with_text(rng.choice(names)) if is_named(piece) else piece for piece in query.pieces]
     return Query(query.form, query.tense, pieces)
 
 
-def steps(data: Path) -> Iterator[Case]:
+def alfred_cases(data: Path) -> Iterator[Case]:
     """ALFRED's steps that act on a thing, list at most two, and name the first by its class."""
 
-    def squashed(words: str) -> str:
+    def letters_only(words: str) -> str:
         return re.sub("[^a-z]", "", words.lower())
 
     def first_target(reading: Reading, name: str) -> str:
         targets = [thing for thing in reading["things"] if thing["role"] == "target"]
         words = "".join(" ".join([*thing["attributes"], thing["name"]]) for thing in targets[:1])
-        return name if name in squashed(words) else words
+        return name if name in letters_only(words) else words
 
     def case(text: str, name: str) -> Case:
         return Case(text, name, lambda reading: first_target(reading, name))
 
     for row in map(json.loads, (data / "instructions/steps.jsonl").read_text().splitlines()):
         if row["action"] != "GotoLocation" and 1 <= len(row["things"]) <= 2:
-            if (name := squashed(row["things"][0])) in squashed(row["text"]):
+            if (name := letters_only(row["things"][0])) in letters_only(row["text"]):
                 yield case(" ".join(row["text"].split()), name)
 
 
-def sets(folder: Path, data: Path | None) -> dict[str, list[Case]]:
-    rng, names = random.Random(0), corpus.names(held_out=True)
+def test_sets(folder: Path, data: Path | None) -> dict[str, list[Case]]:
+    rng = random.Random(0)
+    names = corpus.names(held_out=True)
     cases = {}
     if data:
-        cases["ALFRED, first target"] = list(steps(data))
+        cases["ALFRED, first target"] = list(alfred_cases(data))
         cases["OpenEQA, intent"] = [labelled(query, "") for query in corpus.openeqa(data, held_out=True)]
-    for name, kinds in JUDGED.items():
-        queries = [pattern.draw(rng) for pattern in markup.read(folder / f"{name}.txt")]
+    for name, kinds in SCORED_KINDS.items():
+        queries = [pattern.sample(rng) for pattern in markup.read(folder / f"{name}.txt")]
         cases[name] = [labelled(query, kinds) for query in queries]
         if kinds:
             cases[f"{name}, held-out nouns"] = [labelled(renamed(query, names, rng), kinds) for query in queries]
@@ -115,20 +116,21 @@ def main() -> None:
     parser.add_argument("--misses", action="store_true", help="print each miss")
     args = parser.parse_args()
     latencies: list[float] = []
-    for name, cases in sets(args.queries, args.data).items():
+    for name, cases in test_sets(args.queries, args.data).items():
         texts = "".join(f"{case.text}\n" for case in cases)
-        done = subprocess.run(
+        result = subprocess.run(
             [args.program, "parse", "--json"], input=texts, stdout=subprocess.PIPE, text=True, check=True
         )
         verdicts: Counter[bool] = Counter()
-        for case, reading in zip(cases, map(json.loads, done.stdout.splitlines()), strict=True):
+        for case, reading in zip(cases, map(json.loads, result.stdout.splitlines()), strict=True):
             latencies.append(reading["latency_ms"])
-            verdicts[is_right := case.found(reading) == case.wanted] += 1
-            if args.misses and not is_right:
-                print(f"  {case.text}\n    wanted {case.wanted}, found {case.found(reading)}")
+            is_correct = case.predicted(reading) == case.expected
+            verdicts[is_correct] += 1
+            if args.misses and not is_correct:
+                print(f"  {case.text}\n    wanted {case.expected}, found {case.predicted(reading)}")
         print(f"{name}: {verdicts[True]} of {len(cases)} ({verdicts[True] / len(cases):.1%})")
-    centiles = statistics.quantiles(latencies, n=100)
-    print(f"a reading: {centiles[49]:.1f} ms at the median, {centiles[98]:.1f} ms at the 99th percentile")
+    percentiles = statistics.quantiles(latencies, n=100)
+    print(f"a reading: {percentiles[49]:.1f} ms at the median, {percentiles[98]:.1f} ms at the 99th percentile")
 
 
 if __name__ == "__main__":
