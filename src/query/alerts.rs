@@ -1,4 +1,4 @@
-//! Alerts: things that someone waits to see. One fires once for each appearance.
+//! Alerts: requests to be told when a thing is seen. An alert fires once for each appearance.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,57 +9,65 @@ use super::nouns::same_name;
 use super::plan::Thing;
 use crate::message::StandingAlert;
 
-pub const MOST_ALERTS: usize = 16;
-/// A thing that is missed for less than this has not left. It is longer than one keyframe lasts when something moves.
-const ABSENT_S: f64 = 2.0;
-/// Keyframes whose counts are remembered.
-const MOST_COUNTS: usize = 256;
+pub const MAX_ALERTS: usize = 16;
+/// The debounce time: a thing that goes undetected for less than this has not left. It is longer than the interval
+/// between keyframes while something moves.
+const MIN_ABSENCE_S: f64 = 2.0;
+/// The most keyframes whose counts an alert remembers.
+const MAX_COUNTS: usize = 256;
 
 /// What a standing query looks for in each keyframe.
 #[derive(Clone)]
 pub struct Wanted(pub(super) Vec<Thing>);
 
-/// How many were seen in each keyframe, by its number and with its time. The backlog makes them come out of order.
+/// Maps a keyframe's number to its time and to the number of instances that it shows. Keyframes in the backlog are
+/// examined out of order, so entries arrive out of order too.
 #[derive(Default)]
 struct Counts(BTreeMap<u64, (f64, usize)>);
 
 impl Counts {
-    /// Says whether there are more than at any other time in this appearance.
+    /// Records a keyframe's count, and returns whether it exceeds every other count in the same appearance.
     fn note(&mut self, keyframe: u64, t: f64, count: usize) -> bool {
-        let mut most = 0;
+        let mut max_count = 0;
         let mut seen_at = t;
         for &(t, count) in self.0.range(..keyframe).rev().map(|(_, entry)| entry) {
             match count {
-                0 if seen_at - t >= ABSENT_S => break,
+                0 if seen_at - t >= MIN_ABSENCE_S => break,
                 0 => {}
-                _ => (most, seen_at) = (most.max(count), t),
+                _ => {
+                    max_count = max_count.max(count);
+                    seen_at = t;
+                }
             }
         }
         let mut absent_since = None;
         for &(t, count) in self.0.range(keyframe + 1..).map(|(_, entry)| entry) {
             match count {
-                _ if absent_since.is_some_and(|since| t - since >= ABSENT_S) => break,
+                _ if absent_since.is_some_and(|since| t - since >= MIN_ABSENCE_S) => break,
                 0 => absent_since = absent_since.or(Some(t)),
-                _ => (most, absent_since) = (most.max(count), None),
+                _ => {
+                    max_count = max_count.max(count);
+                    absent_since = None;
+                }
             }
         }
         self.0.insert(keyframe, (t, count));
-        if self.0.len() > MOST_COUNTS {
+        if self.0.len() > MAX_COUNTS {
             self.0.pop_first();
         }
-        count > most
+        count > max_count
     }
 }
 
 struct Entry {
     listed: StandingAlert,
     wanted: Wanted,
-    /// The number of the first keyframe that it is about.
+    /// The number of the first keyframe that the alert applies to.
     since: u64,
     counts: Counts,
 }
 
-/// The alerts that are set. Any thread may list or cancel them, and none holds the lock for long.
+/// The alerts that are set. Any thread may list or cancel them, and none holds the mutex for long.
 #[derive(Default)]
 pub struct Alerts {
     entries: Mutex<Vec<Entry>>,
@@ -67,18 +75,18 @@ pub struct Alerts {
 }
 
 impl Alerts {
-    /// Watches take their numbers from here too, so that one request cancels either.
+    /// Allocates an id. Watches take theirs from here too, so that one request can cancel either.
     pub fn next_number(&self) -> u64 {
         self.numbers.fetch_add(1, Ordering::Relaxed) + 1
     }
 
-    /// Gives its number, unless there are too many. Asking for the same thing again sets no second alert.
+    /// Sets an alert and returns its id, or `None` if there are too many. A repeated request returns the existing id.
     pub(super) fn set(&self, query: &str, things: &[Thing], since: u64) -> Option<u64> {
         let mut entries = self.entries.lock();
         if let Some(same) = entries.iter().find(|entry| entry.wanted.0 == things) {
             return Some(same.listed.alert);
         }
-        let alert = (entries.len() < MOST_ALERTS).then(|| self.next_number())?;
+        let alert = (entries.len() < MAX_ALERTS).then(|| self.next_number())?;
         let names = things.iter().filter_map(Thing::name).map(String::from).collect();
         let listed = StandingAlert { alert, query: query.into(), names, fired: 0 };
         entries.push(Entry { listed, wanted: Wanted(things.into()), since, counts: Counts::default() });
@@ -93,25 +101,25 @@ impl Alerts {
         self.entries.lock().extract_if(.., |entry| entry.listed.alert == alert).count() > 0
     }
 
-    /// Cancels those that `words` give by name or number; or all, if the words single none out. It gives those that it did.
+    /// Cancels the alerts that `words` give by name or by id, or all of them with `is_for_all`, and returns those.
     pub(super) fn cancel_named(&self, words: &[String], is_for_all: bool) -> Vec<StandingAlert> {
         let is_meant = |listed: &StandingAlert| {
-            let own = listed.names.iter().flat_map(|name| name.split(' '));
+            let mut name_words = listed.names.iter().flat_map(|name| name.split(' '));
             is_for_all
                 || words.contains(&listed.alert.to_string())
-                || own.into_iter().any(|own| words.iter().any(|word| same_name(word, own)))
+                || name_words.any(|name_word| words.iter().any(|word| same_name(word, name_word)))
         };
         self.entries.lock().extract_if(.., |entry| is_meant(&entry.listed)).map(|entry| entry.listed).collect()
     }
 
-    /// Those that have yet to look at the keyframe with this number.
+    /// The alerts that have not yet checked the keyframe with this number.
     pub fn due(&self, keyframe: u64) -> Vec<(StandingAlert, Wanted)> {
         let entries = self.entries.lock();
         let due = entries.iter().filter(|entry| keyframe >= entry.since && !entry.counts.0.contains_key(&keyframe));
         due.map(|entry| (entry.listed.clone(), entry.wanted.clone())).collect()
     }
 
-    /// Takes how many a keyframe shows, and says whether the alert fires.
+    /// Records how many instances a keyframe shows, and returns whether the alert fires.
     pub fn note(&self, alert: u64, keyframe: u64, t: f64, count: usize) -> bool {
         let mut entries = self.entries.lock();
         let Some(entry) = entries.iter_mut().find(|entry| entry.listed.alert == alert) else { return false };

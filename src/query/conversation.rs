@@ -1,59 +1,65 @@
-//! What each conversation's last answer found, so that "it" can refer to that.
+//! Remembers the objects of each conversation's last answer, so that "it" can refer to them.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
+use super::found::Found;
 use super::lexicon::Name;
-use super::outcome::Found;
 use crate::message::{Answer, AnswerStatus, Chosen, Query};
 use crate::scene::{Memory, TrackCorrection, Tube};
 use crate::{Error, Result};
 
-/// Past this, the conversation that has been quiet the longest is dropped.
-const MOST_CONVERSATIONS: usize = 256;
-/// JSON may change the last digit of a time, or of a box's corner.
+/// Past this many conversations, the least recently used is dropped.
+const MAX_CONVERSATIONS: usize = 256;
+/// The tolerances for matching a box that a client sends back, since JSON may change the last digit of a time or of a
+/// corner.
 const SAME_TIME_S: f64 = 1e-6;
-const SAME_BOX: f32 = 0.99;
+const SAME_BOX_IOU: f32 = 0.99;
 
-/// An object of an answer, so that it can be found again as memory grows.
+/// A reference to an object of an answer, which stays valid while keyframes are added and dropped.
 #[derive(Clone)]
 pub struct Lead {
     pub(super) name: Arc<Name>,
     score: f32,
-    /// The [`Memory::id`] of its clearest box, and of its latest.
-    ids: [u64; 2],
+    /// The [`Memory::id`] of its clearest box.
+    best_id: u64,
+    /// The id of its latest box, for when the clearest has been forgotten.
+    latest_id: u64,
 }
 
 impl Lead {
-    pub(super) fn to(found: &Found, memory: &Memory) -> Self {
-        Self { name: found.name.clone(), score: found.score, ids: [memory.id(found.place); 2] }
+    pub(super) fn from_found(found: &Found, memory: &Memory) -> Self {
+        let id = memory.id(found.box_ref);
+        Self { name: found.name.clone(), score: found.score, best_id: id, latest_id: id }
     }
 
-    /// `name` is that of its label.
-    pub(super) fn to_chosen(chosen: &Chosen, name: Arc<Name>, memory: &Memory) -> Result<Self> {
+    /// Finds the box that a client chose from an earlier answer. `name` is its label.
+    pub(super) fn from_chosen(chosen: &Chosen, name: Arc<Name>, memory: &Memory) -> Result<Self> {
         let keyframe = memory.keyframes().iter().position(|keyframe| (keyframe.t - chosen.best.t).abs() < SAME_TIME_S);
-        let mut places = keyframe.into_iter().flat_map(|keyframe| memory.places_in(keyframe));
-        let place = places.find(|&place| memory.detection(place).rect.iou(chosen.best.rect) > SAME_BOX);
-        let place = place.ok_or_else(|| Error::Query(format!("that {} is no longer in memory", chosen.label)))?;
-        Ok(Self::to(&Found::new(name, place, chosen.score.clamp(0.0, 1.0)), memory))
+        let mut box_refs = keyframe.into_iter().flat_map(|keyframe| memory.places_in(keyframe));
+        let box_ref = box_refs.find(|&box_ref| memory.detection(box_ref).rect.iou(chosen.best.rect) > SAME_BOX_IOU);
+        let box_ref = box_ref.ok_or_else(|| Error::Query(format!("that {} is no longer in memory", chosen.label)))?;
+        Ok(Self::from_found(&Found::new(name, box_ref, chosen.score.clamp(0.0, 1.0)), memory))
     }
 
-    /// There is none once it has been forgotten.
+    /// The object in memory, or `None` once it has been forgotten.
     pub(super) fn found(&self, memory: &Memory) -> Option<Found> {
-        Some(Found::new(self.name.clone(), self.ids.iter().find_map(|&id| memory.place(id))?, self.score))
+        let box_ref = memory.place(self.best_id).or_else(|| memory.place(self.latest_id))?;
+        Some(Found::new(self.name.clone(), box_ref, self.score))
     }
 
-    /// Where it is now, and what it last looked like. There is none once it has been forgotten.
+    /// The object's latest position and appearance, for correcting a tracker, or `None` once it has been forgotten.
     pub fn fix(&mut self, memory: &Memory) -> Result<Option<TrackCorrection>> {
         let Some(found) = self.found(memory) else { return Ok(None) };
-        let tube = Tube::follow(memory, found.place, &self.name.embedding);
-        self.ids[1] = memory.id(tube.latest());
+        let tube = Tube::follow(memory, found.box_ref, &self.name.embedding);
+        self.latest_id = memory.id(tube.latest());
         TrackCorrection::of(memory, &tube).map(Some)
     }
 }
 
-/// By the hash of their ids, which may be of any length. The most recently used is last.
+/// An LRU cache of each conversation's last objects, the most recently used last. The key is a hash, because a
+/// conversation's id may be of any length.
 #[derive(Default)]
 pub struct Conversations(VecDeque<(u64, Vec<Lead>)>);
 
@@ -62,20 +68,22 @@ fn id_of(query: &Query) -> Option<u64> {
 }
 
 impl Conversations {
+    /// The objects of the last answer in the conversation that `query` belongs to.
     pub fn earlier(&self, query: &Query) -> &[Lead] {
         let wanted = id_of(query);
         let found = self.0.iter().find(|(id, _)| Some(*id) == wanted);
         found.map_or(&[], |(_, leads)| leads)
     }
 
-    /// After a search that failed, "it" must not mean what was found before that. Other answers with no object change nothing.
+    /// Records an answer's objects. A failed search clears them, since "it" must not mean what was found before that.
+    /// Any other answer without objects changes nothing.
     pub fn note(&mut self, query: &Query, answer: &Answer, leads: &[Lead]) {
         let was_search =
             matches!(answer.status, AnswerStatus::Found | AnswerStatus::NotFound) || !answer.missing.is_empty();
         let Some(id) = id_of(query).filter(|_| was_search || !leads.is_empty()) else { return };
         self.0.retain(|(known, _)| *known != id);
         self.0.push_back((id, leads.into()));
-        if self.0.len() > MOST_CONVERSATIONS {
+        if self.0.len() > MAX_CONVERSATIONS {
             self.0.pop_front();
         }
     }

@@ -1,4 +1,5 @@
-//! Asks the decoder what a task needs. It scores names, which a small model does better than writing them.
+//! Uses the decoder to score which object a task needs. A small model is better at scoring names than at generating
+//! them.
 
 use std::sync::Arc;
 
@@ -8,52 +9,74 @@ use crate::compute::ComputeStream;
 use crate::nets::decoder::{Decoder, DecoderState};
 use crate::nets::purpose::{Purpose, PurposeHead};
 
-/// Worked examples, which teach the form of the answer: the thing to go to, and not what it acts on or uses up.
+/// Few-shot examples, which teach the form of the answer: the thing to go to, and not what it acts on or uses up.
 const EXAMPLES: &str = include_str!("../../models/prompts/needs.txt");
-/// Tasks that say nothing. What the decoder answers to these is its habit, and is discounted.
-const VAGUE: &str = include_str!("../../models/prompts/vague.txt");
-const CAPACITY: usize = 768;
+/// Content-free tasks. The decoder's mean response to them is its prior for each name, which the scores correct for.
+const CONTENT_FREE_TASKS: &str = include_str!("../../models/prompts/vague.txt");
+/// The size of the KV cache, in tokens.
+const KV_CACHE_TOKENS: usize = 768;
 
-/// The examples, already read, and the task after them.
-pub struct Needs {
-    context: DecoderState,
-    examples: usize,
-    /// The first tokens of the listed names, sorted; and their log-probabilities of coming next, now and by habit.
-    openings: Vec<u32>,
+/// Scores names against a task. The few-shot examples stay in the KV cache, and each task is appended after them.
+pub struct NeedScorer {
+    state: DecoderState,
+    /// The number of tokens that the examples take.
+    prefix_length: usize,
+    /// The distinct first tokens of the listed names, sorted.
+    first_tokens: Vec<u32>,
+    /// The log-probability that each of `first_tokens` comes next, after the text fed so far.
     next: Vec<f32>,
+    /// The same after content-free tasks.
     prior: Vec<f32>,
     head: PurposeHead,
-    /// What the head made of the task, and what came next at its end.
-    purpose: (Purpose, Vec<f32>),
+    /// The purpose head's output for the current task.
+    purpose: Purpose,
+    /// The value of `next` at the end of the current task.
+    next_after_task: Vec<f32>,
 }
 
-impl Needs {
+/// The decoder's log-probabilities for a name's first token.
+pub struct FirstToken {
+    /// After the text fed so far.
+    pub likelihood: f32,
+    /// After content-free tasks.
+    pub prior: f32,
+}
+
+impl NeedScorer {
     pub fn new(
         stream: &mut dyn ComputeStream,
         decoder: &mut Decoder,
         head: PurposeHead,
         names: &[Arc<Name>],
     ) -> Result<Self> {
-        let mut context = decoder.context(stream, CAPACITY)?;
-        decoder.feed(stream, &mut context, &decoder.vocabulary.text(EXAMPLES.trim_end())?)?;
-        let mut openings = Vec::from_iter(names.iter().filter_map(|name| name.tokens.first().copied()));
-        openings.sort_unstable();
-        openings.dedup();
-        let prior = vec![0.0; openings.len()];
-        let examples = context.position();
-        let mut needs =
-            Self { examples, context, openings, next: Vec::new(), prior, head, purpose: Default::default() };
-        let count = VAGUE.lines().count();
-        for task in VAGUE.lines() {
-            needs.read(stream, decoder, task)?;
-            needs.prior.iter_mut().zip(&needs.next).for_each(|(prior, next)| *prior += next / count as f32);
+        let mut state = decoder.context(stream, KV_CACHE_TOKENS)?;
+        decoder.feed(stream, &mut state, &decoder.vocabulary.text(EXAMPLES.trim_end())?)?;
+        let mut first_tokens = Vec::from_iter(names.iter().filter_map(|name| name.tokens.first().copied()));
+        first_tokens.sort_unstable();
+        first_tokens.dedup();
+        let prior = vec![0.0; first_tokens.len()];
+        let prefix_length = state.position();
+        let mut scorer = Self {
+            state,
+            prefix_length,
+            first_tokens,
+            next: Vec::new(),
+            prior,
+            head,
+            purpose: Purpose::default(),
+            next_after_task: Vec::new(),
+        };
+        let count = CONTENT_FREE_TASKS.lines().count();
+        for task in CONTENT_FREE_TASKS.lines() {
+            scorer.read(stream, decoder, task)?;
+            scorer.prior.iter_mut().zip(&scorer.next).for_each(|(prior, next)| *prior += next / count as f32);
         }
-        Ok(needs)
+        Ok(scorer)
     }
 
-    /// Reads a new task. It goes on one line, so it cannot pass for more examples.
+    /// Feeds a new task after the examples. The task is put on one line, so that it cannot pass for more examples.
     pub fn read(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, task: &str) -> Result<()> {
-        // In one letter case, so that the user's makes no difference.
+        // The letter case is normalised, so that the user's makes no difference.
         let cased = |word: &str| match word.to_lowercase() {
             lower if lower.split(['\'', '’']).next() == Some("i") => lower.replacen('i', "I", 1),
             lower => lower,
@@ -61,45 +84,55 @@ impl Needs {
         let task = task.split_whitespace().map(cased).collect::<Vec<_>>().join(" ");
         let mut letters = task.trim_end_matches(['.', '!']).chars();
         let task: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
-        self.context.rewind(self.examples);
-        self.say(stream, decoder, &format!(" {task}\nObject needed:"))?;
-        self.purpose = (self.head.read(&decoder.state(stream)?), self.next.clone());
+        self.state.rewind(self.prefix_length);
+        self.feed(stream, decoder, &format!(" {task}\nObject needed:"))?;
+        self.purpose = self.head.read(&decoder.state(stream)?);
+        self.next_after_task = self.next.clone();
         Ok(())
     }
 
-    /// Takes `name` as the answer so far, and turns to what else is needed.
-    pub fn besides(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, name: &str) -> Result<()> {
-        self.say(stream, decoder, &format!(" {name} and"))
+    /// Appends `name` and "and" to the answer, so that the next scores are for a second object.
+    pub fn continue_after(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, name: &str) -> Result<()> {
+        self.feed(stream, decoder, &format!(" {name} and"))
     }
 
-    fn say(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, text: &str) -> Result<()> {
-        decoder.feed(stream, &mut self.context, &decoder.vocabulary.text(text)?)?;
-        self.next = decoder.log_probs(stream, &self.context, &self.openings)?;
+    fn feed(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, text: &str) -> Result<()> {
+        decoder.feed(stream, &mut self.state, &decoder.vocabulary.text(text)?)?;
+        self.next = decoder.log_probs(stream, &self.state, &self.first_tokens)?;
         Ok(())
     }
 
-    /// Where a listed name's first token is among the openings.
-    fn place(&self, tokens: &[u32]) -> Option<usize> {
-        self.openings.binary_search(tokens.first()?).ok()
+    /// The index in `first_tokens` of a listed name's first token.
+    fn index_of(&self, tokens: &[u32]) -> Option<usize> {
+        self.first_tokens.binary_search(tokens.first()?).ok()
     }
 
-    /// The log-probability of a listed name's first token now, and by habit. Neither costs a run.
-    pub fn opening(&self, tokens: &[u32]) -> (f32, f32) {
-        self.place(tokens).map_or((f32::MIN, 0.0), |place| (self.next[place], self.prior[place]))
+    /// Looks up a listed name's first token, without running the decoder.
+    pub fn first_token(&self, tokens: &[u32]) -> FirstToken {
+        match self.index_of(tokens) {
+            Some(index) => FirstToken { likelihood: self.next[index], prior: self.prior[index] },
+            None => FirstToken { likelihood: f32::MIN, prior: 0.0 },
+        }
     }
 
     /// The purpose head's logit that a listed name serves the task.
-    pub fn suits(&self, name: &Name) -> f32 {
-        let (purpose, next) = &self.purpose;
-        self.place(&name.tokens)
-            .map_or(f32::MIN, |place| purpose.logit(&name.embedding, [next[place], self.prior[place]]))
+    pub fn purpose_logit(&self, name: &Name) -> f32 {
+        let Some(index) = self.index_of(&name.tokens) else { return f32::MIN };
+        self.purpose.logit(&name.embedding, [self.next_after_task[index], self.prior[index]])
     }
 
-    /// The probability that "and" follows `name` in the answer, and not its end.
-    pub fn more(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, name: &Name) -> Result<f32> {
-        let ended = |end| Ok([&name.tokens[..], &decoder.vocabulary.encode(end)?].concat());
-        let (alone, joined): (Result<Vec<u32>>, Result<_>) = (ended("\n"), ended(" and"));
-        let scores = decoder.score(stream, &mut self.context, &[&alone?, &joined?])?;
+    /// The probability that the answer continues with "and" after `name`, rather than ending there.
+    pub fn second_object_probability(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        decoder: &mut Decoder,
+        name: &Name,
+    ) -> Result<f32> {
+        let ending_with =
+            |end| -> Result<Vec<u32>> { Ok([&name.tokens[..], &decoder.vocabulary.encode(end)?].concat()) };
+        let alone = ending_with("\n")?;
+        let joined = ending_with(" and")?;
+        let scores = decoder.score(stream, &mut self.state, &[&alone, &joined])?;
         Ok(1.0 / (1.0 + (scores[0] - scores[1]).exp()))
     }
 }

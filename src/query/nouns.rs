@@ -33,21 +33,21 @@ pub fn is_kind_of(name: &str, kind: &str) -> bool {
     std::iter::once(0).chain(starts).any(|start| same_name(&name[start..], kind))
 }
 
-/// A name in three parts: what comes before the word that takes the plural, that word, and any "of …".
-fn parts(name: &str) -> (&str, &str, &str) {
+/// Splits a name into the words before its head noun, the head noun, and any "of …" after it.
+fn split_at_head(name: &str) -> (&str, &str, &str) {
     let (phrase, rest) = name.split_at(name.find(" of ").unwrap_or(name.len()));
     let (before, head) = phrase.split_at(phrase.rfind(' ').map_or(0, |at| at + 1));
     (before, head, rest)
 }
 
 pub fn is_plural(name: &str) -> bool {
-    let (_, head, _) = parts(name);
+    let (_, head, _) = split_at_head(name);
     let looks_singular = ["ss", "us", "is", "gas", "lens", "canvas", "thermos"].iter().any(|end| head.ends_with(end));
     IRREGULAR.iter().any(|(_, plural)| *plural == head) || head == "skis" || (head.ends_with('s') && !looks_singular)
 }
 
 pub fn plural(name: &str) -> String {
-    let (before, head, rest) = parts(name);
+    let (before, head, rest) = split_at_head(name);
     let stem = head.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o', 'u']));
     let many = match (IRREGULAR.iter().find(|(singular, _)| *singular == head), stem) {
         _ if is_plural(name) => head.into(),

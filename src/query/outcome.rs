@@ -1,74 +1,46 @@
-//! What running a plan comes to, before it is put into words.
+//! The result of executing a plan, before it is put into words.
 
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::candidates::Wish;
-use super::handling::Handling;
+use super::found::Found;
 use super::lexicon::Name;
-use super::motion::Verdict;
-use super::reading::{Form, Handled, Placing};
-use super::reply;
+use super::motion::verdict::Verdict;
+use super::reading::{Form, Handled, Placement};
 use crate::Event;
-use crate::message::{AnswerStatus, Object, Relation, Role, StandingAlert};
-use crate::scene::{BoxRef, Memory, Outage, Tube};
+use crate::message::{AnswerStatus, StandingAlert};
+use crate::scene::{Outage, Zoom};
 
-/// A thing that was found.
-#[derive(Clone)]
-pub struct Found {
+/// A request for the detector to look at a region more closely, and the name to look for there.
+pub struct ZoomRequest {
+    pub zoom: Zoom,
     pub name: Arc<Name>,
-    pub place: BoxRef,
-    pub score: f32,
-    pub role: Role,
-    /// The user calls it theirs.
-    pub own: bool,
-    /// How it was seen to lie to a landmark, a support or a neighbour, and that one's name.
-    pub location: Option<(Relation, String)>,
-    pub handling: Option<Handling>,
 }
 
-impl Found {
-    pub fn new(name: Arc<Name>, place: BoxRef, score: f32) -> Self {
-        Self { name, place, score, role: Role::Target, own: false, location: None, handling: None }
-    }
-
-    pub fn tube(&self, memory: &Memory) -> Tube {
-        Tube::follow(memory, self.place, &self.name.embedding)
-    }
-
-    pub fn object(&self, memory: &Memory) -> Object {
-        Object {
-            role: Some(self.role),
-            location: self.location.as_ref().map(|(relation, name)| reply::place(Placing::By(*relation), name)),
-            picked_up: self.handling.as_ref().map(|handling| handling.picked_up),
-            put_down: self.handling.as_ref().and_then(|handling| handling.put_down),
-            ..self.tube(memory).object(memory, self.name.text.clone(), self.score)
-        }
-    }
-}
-
-/// What limited a search that came to nothing.
+/// What restricted a search that found nothing, so that the reply can say "like that" or "in that time".
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Bound {
+pub enum Restriction {
     Nothing,
-    Demands,
+    Constraints,
     Time,
 }
 
-/// Why a search gave nothing.
+/// Why a search found nothing.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Missing {
     Thing {
         name: String,
         own: bool,
-        bound: Bound,
+        restriction: Restriction,
     },
+    /// No other instance of this name was seen.
     Another(String),
+    /// The query gives a person's name, and people are not told apart.
     Person(String),
-    /// With the name that would have served best.
-    Purpose(Option<String>, Bound),
-    Anything(Bound),
+    /// Nothing serves the purpose. It holds the name that would have served best, if that is clear.
+    Purpose(Option<String>, Restriction),
+    Anything(Restriction),
     /// "It" has no earlier answer to refer to.
     Referent,
     Action,
@@ -88,22 +60,22 @@ impl Missing {
         }
     }
 
-    /// Whether the query itself names it.
+    /// Whether the query itself names the missing thing.
     pub fn is_named(&self) -> bool {
         matches!(self, Self::Thing { .. } | Self::Another(_) | Self::Person(_))
     }
 }
 
-/// A part of the query that was not honoured.
+/// A part of the query that was not honoured, or a reason to trust the answer less.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Warning {
-    /// The object does not lie so to the landmark; or, without `seen`, the landmark was not seen.
+    /// The object was not seen in this relation to the landmark. If `seen` is false, the landmark was not seen at all.
     Unconfirmed {
-        placing: Placing,
+        placement: Placement,
         landmark: String,
         seen: bool,
     },
-    /// An attribute that only chose among instances.
+    /// An attribute that chose among instances, but could not be confirmed.
     Unchecked(String),
     /// An excluded instance could not be picked out.
     NotExcluded,
@@ -111,6 +83,7 @@ pub enum Warning {
         wanted: usize,
         found: usize,
     },
+    /// Words that the plan ignores.
     Dropped(String),
     Misspelt {
         typed: String,
@@ -118,18 +91,19 @@ pub enum Warning {
     },
     NoReferent,
     NoAlerts,
-    /// Why the reasoner gave nothing.
+    /// The reasoner was not used, for this reason.
     NoReasoner(String),
-    /// Nothing is known of so many seconds, because of the source or because memory is behind.
+    /// Nothing is known of this many seconds, because the source failed.
     Outage(Outage, f64),
+    /// The newest examined view is this many seconds old.
     Stale(f64),
-    /// Keyframes that have yet to be examined.
+    /// This many keyframes have yet to be examined.
     Backlog(usize),
 }
 
-/// What came of a request about alerts.
-pub enum Standing {
-    /// Its number, and the names that it waits for.
+/// The result of a request to set, list or cancel alerts.
+pub enum AlertOutcome {
+    /// The alert's id, and the names that it waits for.
     Set(u64, Vec<String>),
     Full,
     NoRuntime,
@@ -137,11 +111,12 @@ pub enum Standing {
     Cancelled(Vec<StandingAlert>),
 }
 
+/// The kind of result. The fields that its variants mention are those of [`Outcome`].
 #[derive(Default)]
 pub enum Finding {
-    /// Those in `found`, and none of those in `missing`.
+    /// The objects in `found` were seen, and those in `missing` were not.
     Things,
-    /// The same, as the answer to a question.
+    /// The same, as the answer to a question about what was seen.
     Recalled,
     Count,
     List,
@@ -151,21 +126,21 @@ pub enum Finding {
         definite: bool,
     },
     YesOrNo(Option<bool>),
-    /// Whether the state that was asked about holds, and the one that the `subject` was last seen in.
+    /// Whether the state that was asked about holds, and the state that the `subject` was last seen in.
     State {
         holds: bool,
         state: &'static str,
     },
-    /// Those in `found` were handled so.
+    /// The objects in `found` were handled in this way.
     Handled(Handled),
-    Standing(Standing),
-    /// The Video-LLM's own.
+    Alerts(AlertOutcome),
+    /// A free-text reply from the Video-LLM or the reasoner.
     Words(String),
-    /// The `segment`.
+    /// The time span in `segment`.
     Time,
     Motion(Box<Verdict>),
     Talk(Form),
-    /// A question turns on a time that was not found.
+    /// The question depends on something in `missing`, such as the event that marks its time.
     CannotTell,
     /// What was asked for is in `missing`. Any tools and destinations that were seen are in `found`.
     #[default]
@@ -182,24 +157,25 @@ impl Finding {
     }
 }
 
+/// Everything that executing one plan produced.
 #[derive(Default)]
 pub struct Outcome {
     pub finding: Finding,
-    /// How well the plan is borne out, from 0 to 1. One that finds nothing has none.
+    /// How well memory supports the plan, from 0 to 1. It is 0 if nothing was found.
     pub support: f32,
-    /// That the finding is right, if the plan is.
+    /// The probability that the finding is right, given that the plan is.
     pub confidence: f32,
     pub found: Vec<Found>,
-    /// What a question was about. It is no object of the answer, but "it" may refer to it.
+    /// What a question was about. It is not one of the answer's objects, but "it" may refer to it.
     pub subject: Option<Found>,
     pub missing: Vec<Missing>,
     pub warnings: Vec<Warning>,
     pub events: Vec<Event>,
     pub segment: Option<[f64; 2]>,
-    /// The keyframes that it rests on.
+    /// The keyframes that the answer is based on.
     pub keyframes: Vec<usize>,
     pub notes: Map<String, Value>,
-    pub wishes: Vec<Wish>,
+    pub zoom_requests: Vec<ZoomRequest>,
     /// The reasoner's model, if it was used.
     pub reasoner: Option<String>,
 }
@@ -209,9 +185,9 @@ impl Outcome {
         Self { finding, support, confidence: support, ..Self::default() }
     }
 
-    /// It is right if each of `found` is.
+    /// An outcome that is right if every object in `found` is, so its confidence is the product of their scores.
     pub fn with_things(finding: Finding, found: Vec<Found>) -> Self {
-        let mut keyframes: Vec<usize> = found.iter().map(|found| found.place.keyframe).collect();
+        let mut keyframes: Vec<usize> = found.iter().map(|found| found.box_ref.keyframe).collect();
         keyframes.sort_unstable();
         keyframes.dedup();
         let support = found.first().map_or(0.0, |first| first.score);

@@ -1,5 +1,9 @@
-//! Logistic models of whether a box shows a name, and of whether it serves a purpose. `egosense eval fit` writes their weights.
+//! Logistic regression models of whether a box shows a name, and of whether it serves a purpose.
+//!
+//! `egosense eval fit` fits their weights. The field names of the feature structs are the keys of models/grounding.toml
+//! and of users' `--scores` files.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +14,7 @@ use crate::{Error, Rect, Result};
 pub const LIKELY: f32 = 0.5;
 const FORMAT_VERSION: u32 = 1;
 
-/// Defines a list of named features. As weights, the same fields hold each one's factor.
+/// Defines a feature vector with named fields. The same struct holds the weight of each feature.
 macro_rules! features {
     ($(#[$about:meta])* $name:ident { $($(#[$doc:meta])* $field:ident,)* }) => {
         $(#[$about])*
@@ -29,7 +33,7 @@ macro_rules! features {
                 Self { $($field: values.next().unwrap_or_default(),)* }
             }
 
-            fn weigh(&self, weights: &Self) -> f32 {
+            fn dot(&self, weights: &Self) -> f32 {
                 self.values().zip(weights.values()).map(|(feature, weight)| feature * weight).sum()
             }
         }
@@ -37,29 +41,30 @@ macro_rules! features {
 }
 
 features! {
-    /// What the detector's boxes say for a box showing a name.
+    /// The detector's evidence that a box shows a name.
     NameFeatures {
         /// Always 1.
         bias,
         /// The detector's logit for the name.
         logit,
-        /// How far it falls short of the box's best name.
+        /// That logit minus the box's best logit over the listed names, and at most 0.
         margin,
-        /// How far it falls short of the best box for the name that overlaps this one.
+        /// That logit minus the highest logit for the name among this box and those that overlap it.
         lag,
         /// The log of the box's share of the picture.
         size,
         /// 1 if the picture's edge cuts it off.
         cut,
-        /// 1 if it is from a closer look.
+        /// 1 if the box was detected in a zoom.
         zoomed,
-        /// The log of 1 plus the instance's other sightings, each weighed by how plainly it shows the name.
+        /// The log of 1 plus the number of the instance's other sightings, each weighted by how clearly it shows the
+        /// name.
         views,
-        /// The mean logit of the instance's sightings, less this one's.
+        /// The mean logit of the instance's sightings, minus this one's.
         steadiness,
-        /// The log of 1 plus the pictures that showed the instance's place without it.
+        /// The log of 1 plus the number of keyframes that showed the instance's location without it.
         misses,
-        /// The log of its picture's sharpness over that of the instance's sharpest.
+        /// The log of the ratio of its keyframe's sharpness to that of the instance's sharpest keyframe.
         blur,
         /// The log of the number of keyframes that were searched. Each is another chance of a false match.
         crowd,
@@ -67,11 +72,11 @@ features! {
 }
 
 features! {
-    /// What the verifier says of the box's crop.
+    /// The verifier's evidence that the crop of a box shows a name.
     Crop {
         /// Its logit for the name.
         logit,
-        /// The name's log-probability among the listed names.
+        /// The name's log-probability, by a softmax over the listed names.
         share,
         /// That probability.
         probability,
@@ -79,37 +84,41 @@ features! {
 }
 
 features! {
-    /// What speaks for a box serving a purpose.
+    /// The evidence that a box serves a purpose.
     PurposeFeatures {
         /// Always 1.
         bias,
-        /// The log of the sum, over all names, of the probabilities that the name is needed and that the box shows it.
+        /// The log of the sum, over the proposed names, of P(the name is needed) × P(the box shows it).
         mass,
-        /// The same with the root of the first, which gives the second choices more say.
+        /// The same with the square root of the first factor, which gives lower-ranked names more weight.
         spread,
-        /// For its likeliest name: the two log-probabilities, and the decoder's two of [`Need`].
+        /// [`NeedFeatures::suits`] of the likeliest name.
         suits,
+        /// The log-probability that the box shows that name.
         shown,
+        /// [`NeedFeatures::likelihood`] of that name.
         likelihood,
+        /// [`NeedFeatures::prior`] of that name.
         prior,
     }
 }
 
 features! {
-    /// From the best candidate's log-odds to those that it is right.
+    /// Platt scaling: a linear map from the best candidate's log-odds to the log-odds that it is the right answer.
     Line {
         bias,
         scale,
     }
 }
 
-/// What speaks for a name being what a purpose needs.
+/// The evidence that a name is what a purpose needs.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Need {
-    /// The purpose head's log-probability for it, among the listed names.
+pub struct NeedFeatures {
+    /// The purpose head's log-probability for it, by a softmax over the listed names.
     pub suits: f32,
-    /// The decoder's log-probability of the name's first token after this task, and after tasks that say nothing.
+    /// The decoder's log-probability of the name's first token after this task.
     pub likelihood: f32,
+    /// The same after content-free tasks.
     pub prior: f32,
 }
 
@@ -117,13 +126,13 @@ pub struct Need {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Claim {
     pub shows: NameFeatures,
-    /// After a second look.
+    /// The verifier's evidence, once the box has had a second look.
     pub crop: Option<Crop>,
-    /// If the name is proposed for a purpose.
-    pub need: Option<Need>,
+    /// Present if the name was proposed for a purpose.
+    pub need: Option<NeedFeatures>,
 }
 
-/// A box that a search weighed.
+/// A box that a search scored, with its evidence for each name. `eval fit` trains on these.
 #[derive(Serialize, Deserialize)]
 pub struct Weighed {
     pub name: String,
@@ -133,38 +142,47 @@ pub struct Weighed {
     pub claims: Vec<Claim>,
 }
 
-/// The weights, as in models/grounding.toml.
+/// The weights of all the score models, as in models/grounding.toml.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Grounding {
     version: u32,
-    /// The least score of an object in an answer.
+    /// The minimum score of an object in an answer.
     pub threshold: f32,
+    /// For a box that only the detector has seen.
     pub first_look: NameFeatures,
-    /// These and `crop` take the place of `first_look` once the verifier has seen the box.
+    /// These weights and `crop` replace `first_look` once the verifier has seen the box.
     pub second_look: NameFeatures,
     pub crop: Crop,
     pub purpose: PurposeFeatures,
+    /// These replace `purpose` once the verifier has seen the box.
     pub verified_purpose: PurposeFeatures,
+    /// The calibration of the best candidate in a search by name.
     pub named_winner: Line,
+    /// The same in a search by purpose.
     pub purpose_winner: Line,
 }
 
+/// The logistic sigmoid, which turns log-odds into a probability.
 pub fn chance(log_odds: f32) -> f32 {
     1.0 / (1.0 + (-log_odds).exp())
 }
 
 impl Grounding {
-    /// Those in a user's file, or else the built-in ones.
+    /// Loads the weights from a user's file or, without one, the built-in weights.
     pub fn load(path: Option<&Path>) -> Result<Self> {
-        let text = path.map_or(Ok(include_str!("../../models/grounding.toml").into()), std::fs::read_to_string);
-        let parsed = text.map_err(|error| error.to_string()).and_then(|text| crate::text::toml::<Self>(&text));
-        parsed.and_then(Self::checked).map_err(|why| {
+        let unusable = |why: &dyn Display| {
             Error::Setting(format!("the scores in {} cannot be used: {why}", path.unwrap_or(Path::new("")).display()))
-        })
+        };
+        let text = match path {
+            Some(path) => std::fs::read_to_string(path).map_err(|error| unusable(&error))?,
+            None => include_str!("../../models/grounding.toml").into(),
+        };
+        let weights = crate::text::toml::<Self>(&text).map_err(|error| unusable(&error))?;
+        weights.validated().map_err(|why| unusable(&why))
     }
 
-    fn checked(self) -> Result<Self, String> {
+    fn validated(self) -> Result<Self, String> {
         let looks = self.first_look.values().chain(self.second_look.values()).chain(self.crop.values());
         let purposes = self.purpose.values().chain(self.verified_purpose.values());
         let mut weights = looks.chain(purposes).chain(self.named_winner.values()).chain(self.purpose_winner.values());
@@ -177,37 +195,38 @@ impl Grounding {
     }
 
     /// The log-odds that the box shows the name, given that someone asks for it.
-    pub fn shown(&self, claim: &Claim) -> f32 {
+    pub fn name_log_odds(&self, claim: &Claim) -> f32 {
         match claim.crop {
-            Some(crop) => claim.shows.weigh(&self.second_look) + crop.weigh(&self.crop),
-            None => claim.shows.weigh(&self.first_look),
+            Some(crop) => claim.shows.dot(&self.second_look) + crop.dot(&self.crop),
+            None => claim.shows.dot(&self.first_look),
         }
     }
 
-    /// For one box's claims of a purpose: the index of the likeliest, and what they all come to.
+    /// Combines one box's evidence for each proposed name into the index of the likeliest name and the purpose
+    /// features. It returns `None` in a search by name.
     pub fn serves(&self, claims: &[Claim]) -> Option<(usize, PurposeFeatures)> {
-        let rate = |claim: &Claim| Some((claim.need?, chance(self.shown(claim)).max(1e-9).ln()));
-        let rated: Vec<(Need, f32)> = claims.iter().map(rate).collect::<Option<_>>()?;
-        let total = |power: f32| rated.iter().map(|(need, shown)| (power * need.suits + shown).exp()).sum::<f32>();
-        let joint = |index: &usize| rated[*index].0.suits + rated[*index].1;
-        let best = (0..rated.len()).max_by(|a, b| joint(a).total_cmp(&joint(b)))?;
-        let (Need { suits, likelihood, prior }, shown) = rated[best];
+        let score = |claim: &Claim| Some((claim.need?, chance(self.name_log_odds(claim)).max(1e-9).ln()));
+        let scored: Vec<(NeedFeatures, f32)> = claims.iter().map(score).collect::<Option<_>>()?;
+        let total = |power: f32| scored.iter().map(|(need, shown)| (power * need.suits + shown).exp()).sum::<f32>();
+        let joint = |index: &usize| scored[*index].0.suits + scored[*index].1;
+        let best = (0..scored.len()).max_by(|a, b| joint(a).total_cmp(&joint(b)))?;
+        let (NeedFeatures { suits, likelihood, prior }, shown) = scored[best];
         let [mass, spread] = [1.0, 0.5].map(|power| total(power).max(1e-12).ln());
         Some((best, PurposeFeatures { bias: 1.0, mass, spread, suits, shown, likelihood, prior }))
     }
 
-    /// The index of a box's likeliest claim, and the log-odds that the box is what is sought.
+    /// The index of a box's likeliest name, and the log-odds that the box is what the search is for.
     pub fn judge(&self, claims: &[Claim]) -> (usize, f32) {
         match self.serves(claims) {
-            Some((best, serves)) if claims[best].crop.is_some() => (best, serves.weigh(&self.verified_purpose)),
-            Some((best, serves)) => (best, serves.weigh(&self.purpose)),
-            None => (0, self.shown(&claims[0])),
+            Some((best, features)) if claims[best].crop.is_some() => (best, features.dot(&self.verified_purpose)),
+            Some((best, features)) => (best, features.dot(&self.purpose)),
+            None => (0, self.name_log_odds(&claims[0])),
         }
     }
 
-    /// The log-odds that a box is right, were it the answer.
+    /// The calibrated log-odds that a box is right, if it is given as the answer.
     pub fn as_winner(&self, claims: &[Claim]) -> f32 {
         let line = if claims[0].need.is_some() { &self.purpose_winner } else { &self.named_winner };
-        Line { bias: 1.0, scale: self.judge(claims).1 }.weigh(line)
+        Line { bias: 1.0, scale: self.judge(claims).1 }.dot(line)
     }
 }

@@ -1,24 +1,25 @@
-//! Mends typos. The reader sees through them, but the detector and the decoder need the word that was meant.
+//! Corrects typos. The reader is robust to them, but the detector and the decoder need the word that was meant.
 //!
-//! A rare word is often one letter from a common one, as "trowel" is from "towel". So there is no dictionary here: the
-//! decoder says how much likelier the query is with each neighbour, and only a large lead counts.
+//! A rare word is often one letter from a common one, as "trowel" is from "towel", so a dictionary would not do.
+//! Instead the decoder scores the query with each word at edit distance 1, and only a large gain in likelihood counts.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::Models;
+use super::models::Models;
 use super::outcome::Warning;
 use super::reading::{Reading, Reference};
 use crate::Result;
 use crate::compute::ComputeStream;
 
-/// The lead, in log-probability, that a neighbour needs. docs/plans.md says how it was chosen.
-const LEAD: f32 = 9.0;
-/// Shorter words have too many neighbours, and longer ones are no words.
+/// The gain in log-probability that a correction needs. docs/plans.md says how it was chosen.
+const MIN_GAIN: f32 = 9.0;
+/// The lengths of the words that are checked. Shorter words have too many neighbours, and longer ones are not words.
 const LENGTHS: Range<usize> = 3..20;
-/// Words that are looked at in one query, and neighbours that are scored for each.
-const MOST_SUSPECTS: usize = 3;
-const MOST_NEIGHBOURS: usize = 8;
+/// The most unknown words that are checked in one query.
+const MAX_SUSPECTS: usize = 3;
+/// The most neighbours that are scored for each.
+const MAX_NEIGHBOURS: usize = 8;
 
 fn words(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     let all = text.split(|c: char| !c.is_alphanumeric() && !"'’".contains(c)).filter(|word| !word.is_empty());
@@ -28,8 +29,8 @@ fn words(text: &str) -> impl Iterator<Item = (Range<usize>, &str)> {
     })
 }
 
-/// What one slip of the finger makes of `word`, which is in ASCII.
-fn slips(word: &str) -> BTreeSet<String> {
+/// Every string that is one deletion, transposition, substitution or insertion from `word`, which is in ASCII.
+fn single_edits(word: &str) -> BTreeSet<String> {
     let mut all = BTreeSet::new();
     for (head, tail) in (0..=word.len()).map(|at| word.split_at(at)) {
         let rest = tail.get(1..);
@@ -44,55 +45,68 @@ fn slips(word: &str) -> BTreeSet<String> {
 }
 
 impl Models {
-    /// `word` is in lower case.
+    /// Whether the tokenizer or the listed names have `word`, which is in lower case.
     fn knows(&self, word: &str) -> bool {
         self.video_llm.decoder.vocabulary.word(word).is_some() || self.lexicon.has_word(word)
     }
 
-    fn mend_word(&mut self, stream: &mut dyn ComputeStream, text: &str, place: Range<usize>) -> Result<Option<String>> {
-        let word = text[place.clone()].to_lowercase();
+    /// The correction for the word at `bytes` in `text`, if one is likely enough.
+    fn correct_word(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        text: &str,
+        bytes: Range<usize>,
+    ) -> Result<Option<String>> {
+        let word = text[bytes.clone()].to_lowercase();
         let vocabulary = &self.video_llm.decoder.vocabulary;
         let mut neighbours: Vec<String> =
-            slips(&word).into_iter().filter(|other| other.len() > 1 && self.knows(other)).collect();
+            single_edits(&word).into_iter().filter(|other| other.len() > 1 && self.knows(other)).collect();
         // A tokenizer learns the commonest words first.
         neighbours.sort_by_key(|other| (!self.lexicon.has_word(other), vocabulary.word(other)));
-        neighbours.truncate(MOST_NEIGHBOURS);
+        neighbours.truncate(MAX_NEIGHBOURS);
         if neighbours.is_empty() {
             return Ok(None);
         }
-        let before = text[..place.start].to_lowercase();
-        let after = text[place.end..].to_lowercase();
+        let before = text[..bytes.start].to_lowercase();
+        let after = text[bytes.end..].to_lowercase();
         let next: String = after
             .split_whitespace()
             .next()
             .filter(|_| after.starts_with(' '))
             .map_or(".".into(), |next| format!(" {next:.20}"));
         let endings: Vec<String> = neighbours.iter().chain([&word]).map(|word| format!(" {word}{next}")).collect();
-        let mut logs =
+        let mut log_probs =
             self.video_llm.continuations(stream, format!("She told the robot: {before}").trim_end(), &endings)?;
-        let own = logs.pop().unwrap_or_default();
-        let best = neighbours.into_iter().zip(logs).max_by(|a, b| a.1.total_cmp(&b.1));
-        tracing::debug!("{word:?} may be {:?}", best.as_ref().map(|(other, log)| (other, log - own)));
-        Ok(best.filter(|(_, log)| log - own >= LEAD).map(|(other, _)| other))
+        let as_typed = log_probs.pop().unwrap_or_default();
+        let best = neighbours.into_iter().zip(log_probs).max_by(|a, b| a.1.total_cmp(&b.1));
+        tracing::debug!("{word:?} may be {:?}", best.as_ref().map(|(other, log_prob)| (other, log_prob - as_typed)));
+        Ok(best.filter(|(_, log_prob)| log_prob - as_typed >= MIN_GAIN).map(|(other, _)| other))
     }
 }
 
-/// A search's text as it was meant, and what was changed. People's names are left alone.
-pub fn mend(models: &mut Models, stream: &mut dyn ComputeStream, reading: &Reading) -> Result<(String, Vec<Warning>)> {
+/// A search's text with its typos corrected, and a warning for each change. People's names are left alone.
+pub fn correct(
+    models: &mut Models,
+    stream: &mut dyn ComputeStream,
+    reading: &Reading,
+) -> Result<(String, Vec<Warning>)> {
+    if !reading.form.is_search() {
+        return Ok((reading.text.clone(), Vec::new()));
+    }
     let people = reading.spans.iter().filter(|span| span.values.reference == Some(Reference::Person));
-    let is_suspect = |(place, word): &(Range<usize>, &str)| {
-        let is_plain = LENGTHS.contains(&word.len()) && word.bytes().all(|letter| letter.is_ascii_alphabetic());
+    let is_suspect = |(bytes, word): &(Range<usize>, &str)| {
+        let is_checkable = LENGTHS.contains(&word.len()) && word.bytes().all(|letter| letter.is_ascii_alphabetic());
         let lower = word.to_lowercase();
         // A plural, or "whats".
         let is_known = models.knows(&lower) || lower.strip_suffix('s').is_some_and(|stem| models.knows(stem));
-        is_plain && !is_known && !people.clone().any(|span| span.bytes.contains(&place.start))
+        is_checkable && !is_known && !people.clone().any(|span| span.bytes.contains(&bytes.start))
     };
-    let suspects: Vec<_> = words(&reading.text).filter(is_suspect).take(MOST_SUSPECTS).collect();
+    let suspects: Vec<_> = words(&reading.text).filter(is_suspect).take(MAX_SUSPECTS).collect();
     let mut text = reading.text.clone();
     let mut typos = Vec::new();
-    for (place, typed) in suspects.into_iter().filter(|_| reading.form.is_search()) {
-        let start = place.start + text.len() - reading.text.len();
-        if let Some(meant) = models.mend_word(stream, &text, start..start + typed.len())? {
+    for (bytes, typed) in suspects {
+        let start = bytes.start + text.len() - reading.text.len();
+        if let Some(meant) = models.correct_word(stream, &text, start..start + typed.len())? {
             text.replace_range(start..start + typed.len(), &meant);
             typos.push(Warning::Misspelt { typed: typed.into(), meant });
         }

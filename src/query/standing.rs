@@ -1,71 +1,53 @@
-//! Standing queries: setting, listing and cancelling alerts, and looking for what is wanted in one keyframe.
+//! Searches a single keyframe for the things that a standing query (an alert, a watch or `--detect`) waits for.
 
 use super::alerts::Wanted;
-use super::candidates::Effort;
+use super::answerer::Answerer;
 use super::conversation::Lead;
-use super::outcome::{Finding, Outcome, Standing, Warning};
-use super::plan::{Alerting, Quantity, Thing, What};
-use super::run::{Halt, Options, Run};
+use super::execute::{CropBudget, Executor, ExecutorOptions, StepError};
+use super::models::Scene;
+use super::plan::{Quantity, Thing, ThingSpec};
+use super::reply;
 use super::score::LIKELY;
-use super::{Answerer, Scene, reply};
 use crate::Result;
 use crate::message::Object;
 
-/// What one keyframe shows of what is wanted.
+/// The wanted things that one keyframe shows.
 pub struct Spotted {
     pub objects: Vec<Object>,
     pub leads: Vec<Lead>,
-    /// The same in words.
+    /// A sentence that reports them.
     pub text: String,
 }
 
 impl Wanted {
     pub fn named(names: &[String]) -> Self {
-        Self(names.iter().map(|name| Thing::new(What::Named(name.trim().to_lowercase()))).collect())
-    }
-}
-
-impl Run<'_> {
-    pub fn alerting(&mut self, alerting: &Alerting) -> Outcome {
-        let standing = match (alerting, self.options.alerts) {
-            (_, None) => Standing::NoRuntime,
-            (Alerting::Set { query, things }, Some(alerts)) => {
-                let since = self.memory.keyframes().last().map_or(0, |newest| newest.number);
-                let names = things.iter().filter_map(Thing::name).map(String::from).collect();
-                alerts.set(query, things, since).map_or(Standing::Full, |alert| Standing::Set(alert, names))
-            }
-            (Alerting::List, Some(alerts)) => Standing::Listed(alerts.list()),
-            (Alerting::Cancel { words, is_for_all }, Some(alerts)) => {
-                Standing::Cancelled(alerts.cancel_named(words, *is_for_all))
-            }
-        };
-        if matches!(alerting, Alerting::Set { .. }) && !matches!(standing, Standing::Set(..)) {
-            self.warn(Warning::NoAlerts);
-        }
-        Outcome::new(Finding::Standing(standing), 1.0)
+        Self(names.iter().map(|name| Thing::new(ThingSpec::Named(name.trim().to_lowercase()))).collect())
     }
 }
 
 impl Answerer {
-    /// Every instance in one keyframe that is more likely right than wrong.
+    /// Finds every instance of `wanted` in one keyframe whose score is at least [`LIKELY`].
     #[tracing::instrument(name = "spot", level = "debug", skip_all)]
     pub fn spot(&mut self, scene: &mut Scene, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
-        let options =
-            Options { checks: self.strategy.takes_second_looks, min_score: Some(LIKELY), ..Options::default() };
-        let mut effort = Effort::of_a_keyframe();
-        let mut run = Run::new(&mut self.models, scene, &mut effort, options);
-        let mut scope = run.scope_of_objects();
+        let options = ExecutorOptions {
+            allows_second_look: self.strategy.takes_second_looks,
+            min_score: Some(LIKELY),
+            ..ExecutorOptions::default()
+        };
+        let mut budget = CropBudget::for_keyframe();
+        let mut executor = Executor::new(&mut self.models, scene, &mut budget, options);
+        let mut scope = executor.scope_of_objects();
         scope.keyframes = keyframe..keyframe + 1;
         let mut found = Vec::new();
         for thing in &wanted.0 {
-            match run.seek(&Thing { quantity: Quantity::All, ..thing.clone() }, &scope) {
+            match executor.find_thing(&Thing { quantity: Quantity::All, ..thing.clone() }, &scope) {
                 Ok(more) => found.extend(more),
-                Err(Halt::Failed(error)) => return Err(error),
+                Err(StepError::Failed(error)) => return Err(error),
                 Err(_) => {}
             }
         }
         let objects: Vec<Object> = found.iter().map(|one| one.object(scene.memory)).collect();
-        let leads = found.iter().map(|one| Lead::to(one, scene.memory)).collect();
+        let leads = found.iter().map(|one| Lead::from_found(one, scene.memory)).collect();
         Ok(Spotted { text: reply::alert(&found, &objects, scene.memory), objects, leads })
     }
 }

@@ -1,4 +1,4 @@
-//! Questions to the Video-LLM about pictures.
+//! Prompts the Video-LLM, with or without pictures.
 
 use crate::compute::ComputeStream;
 use crate::nets::Model;
@@ -6,18 +6,21 @@ use crate::nets::decoder::{Decoder, DecoderState, Piece};
 use crate::nets::encoder::{Encoder, Tokens};
 use crate::{Frame, Result};
 
-/// Tokens for a question's pictures, its words and the reply.
-const CAPACITY: usize = 1000;
-const MOST_TOKENS: usize = 40;
+/// The size of the KV cache, in tokens. It holds a question's pictures, its text and the reply.
+const KV_CACHE_TOKENS: usize = 1000;
+const MAX_REPLY_TOKENS: usize = 40;
 
-const USES: &str = "Object: kettle\nTask: I need something to boil water in\n\n\
+/// Few-shot examples for [`VideoLlm::use_of`].
+const USE_EXAMPLES: &str = "Object: kettle\nTask: I need something to boil water in\n\n\
     Object: ladder\nTask: I need something to climb up on\n\nObject: towel\nTask: I need something to dry myself with\n\n";
 
-/// The last prompt stays in the cache, so that a second question about one picture does not read it again.
+/// The Video-LLM's decoder, with prefix caching: the last prompt stays in the KV cache, so that a second question about
+/// the same picture does not prefill it again.
 pub struct VideoLlm {
     pub decoder: Decoder,
-    context: DecoderState,
-    read: Vec<(u64, usize)>,
+    state: DecoderState,
+    /// A key for each position of the cached prompt: 0 and a token, or a picture's serial number and a row.
+    cached: Vec<(u64, usize)>,
 }
 
 pub fn for_yes_or_no(question: &str) -> String {
@@ -31,24 +34,26 @@ pub fn is_there(name: &str) -> String {
 impl VideoLlm {
     pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let decoder = Decoder::load(stream, model)?;
-        Ok(Self { context: decoder.context(stream, CAPACITY)?, decoder, read: Vec::new() })
+        Ok(Self { state: decoder.context(stream, KV_CACHE_TOKENS)?, decoder, cached: Vec::new() })
     }
 
-    fn read(&mut self, stream: &mut dyn ComputeStream, pictures: &[&Tokens], text: &str) -> Result<()> {
+    /// Feeds a chat prompt to the decoder, reusing any prefix that is already in the KV cache.
+    fn prefill_chat(&mut self, stream: &mut dyn ComputeStream, pictures: &[&Tokens], text: &str) -> Result<()> {
         let prompt = self.decoder.vocabulary.chat(pictures, text)?;
-        let mark = |piece: &Piece| match *piece {
+        let key = |piece: &Piece| match *piece {
             Piece::Token(token) => (0, token as usize),
             Piece::Picture(tokens, row) => (tokens.serial, row),
         };
-        let (marks, read): (Vec<_>, _) = (prompt.iter().map(mark).collect(), std::mem::take(&mut self.read));
-        let kept = marks[..marks.len() - 1].iter().zip(&read).take_while(|(new, old)| new == old).count();
-        self.context.rewind(kept);
-        self.decoder.feed(stream, &mut self.context, &prompt[kept..])?;
-        self.read = marks;
+        let keys: Vec<_> = prompt.iter().map(key).collect();
+        let cached = std::mem::take(&mut self.cached);
+        let kept = keys[..keys.len() - 1].iter().zip(&cached).take_while(|(new, old)| new == old).count();
+        self.state.rewind(kept);
+        self.decoder.feed(stream, &mut self.state, &prompt[kept..])?;
+        self.cached = keys;
         Ok(())
     }
 
-    /// The probability that the reply begins with each word, which is in lower case.
+    /// The probability that the reply begins with each of `words`, which are given in lower case.
     pub fn begins_with(
         &mut self,
         stream: &mut dyn ComputeStream,
@@ -56,16 +61,17 @@ impl VideoLlm {
         text: &str,
         words: [&str; 2],
     ) -> Result<[f32; 2]> {
-        self.read(stream, pictures, text)?;
-        let mut chance = |word: &str| -> Result<f32> {
+        self.prefill_chat(stream, pictures, text)?;
+        let mut probability = |word: &str| -> Result<f32> {
             let forms = [format!(" {word}"), format!(" {}{}", word[..1].to_uppercase(), &word[1..])];
             let tokens = forms.iter().map(|form| self.decoder.vocabulary.encode(form)).collect::<Result<Vec<_>>>()?;
             let firsts = Vec::from_iter(tokens.iter().filter_map(|tokens| tokens.first().copied()));
-            Ok(self.decoder.log_probs(stream, &self.context, &firsts)?.into_iter().map(f32::exp).sum())
+            Ok(self.decoder.log_probs(stream, &self.state, &firsts)?.into_iter().map(f32::exp).sum())
         };
-        Ok([chance(words[0])?, chance(words[1])?])
+        Ok([probability(words[0])?, probability(words[1])?])
     }
 
+    /// The probabilities of "yes" and of "no".
     pub fn yes_or_no(
         &mut self,
         stream: &mut dyn ComputeStream,
@@ -75,22 +81,22 @@ impl VideoLlm {
         self.begins_with(stream, pictures, &for_yes_or_no(question), ["yes", "no"])
     }
 
-    /// The reply, and the geometric mean of its tokens' probabilities.
+    /// Generates a reply, and returns it with the geometric mean of its tokens' probabilities.
     pub fn say(&mut self, stream: &mut dyn ComputeStream, pictures: &[&Tokens], text: &str) -> Result<(String, f32)> {
-        self.read(stream, pictures, text)?;
-        let said = self.decoder.generate(stream, &mut self.context, MOST_TOKENS)?;
-        let (tokens, logs): (Vec<u32>, Vec<f32>) = said.into_iter().unzip();
-        let cut = if tokens.len() == MOST_TOKENS { "…" } else { "" };
-        let sureness = (logs.iter().sum::<f32>() / logs.len().max(1) as f32).exp();
-        Ok((format!("{}{cut}", self.decoder.vocabulary.decode(&tokens)?.trim()), sureness))
+        self.prefill_chat(stream, pictures, text)?;
+        let generated = self.decoder.generate(stream, &mut self.state, MAX_REPLY_TOKENS)?;
+        let (tokens, log_probs): (Vec<u32>, Vec<f32>) = generated.into_iter().unzip();
+        let ellipsis = if tokens.len() == MAX_REPLY_TOKENS { "…" } else { "" };
+        let confidence = (log_probs.iter().sum::<f32>() / log_probs.len().max(1) as f32).exp();
+        Ok((format!("{}{ellipsis}", self.decoder.vocabulary.decode(&tokens)?.trim()), confidence))
     }
 
-    /// Reads `text` with no chat around it.
-    fn begin(&mut self, stream: &mut dyn ComputeStream, text: &str) -> Result<()> {
+    /// Clears the KV cache, and feeds `text` without the chat template.
+    fn prefill_text(&mut self, stream: &mut dyn ComputeStream, text: &str) -> Result<()> {
         let prompt = self.decoder.vocabulary.text(text)?;
-        self.read.clear();
-        self.context.rewind(0);
-        self.decoder.feed(stream, &mut self.context, &prompt)
+        self.cached.clear();
+        self.state.rewind(0);
+        self.decoder.feed(stream, &mut self.state, &prompt)
     }
 
     /// The log-probability of each of `endings` after `text`.
@@ -100,16 +106,16 @@ impl VideoLlm {
         text: &str,
         endings: &[String],
     ) -> Result<Vec<f32>> {
-        self.begin(stream, text)?;
+        self.prefill_text(stream, text)?;
         let tokens = endings.iter().map(|ending| self.decoder.vocabulary.encode(ending)).collect::<Result<Vec<_>>>()?;
-        self.decoder.score(stream, &mut self.context, &tokens.iter().map(Vec::as_slice).collect::<Vec<_>>())
+        self.decoder.score(stream, &mut self.state, &tokens.iter().map(Vec::as_slice).collect::<Vec<_>>())
     }
 
-    /// Words that follow "I need something to", for the thing with this name.
+    /// Generates a purpose for the thing with this name, as words that can follow "I need something to".
     pub fn use_of(&mut self, stream: &mut dyn ComputeStream, name: &str) -> Result<String> {
-        self.begin(stream, &format!("{USES}Object: {name}\nTask: I need something to"))?;
+        self.prefill_text(stream, &format!("{USE_EXAMPLES}Object: {name}\nTask: I need something to"))?;
         let tokens: Vec<u32> =
-            self.decoder.generate(stream, &mut self.context, 10)?.iter().map(|said| said.0).collect();
+            self.decoder.generate(stream, &mut self.state, 10)?.iter().map(|generated| generated.0).collect();
         Ok(self.decoder.vocabulary.decode(&tokens)?.split(['\n', '.']).next().unwrap_or_default().trim().into())
     }
 
@@ -119,7 +125,7 @@ impl VideoLlm {
         Ok(yes / (yes + no).max(f32::MIN_POSITIVE))
     }
 
-    /// The same for a crop.
+    /// The same for a crop, which is encoded first.
     #[tracing::instrument(name = "check", level = "debug", skip_all)]
     pub fn look_closely(
         &mut self,
@@ -128,7 +134,7 @@ impl VideoLlm {
         crop: &Frame,
         name: &str,
     ) -> Result<f32> {
-        let close = encoder.encode(stream, crop)?;
-        self.sees(stream, &[&close], name)
+        let tokens = encoder.encode(stream, crop)?;
+        self.sees(stream, &[&tokens], name)
     }
 }

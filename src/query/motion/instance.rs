@@ -1,64 +1,69 @@
-//! Follows one detected box through the movements, for "the left cup" and "the red one".
+//! Follows one detected box through the measured movements, for questions about "the left cup" or "the red one".
 
-use super::trails::{AS_GOOD, IN_PLACE, box_at, carried, is_vacated};
-use crate::query::outcome::Found;
+use super::record::are_simultaneous;
+use super::trajectory::{IN_PLACE_IOU, LOGIT_MARGIN, box_at, is_vacated, motion_compensated};
+use crate::query::found::Found;
 use crate::scene::Memory;
 use crate::{Event, Rect};
 
-/// A movement takes a thing along if it sets off with this share of the smaller box in common.
-const CARRIES: f32 = 0.5;
+/// A movement carries a thing along if their boxes have this share of the smaller in common when it starts.
+const MIN_CARRY_OVERLAP: f32 = 0.5;
 
-/// Where a thing is at some time.
+/// A thing's box at one time.
 #[derive(Clone, Copy)]
-struct Whereabouts {
+struct TimedBox {
     rect: Rect,
     t: f64,
 }
 
+/// One instance that a search found, whose movements are to be picked out.
 pub struct Instance<'a> {
     pub memory: &'a Memory,
     pub found: &'a Found,
 }
 
 impl Instance<'_> {
-    fn seen(&self) -> Whereabouts {
-        let place = self.found.place;
-        Whereabouts { rect: self.memory.detection(place).rect, t: self.memory.keyframes()[place.keyframe].t }
+    fn seen(&self) -> TimedBox {
+        let box_ref = self.found.box_ref;
+        TimedBox { rect: self.memory.detection(box_ref).rect, t: self.memory.keyframes()[box_ref.keyframe].t }
     }
 
-    fn resting(&self, last: Whereabouts, t: f64) -> Rect {
-        carried(self.memory, last.rect, last.t, t)
+    /// Where the box `last` would be at `t` if the thing had kept still.
+    fn resting(&self, last: TimedBox, t: f64) -> Rect {
+        motion_compensated(self.memory, last.rect, last.t, t)
     }
 
-    /// Whether the keyframes between two times show it in the place `last`. There is no answer if there are none.
-    fn stays(&self, last: Whereabouts, times: [f64; 2]) -> Option<bool> {
+    /// Whether every keyframe between two times shows the thing at `last`, or `None` if there are no such keyframes.
+    fn stays(&self, last: TimedBox, times: [f64; 2]) -> Option<bool> {
         let name = &self.found.name.embedding;
-        let least = self.memory.detection(self.found.place).logit(name) - AS_GOOD;
+        let min_logit = self.memory.detection(self.found.box_ref).logit(name) - LOGIT_MARGIN;
         let span = times[0].min(times[1])..=times[0].max(times[1]);
         let within = self.memory.keyframes().iter().filter(|keyframe| span.contains(&keyframe.t));
         let shown = within.map(|keyframe| {
             let expected = self.resting(last, keyframe.t);
-            keyframe.boxes.iter().any(|seen| seen.rect.iou(expected) > IN_PLACE && seen.logit(name) > least)
+            keyframe.boxes.iter().any(|seen| seen.rect.iou(expected) > IN_PLACE_IOU && seen.logit(name) > min_logit)
         });
         shown.reduce(|all, one| all && one)
     }
 
-    /// Whether it is plainly gone from the place `last` in the farthest keyframe from `near` towards `until`.
-    fn has_gone(&self, last: Whereabouts, event: &Event, [near, until]: [f64; 2]) -> bool {
+    /// Whether the thing is clearly gone from `last`, in the keyframe between `near` and `until` that is farthest from
+    /// `near`.
+    fn has_gone(&self, last: TimedBox, event: &Event, [near, until]: [f64; 2]) -> bool {
         let name = &self.found.name.embedding;
-        let least = self.memory.detection(self.found.place).logit(name) - AS_GOOD;
+        let min_logit = self.memory.detection(self.found.box_ref).logit(name) - LOGIT_MARGIN;
         let span = near.min(until)..=near.max(until);
         let within = self.memory.keyframes().iter().filter(|keyframe| span.contains(&keyframe.t));
         within.max_by(|a, b| (a.t - near).abs().total_cmp(&(b.t - near).abs())).is_some_and(|keyframe| {
-            let place = self.resting(last, keyframe.t);
-            box_at(event, keyframe.t).is_some_and(|mover| is_vacated(&keyframe.boxes, place, mover, name, least))
+            let expected = self.resting(last, keyframe.t);
+            box_at(event, keyframe.t).is_some_and(|mover| is_vacated(&keyframe.boxes, expected, mover, name, min_logit))
         })
     }
 
-    /// The movements that carry it on from its sighting. `events` lead away from that, forwards in time or backwards.
+    /// The movements that carry the thing on from its sighting. `events` are ordered away from that sighting, forwards
+    /// or backwards in time.
     fn follow(&self, events: &[Event], is_forward: bool) -> Vec<Event> {
         let ends = |event: &Event| if is_forward { [event.start, event.end] } else { [event.end, event.start] };
-        let aspect = self.memory.keyframes()[self.found.place.keyframe].aspect;
+        let aspect = self.memory.keyframes()[self.found.box_ref.keyframe].aspect;
         let seen = self.seen();
         let mut last = seen;
         let mut taken: Vec<Event> = Vec::new();
@@ -68,14 +73,14 @@ impl Instance<'_> {
             let Some(mover) = box_at(event, near) else { continue };
             let never = if is_forward { f64::MAX } else { f64::MIN };
             let until = events.get(index + 1).map_or(never, |next| ends(next)[0]);
-            // Of a hand and the glass that it lifts, the flow may see only the hand.
-            let takes = |at: &Whereabouts| {
+            // When a hand lifts a glass, the flow may show only the hand.
+            let takes = |at: &TimedBox| {
                 let common = mover.overlap(self.resting(*at, near));
-                common >= CARRIES || common > 0.0 && self.has_gone(*at, event, [near, until])
+                common >= MIN_CARRY_OVERLAP || common > 0.0 && self.has_gone(*at, event, [near, until])
             };
-            // A scene that is played again puts it back where it was.
+            // A looped video puts the thing back where it was first seen.
             let starts = [last, seen].into_iter().find(takes);
-            let Some(start) = starts.filter(|_| !taken.iter().any(|other| super::at_once(event, other))) else {
+            let Some(start) = starts.filter(|_| !taken.iter().any(|other| are_simultaneous(event, other))) else {
                 continue;
             };
             let share = ((far - near) / (event.end - event.start)) as f32;
@@ -83,16 +88,17 @@ impl Instance<'_> {
             let before = self.resting(start, far);
             let after = before.moved([x, y / aspect]);
             let is_alone_then = (until > far) == is_forward;
-            // What only passed in front of it leaves it where it was.
-            if !(is_alone_then && before.iou(after) < IN_PLACE && self.stays(start, [far, until]) == Some(true)) {
-                last = Whereabouts { rect: after, t: far };
+            // A mover that only passed in front of the thing leaves it where it was.
+            if !(is_alone_then && before.iou(after) < IN_PLACE_IOU && self.stays(start, [far, until]) == Some(true)) {
+                last = TimedBox { rect: after, t: far };
                 taken.push(*event);
             }
         }
         taken
     }
 
-    /// Its own among `events`, which are oldest first. There is no answer if it has none, and yet has left its place.
+    /// The thing's own movements among `events`, which are oldest first. It returns `None` if none of them is its own,
+    /// and yet it has left its position.
     pub fn movements(&self, events: &[Event]) -> Option<Vec<Event>> {
         let seen = self.seen();
         let later = Vec::from_iter(events.iter().filter(|event| event.end > seen.t).copied());

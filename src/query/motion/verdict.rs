@@ -1,57 +1,60 @@
-//! Holds a question against the records of what it is about.
+//! Evaluates a motion question against the records of its movers.
 
-use super::record::{Record, Who};
+use super::record::{MotionRecord, RecordSubject};
 use crate::Direction;
-use crate::query::plan::{Claim, Measure, MotionQuestion, Mover};
+use crate::query::plan::{Measure, MotionClaim, MotionQuestion, Mover};
 use crate::query::reading::{Choice, Ordinal};
 
-/// How a verdict meets its question.
+/// How a verdict answers its question.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stance {
-    /// The fact is the answer.
-    State,
+pub enum Conclusion {
+    /// The question is open, so the fact itself is the answer.
+    Statement,
     Yes,
     No,
     Unsure,
-    /// A letter and its words.
+    /// The letter and the text of the multiple-choice option that fits.
     Option(char, String),
-    /// No one option fits.
+    /// No single option fits.
     NoOption,
 }
 
 /// What was measured, or why nothing was.
-pub enum Fact {
-    /// With `spin`, spinning was asked about.
+pub enum MotionFact {
+    /// How the subjects moved. With `spin`, the question is about spinning.
     Moved {
-        records: Vec<Record>,
+        records: Vec<MotionRecord>,
         spin: bool,
     },
-    Amount(Record, Measure),
-    /// The first has `more` of the measure, or less.
+    Amount(MotionRecord, Measure),
+    /// The first of the pair has more of the measure or, if `more` is false, less.
     Exceeds {
-        pair: [Record; 2],
+        pair: [MotionRecord; 2],
         measure: Measure,
         more: bool,
     },
-    Alike([Record; 2], Measure),
-    TooFewBouts(Record),
-    NoPair(Record),
+    Alike([MotionRecord; 2], Measure),
+    TooFewBouts(MotionRecord),
+    /// There are not exactly two movements to compare.
+    NoPair(MotionRecord),
+    /// The source is a single picture.
     OnePicture,
+    /// The view was too blank, dark or blurred to measure.
     Unmeasurable,
     Unseen(String),
-    /// Something moved where the thing with this name is.
+    /// Something moved where the thing with this name is, but it may not have been that thing.
     Unclear(String),
     /// Several things with this name moved, in different ways.
     Several(String),
-    /// The two could not be told apart.
-    Confused(Vec<Record>),
+    /// The two subjects could not be told apart.
+    Confused(Vec<MotionRecord>),
     /// Something changed at this time, but no mover was found.
     Unfollowed(f64),
 }
 
-impl Fact {
-    /// Those that it rests on.
-    pub fn records(&self) -> &[Record] {
+impl MotionFact {
+    /// The records that the fact is based on.
+    pub fn records(&self) -> &[MotionRecord] {
         match self {
             Self::Moved { records, .. } => records,
             Self::Amount(record, _) | Self::TooFewBouts(record) | Self::NoPair(record) => std::slice::from_ref(record),
@@ -61,36 +64,37 @@ impl Fact {
     }
 }
 
+/// The answer to a motion question, before it is put into words.
 pub struct Verdict {
-    pub stance: Stance,
-    pub fact: Fact,
+    pub conclusion: Conclusion,
+    pub fact: MotionFact,
 }
 
 impl Verdict {
-    pub fn unsure(fact: Fact) -> Self {
-        Self { stance: Stance::Unsure, fact }
+    pub fn unsure(fact: MotionFact) -> Self {
+        Self { conclusion: Conclusion::Unsure, fact }
     }
 }
 
 /// A question, and a record for each of its movers.
-pub struct Case<'a> {
+pub struct MotionEvaluation<'a> {
     pub question: &'a MotionQuestion,
-    pub records: Vec<Record>,
+    pub records: Vec<MotionRecord>,
 }
 
-/// Whether `claim` holds of a record, if that is clear.
-fn holds(claim: &Claim, record: &Record) -> Option<bool> {
+/// Whether `claim` is true of a record, or `None` if that is unclear.
+fn holds(claim: &MotionClaim, record: &MotionRecord) -> Option<bool> {
     let moved = !record.events.is_empty();
     let truth = match &claim.directions[..] {
         [] if claim.still || claim.choice == Some(Choice::Neither) => !moved,
         [] if claim.either.is_some() => claim.either?.iter().any(|&way| record.went(way) == Some(true)),
-        [] if claim.spin => record.round().is_some(),
+        [] if claim.spin => record.rotation().is_some(),
         [] => moved,
         [_, _, ..] if claim.negated => return None,
         _ if !moved => false,
         directions => {
             // To turn to the right is to turn clockwise, for a thing that only spins.
-            let spins = claim.spin && record.ways().iter().all(|way| Some(*way) == record.round());
+            let spins = claim.spin && record.directions().iter().all(|way| Some(*way) == record.rotation());
             let each = directions.iter().map(|&direction| match direction {
                 Direction::Right if spins => record.went(Direction::Clockwise),
                 Direction::Left if spins => record.went(Direction::Anticlockwise),
@@ -98,47 +102,53 @@ fn holds(claim: &Claim, record: &Record) -> Option<bool> {
             });
             let each: Vec<Option<bool>> = each.collect();
             let order: Vec<usize> =
-                directions.iter().filter_map(|way| record.ways().iter().position(|went| went == way)).collect();
-            !each.contains(&Some(false)) && each.into_iter().all(|went| went.is_some()).then_some(order.is_sorted())?
+                directions.iter().filter_map(|way| record.directions().iter().position(|went| went == way)).collect();
+            if each.contains(&Some(false)) {
+                false
+            } else if each.contains(&None) {
+                return None;
+            } else {
+                order.is_sorted()
+            }
         }
     };
     Some(truth != claim.negated)
 }
 
-impl Case<'_> {
-    /// The lone option that `fits`.
-    fn choose(&self, fits: impl Fn(&Claim) -> bool) -> Stance {
-        match Vec::from_iter(self.question.offers.iter().filter(|offer| fits(&offer.claim)))[..] {
-            [offer] => Stance::Option(offer.letter, offer.text.clone()),
-            _ => Stance::NoOption,
+impl MotionEvaluation<'_> {
+    /// The option that `fits`, if exactly one does.
+    fn choose(&self, fits: impl Fn(&MotionClaim) -> bool) -> Conclusion {
+        match Vec::from_iter(self.question.offers.iter().filter(|option| fits(&option.claim)))[..] {
+            [option] => Conclusion::Option(option.letter, option.text.clone()),
+            _ => Conclusion::NoOption,
         }
     }
 
-    fn offers_yes(&self) -> bool {
-        self.question.offers.iter().any(|offer| offer.claim.choice == Some(Choice::Yes))
+    fn has_yes_option(&self) -> bool {
+        self.question.offers.iter().any(|option| option.claim.choice == Some(Choice::Yes))
     }
 
-    fn offers_more_than_yes_or_no(&self) -> bool {
-        !self.question.offers.is_empty() && !self.offers_yes()
+    fn has_descriptive_options(&self) -> bool {
+        !self.question.offers.is_empty() && !self.has_yes_option()
     }
 
-    /// A yes or a no, where one is asked for.
-    fn confirm(&self, truth: Option<bool>) -> Stance {
+    /// Turns a truth value into a yes or a no, if the question asks for one.
+    fn confirm(&self, truth: Option<bool>) -> Conclusion {
         match truth.filter(|_| !self.question.stem.unmeasured) {
-            _ if !self.question.yes_or_no && !self.offers_yes() => Stance::State,
-            Some(truth) if self.offers_yes() => {
+            _ if !self.question.yes_or_no && !self.has_yes_option() => Conclusion::Statement,
+            Some(truth) if self.has_yes_option() => {
                 self.choose(|claim| claim.choice == Some(if truth { Choice::Yes } else { Choice::No }))
             }
-            Some(true) => Stance::Yes,
-            Some(false) => Stance::No,
-            None => Stance::Unsure,
+            Some(true) => Conclusion::Yes,
+            Some(false) => Conclusion::No,
+            None => Conclusion::Unsure,
         }
     }
 
-    /// The record that an option speaks of.
-    fn named_by(&self, claim: &Claim) -> Option<usize> {
+    /// The index of the record that an option refers to.
+    fn named_by(&self, claim: &MotionClaim) -> Option<usize> {
         let mover = claim.movers.first()?;
-        let is_object = |record: &Record| record.who != Who::Camera;
+        let is_object = |record: &MotionRecord| record.subject != RecordSubject::Camera;
         let unnamed = || {
             self.records
                 .iter()
@@ -156,36 +166,37 @@ impl Case<'_> {
         }
     }
 
-    /// Which way, and whether.
-    fn describe(&self, record: &Record) -> Verdict {
+    /// Answers which way one subject went, or whether it moved as the question says.
+    fn describe(&self, record: &MotionRecord) -> Verdict {
         let stem = &self.question.stem;
         let record = match stem.ordinals[..] {
             [ordinal] if !record.events.is_empty() && stem.directions.len() < 2 => match record.bout(ordinal) {
                 Some(bout) => bout,
-                None => return Verdict::unsure(Fact::TooFewBouts(record.clone())),
+                None => return Verdict::unsure(MotionFact::TooFewBouts(record.clone())),
             },
             _ => record.clone(),
         };
-        let stance = if self.offers_more_than_yes_or_no() {
-            let says_something =
-                |claim: &Claim| !claim.directions.is_empty() || claim.either.is_some() || claim.still || claim.negated;
+        let conclusion = if self.has_descriptive_options() {
+            let says_something = |claim: &MotionClaim| {
+                !claim.directions.is_empty() || claim.either.is_some() || claim.still || claim.negated
+            };
             // Of "left" and "left, then up", the one that says all of it fits.
-            let whole = |claim: &Claim| claim.directions.len() >= record.ways().len() || stem.spin;
-            let true_of = |claim: &Claim| says_something(claim) && holds(claim, &record) == Some(true);
-            let any_whole = self.question.offers.iter().any(|offer| true_of(&offer.claim) && whole(&offer.claim));
+            let whole = |claim: &MotionClaim| claim.directions.len() >= record.directions().len() || stem.spin;
+            let true_of = |claim: &MotionClaim| says_something(claim) && holds(claim, &record) == Some(true);
+            let any_whole = self.question.offers.iter().any(|option| true_of(&option.claim) && whole(&option.claim));
             self.choose(|claim| true_of(claim) && (whole(claim) || !any_whole))
         } else {
             self.confirm(holds(stem, &record))
         };
-        Verdict { stance, fact: Fact::Moved { records: vec![record], spin: stem.spin } }
+        Verdict { conclusion, fact: MotionFact::Moved { records: vec![record], spin: stem.spin } }
     }
 
-    /// Which of several moved.
+    /// Answers which of several subjects moved.
     fn tell_apart(&self) -> Verdict {
         let stem = &self.question.stem;
         let truths: Vec<Option<bool>> = self.records.iter().map(|record| holds(stem, record)).collect();
         let count = truths.iter().filter(|truth| **truth == Some(true)).count();
-        let stance = if self.offers_more_than_yes_or_no() {
+        let conclusion = if self.has_descriptive_options() {
             self.choose(|claim| match (claim.choice, self.named_by(claim)) {
                 (Some(Choice::Both), _) => count == self.records.len(),
                 (Some(Choice::Neither), _) => count == 0,
@@ -197,20 +208,20 @@ impl Case<'_> {
             self.confirm(truths.iter().all(Option::is_some).then_some(count == self.records.len()))
         } else {
             // "Is it the camera that moves, and not the cup?" is about the first.
-            self.confirm(holds(&Claim { negated: false, ..stem.clone() }, &self.records[0]))
+            self.confirm(holds(&MotionClaim { negated: false, ..stem.clone() }, &self.records[0]))
         };
         let mut records = self.records.clone();
         records.sort_by_key(|record| record.events.is_empty());
-        Verdict { stance, fact: Fact::Moved { records, spin: stem.spin } }
+        Verdict { conclusion, fact: MotionFact::Moved { records, spin: stem.spin } }
     }
 
     /// The two bouts of the first record that are compared.
-    fn bouts(&self, measure: Measure, more: bool) -> Option<[Record; 2]> {
+    fn bouts(&self, measure: Measure, more: bool) -> Option<[MotionRecord; 2]> {
         use Ordinal::*;
         let record = &self.records[0];
         let stem = &self.question.stem;
         let bouts = record.bouts();
-        // "Did it speed up?", or options that say so, are about the last beside the first.
+        // "Did it speed up?", and options that say so, compare the last bout with the first.
         let is_a_change = self.question.yes_or_no || stem.comparison.is_none();
         let ordinals = match stem.ordinals[..] {
             [] if is_a_change && !stem.same => [Last, First],
@@ -230,37 +241,37 @@ impl Case<'_> {
         Some([record.bout(ordinals[0])?, record.bout(ordinals[1])?]).filter(|pair| pair[0].events != pair[1].events)
     }
 
-    /// Faster or farther: of two things, or of two of one thing's movements.
+    /// Compares the speed or the distance of two subjects, or of two bouts of one subject.
     fn compare(&self, (measure, more): (Measure, bool)) -> Verdict {
         let record = &self.records[0];
         let stem = &self.question.stem;
         let pair = if let Some(other) = self.records.get(1) {
-            let part = |record: &Record, ordinal: Option<&Ordinal>| {
+            let part = |record: &MotionRecord, ordinal: Option<&Ordinal>| {
                 ordinal.map_or(Some(record.clone()), |&ordinal| record.bout(ordinal)).ok_or_else(|| record.clone())
             };
             match [part(record, stem.ordinals.first()), part(other, stem.ordinals.last())] {
                 [Ok(own), Ok(others)] => [own, others],
-                [Err(short), _] | [_, Err(short)] => return Verdict::unsure(Fact::TooFewBouts(short)),
+                [Err(short), _] | [_, Err(short)] => return Verdict::unsure(MotionFact::TooFewBouts(short)),
             }
         } else if record.events.is_empty() {
-            let fact = Fact::Moved { records: vec![record.clone()], spin: false };
-            return Verdict { stance: self.confirm(Some(false)), fact };
-        } else if stem.amount && stem.ordinals.len() < 2 && !self.offers_more_than_yes_or_no() {
+            let fact = MotionFact::Moved { records: vec![record.clone()], spin: false };
+            return Verdict { conclusion: self.confirm(Some(false)), fact };
+        } else if stem.amount && stem.ordinals.len() < 2 && !self.has_descriptive_options() {
             // Fast and far are matters of opinion, so the figure is the answer.
             return match stem.ordinals.first().map_or(Some(record.clone()), |&ordinal| record.bout(ordinal)) {
-                Some(record) => Verdict { stance: self.confirm(None), fact: Fact::Amount(record, measure) },
-                None => Verdict::unsure(Fact::TooFewBouts(record.clone())),
+                Some(record) => Verdict { conclusion: self.confirm(None), fact: MotionFact::Amount(record, measure) },
+                None => Verdict::unsure(MotionFact::TooFewBouts(record.clone())),
             };
         } else {
             match self.bouts(measure, more) {
                 Some(pair) => pair,
-                None => return Verdict::unsure(Fact::NoPair(record.clone())),
+                None => return Verdict::unsure(MotionFact::NoPair(record.clone())),
             }
         };
 
         let exceeds = pair[0].exceeds(&pair[1], measure);
         let winner = |more: bool| exceeds.map(|exceeds| usize::from(exceeds != more));
-        let stance = if self.offers_more_than_yes_or_no() {
+        let conclusion = if self.has_descriptive_options() {
             self.choose(|claim| {
                 let bout = |&said: &Ordinal| {
                     let said = record.bout(said)?;
@@ -279,9 +290,11 @@ impl Case<'_> {
             self.confirm(winner(more).filter(|_| !stem.amount).map(|winner| (winner == 0) != stem.negated))
         };
         let fact = match winner(more) {
-            Some(winner) => Fact::Exceeds { pair: [pair[winner].clone(), pair[1 - winner].clone()], measure, more },
-            None => Fact::Alike(pair, measure),
+            Some(winner) => {
+                MotionFact::Exceeds { pair: [pair[winner].clone(), pair[1 - winner].clone()], measure, more }
+            }
+            None => MotionFact::Alike(pair, measure),
         };
-        Verdict { stance, fact }
+        Verdict { conclusion, fact }
     }
 }

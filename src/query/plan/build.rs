@@ -1,41 +1,44 @@
-//! From a reading to its plan.
+//! Builds the typed plan for a reading.
 
 use std::ops::Range;
 
-use super::things::{Node, Things};
-use super::{Alerting, MotionQuestion, Plan, Question, Sighting, Thing, Time, What};
+use super::things::{ThingNode, ThingNodes};
+use super::{AlertCommand, MotionQuestion, Plan, Question, Sighting, Thing, ThingSpec, Time};
 use crate::message::{Mention, Relation, Role, Subject};
-use crate::query::reading::{Form, Kind, Mark, Order, Placing, Reading, Reference, Span, Tense, Way, numbers};
+use crate::query::reading::{Form, Mark, Order, Placement, Reading, Reference, Span, SpanKind, Tense, Way, numbers};
 
+/// A plan, with the things that the query mentions and the words that the plan ignores.
 pub struct Planned {
     pub plan: Plan,
     pub mentions: Vec<Mention>,
-    /// Words that the plan does not honour.
     pub dropped: Vec<String>,
 }
 
-/// The time that one span marks, and how the wanted time lies to it.
-fn marked_time(reading: &Reading, span: &Span, sightings: &[Node]) -> Option<(Order, Time)> {
+/// The time that one span marks, and whether the query asks about before, during or after it.
+fn marked_time(reading: &Reading, span: &Span, sightings: &[ThingNode]) -> Option<(Order, Time)> {
     let words = reading.words(&span.bytes);
     let time = match span.kind {
-        Kind::Recent => Time::Recent(numbers::seconds(&words)?),
-        Kind::Sighting => Time::Seen(sightings.iter().find(|node| node.span == *span)?.thing.clone().into()),
-        Kind::Movement => Time::Movement(
+        SpanKind::Recent => Time::Recent(numbers::seconds(&words)?),
+        SpanKind::Sighting => Time::Seen(sightings.iter().find(|node| node.span == *span)?.thing.clone().into()),
+        SpanKind::Movement => Time::Movement(
             if span.values.mark == Some(Mark::Camera) { Subject::Camera } else { Subject::Object },
             if let Some(Way::Towards(direction)) = span.values.way { Some(direction) } else { None },
         ),
         // The Video-LLM sees the wearer's hands as someone else's.
         _ => {
-            let told = words.split(' ').map(|word| if matches!(word, "i" | "we" | "you") { "someone" } else { word });
-            Time::Action(told.collect::<Vec<_>>().join(" "))
+            let reworded =
+                words.split(' ').map(|word| if matches!(word, "i" | "we" | "you") { "someone" } else { word });
+            Time::Action(reworded.collect::<Vec<_>>().join(" "))
         }
     };
     Some((span.values.order.unwrap_or(Order::During), time))
 }
 
-/// The time that a reading keeps to. It is one clause's, or the gap between two.
-fn time(reading: &Reading, sightings: &[Node], dropped: &mut Vec<Range<usize>>) -> Option<Time> {
-    let is_time = |span: &&Span| matches!(span.kind, Kind::Recent | Kind::Sighting | Kind::Action | Kind::Movement);
+/// The time that a reading is restricted to: that of one clause, or the gap between two. Any other clause is `dropped`.
+fn time(reading: &Reading, sightings: &[ThingNode], dropped: &mut Vec<Range<usize>>) -> Option<Time> {
+    let is_time = |span: &&Span| {
+        matches!(span.kind, SpanKind::Recent | SpanKind::Sighting | SpanKind::Action | SpanKind::Movement)
+    };
     let mut time = None;
     for span in reading.spans.iter().filter(is_time) {
         time = match (time, marked_time(reading, span, sightings)) {
@@ -72,38 +75,41 @@ fn question(reading: &Reading, subject: Option<Thing>, time: Option<Time>) -> Qu
     }
 }
 
-/// Makes the landmarks part of what is asked. A room is seldom seen as one thing, so it never is.
+/// Makes a thing's landmarks hard constraints. A room is seldom detected as one thing, so "at" stays a hint.
 fn require_landmarks(thing: &mut Thing) {
-    thing.landmarks.iter_mut().for_each(|landmark| landmark.required = landmark.placing != Placing::At);
+    thing.landmarks.iter_mut().for_each(|landmark| landmark.required = landmark.placement != Placement::At);
 }
 
-/// Sees to it that a search has something to look for.
-fn complete(things: &mut Things, form: Form) {
+/// Makes sure that a search has something to look for.
+fn ensure_target(things: &mut ThingNodes, form: Form) {
     if form == Form::Find {
         things.add_needs();
     }
-    let is_loose = |node: &&mut Node| node.span.values.relation == Some(Placing::At);
-    let has_landmark = things.nodes.iter().any(|node| node.span.kind == Kind::Landmark);
+    let is_at_landmark = |node: &&mut ThingNode| node.span.values.relation == Some(Placement::At);
+    let has_landmark = things.nodes.iter().any(|node| node.span.kind == SpanKind::Landmark);
     match form {
         _ if things.has_sought() => {}
         // A place that is gone to, with nothing to get there, is itself the target.
-        Form::Find if has_landmark => match things.nodes.iter_mut().find(is_loose) {
-            Some(place) => (place.span.kind, place.thing.role) = (Kind::Target, Role::Target),
+        Form::Find if has_landmark => match things.nodes.iter_mut().find(is_at_landmark) {
+            Some(node) => {
+                node.span.kind = SpanKind::Target;
+                node.thing.role = Role::Target;
+            }
             None => things.add_anything(),
         },
-        Form::Find => things.add_whole(),
+        Form::Find => things.add_whole_as_purpose(),
         Form::Identify | Form::List => things.add_anything(),
         _ => {}
     }
 }
 
-/// A thing that is named twice is sought once, in its first role.
+/// Removes duplicates, so that a thing that is named twice is searched for once, in its first role.
 fn without_repeats(mut things: Vec<Thing>) -> Vec<Thing> {
     let mut kept: Vec<Thing> = Vec::new();
     things.sort_by_key(|thing| thing.role);
     for thing in things {
         let repeats =
-            |other: &Thing| other.what == thing.what && thing.attributes.is_empty() && thing.landmarks.is_empty();
+            |other: &Thing| other.spec == thing.spec && thing.attributes.is_empty() && thing.landmarks.is_empty();
         if !kept.iter().any(repeats) {
             kept.push(thing);
         }
@@ -111,24 +117,29 @@ fn without_repeats(mut things: Vec<Thing>) -> Vec<Thing> {
     kept
 }
 
-fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan {
+/// The plan for a reading that is answered from what was seen.
+fn search_plan(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan {
     for thing in &mut things {
-        thing.sighting = match (reading.tense, &time, &thing.what) {
-            (Some(Tense::First), ..) | (_, Some(Time::After(_)), What::Anything) => Some(Sighting::First),
-            (Some(Tense::Last | Tense::Now), ..) | (_, Some(Time::Before(_)), What::Anything) => Some(Sighting::Last),
+        thing.sighting = match (reading.tense, &time, &thing.spec) {
+            (Some(Tense::First), ..) | (_, Some(Time::After(_)), ThingSpec::Anything) => Some(Sighting::First),
+            (Some(Tense::Last | Tense::Now), ..) | (_, Some(Time::Before(_)), ThingSpec::Anything) => {
+                Some(Sighting::Last)
+            }
             _ => None,
         };
-        if thing.what == What::Anything || matches!(reading.form, Form::Count | Form::List | Form::Exists) {
+        if thing.spec == ThingSpec::Anything || matches!(reading.form, Form::Count | Form::List | Form::Exists) {
             require_landmarks(thing);
         }
     }
     let first = things.first().cloned();
     let ask = |subject| Box::new(question(reading, subject, time.clone()));
     things.iter_mut().for_each(|thing| thing.times.extend(time.clone()));
-    let has_names = !things.is_empty() && things.iter().all(|thing| thing.what != What::Anything);
+    let has_names = !things.is_empty() && things.iter().all(|thing| thing.spec != ThingSpec::Anything);
     // What a question is about: its first thing, or else the landmark that places an unnamed one.
-    let subject = first.and_then(|thing| match thing.what {
-        What::Anything => thing.landmarks.into_iter().find(|landmark| landmark.required).map(|landmark| landmark.thing),
+    let subject = first.and_then(|thing| match thing.spec {
+        ThingSpec::Anything => {
+            thing.landmarks.into_iter().find(|landmark| landmark.required).map(|landmark| landmark.thing)
+        }
         _ => Some(thing),
     });
     let is_open = matches!(reading.form, Form::Question | Form::Identify | Form::List);
@@ -143,24 +154,24 @@ fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan
             return Plan::State(thing, states, ask(subject));
         }
         let is_placed =
-            thing.landmarks.last().is_some_and(|last| last.placing != Placing::At && last.thing.name().is_some());
+            thing.landmarks.last().is_some_and(|last| last.placement != Placement::At && last.thing.name().is_some());
         if let Some(landmark) = thing.landmarks.pop().filter(|_| is_placed && reading.is_about_place()) {
             return Plan::Placed(thing, landmark.into(), ask(subject));
         }
     }
     match reading.form {
         Form::Find => Plan::Find(things),
-        Form::Identify if things[0].what != What::Anything => Plan::Question(ask(subject)),
-        Form::Identify if time.is_some() || things[0].sighting.is_some() => Plan::QueryEngine(things.swap_remove(0)),
+        Form::Identify if things[0].spec != ThingSpec::Anything => Plan::Question(ask(subject)),
+        Form::Identify if time.is_some() || things[0].sighting.is_some() => Plan::Recall(things.swap_remove(0)),
         Form::Identify if things[0] != Thing::default() => Plan::Find(vec![things.swap_remove(0)]),
         Form::Count if has_names => Plan::Count(things.swap_remove(0)),
         Form::List => {
             let mut thing = things.swap_remove(0);
             thing.sighting = None;
-            let place = thing.landmarks.iter().find(|landmark| landmark.required);
-            let question = ask(place.map(|landmark| landmark.thing.clone()));
-            // The detector knows no kinds, such as "food", and does not see into containers.
-            match has_names || place.is_some_and(|landmark| landmark.placing == Placing::By(Relation::In)) {
+            let location = thing.landmarks.iter().find(|landmark| landmark.required);
+            let question = ask(location.map(|landmark| landmark.thing.clone()));
+            // The detector knows no categories, such as "food", and cannot see into containers.
+            match has_names || location.is_some_and(|landmark| landmark.placement == Placement::By(Relation::In)) {
                 true => Plan::Question(question),
                 false => Plan::List(thing, question),
             }
@@ -172,26 +183,29 @@ fn search(reading: &Reading, mut things: Vec<Thing>, time: Option<Time>) -> Plan
     }
 }
 
-/// "Cancel the alert" singles none out, and "cancel the alert for the dog" does.
-fn cancellation(reading: &Reading) -> Alerting {
+/// The command to cancel alerts. "Cancel the alert" cancels all of them, and "cancel the alert for the dog" only one.
+fn cancellation(reading: &Reading) -> AlertCommand {
     let text = reading.words(&(0..reading.text.len()));
     let words: Vec<String> = text.split(|letter: char| !letter.is_alphanumeric()).map(String::from).collect();
-    Alerting::Cancel { is_for_all: reading.is_about_all_alerts(), words }
+    AlertCommand::Cancel { is_for_all: reading.is_about_all_alerts(), words }
 }
 
+/// Builds the plan for `reading`.
 pub fn plan(reading: &Reading) -> Planned {
-    let mut things = Things::of(reading);
-    complete(&mut things, reading.form);
+    let mut things = ThingNodes::of(reading);
+    ensure_target(&mut things, reading.form);
     let mentions = things.mentions();
     let is_about_alerts = reading.mentions_alerts() && !things.has_sought();
     let (plan, dropped) = match reading.form {
-        Form::Stop | Form::Forget if is_about_alerts => (Plan::Alerting(cancellation(reading)), Vec::new()),
-        _ if reading.lists_alerts() => (Plan::Alerting(Alerting::List), Vec::new()),
+        Form::Stop | Form::Forget if is_about_alerts => (Plan::Alerts(cancellation(reading)), Vec::new()),
+        _ if reading.lists_alerts() => (Plan::Alerts(AlertCommand::List), Vec::new()),
         Form::Alert if reading.is_about_appearing() => {
             let mut wanted = without_repeats(things.join().into_iter().map(|node| node.thing).collect());
             wanted.iter_mut().for_each(require_landmarks);
-            match !wanted.is_empty() && wanted.iter().all(|thing| matches!(thing.what, What::Named(_))) {
-                true => (Plan::Alerting(Alerting::Set { query: reading.text.clone(), things: wanted }), things.dropped),
+            match !wanted.is_empty() && wanted.iter().all(|thing| matches!(thing.spec, ThingSpec::Named(_))) {
+                true => {
+                    (Plan::Alerts(AlertCommand::Set { query: reading.text.clone(), things: wanted }), things.dropped)
+                }
                 false => (Plan::Talk(Form::Alert), Vec::new()),
             }
         }
@@ -200,18 +214,19 @@ pub fn plan(reading: &Reading) -> Planned {
             (Plan::Motion(question), dropped)
         }
         form if form.is_search() => {
-            let (sightings, sought): (Vec<Node>, _) =
-                things.join().into_iter().partition(|node| node.span.kind == Kind::Sighting);
+            let (sightings, sought): (Vec<ThingNode>, _) =
+                things.join().into_iter().partition(|node| node.span.kind == SpanKind::Sighting);
             let mut dropped = Vec::new();
             let time = time(reading, &sightings, &mut dropped);
             if matches!(form, Form::Count | Form::When) {
-                let targets = sought.iter().filter(|node| node.span.kind == Kind::Target);
+                let targets = sought.iter().filter(|node| node.span.kind == SpanKind::Target);
                 dropped.extend(targets.skip(1).map(|node| node.span.bytes.clone()));
             }
-            let plan = search(reading, without_repeats(sought.into_iter().map(|node| node.thing).collect()), time);
-            // The Video-LLM is given a question's every word.
+            let plan = search_plan(reading, without_repeats(sought.into_iter().map(|node| node.thing).collect()), time);
+            // The Video-LLM is given every word of a question, so nothing is dropped from one.
             if !matches!(plan, Plan::Question(_) | Plan::State(..) | Plan::Handled(..)) {
-                let is_unused = |span: &&Span| matches!(span.kind, Kind::Way | Kind::Comparison | Kind::Unmeasured);
+                let is_unused =
+                    |span: &&Span| matches!(span.kind, SpanKind::Way | SpanKind::Comparison | SpanKind::Unmeasured);
                 dropped.extend(reading.spans.iter().filter(is_unused).map(|span| span.bytes.clone()));
                 dropped.extend(things.dropped);
             }

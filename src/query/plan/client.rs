@@ -1,22 +1,22 @@
-//! From a plan that a client sent to a typed one. Its text goes through the reader.
+//! Lowers the JSON tree that a client sent to a typed plan. Any text in the tree goes through the reader.
 
-use super::{Landmark, Plan, Planned, Sighting, Thing, Time, What, plan};
+use super::{Landmark, Plan, Planned, Sighting, Thing, ThingSpec, Time, plan};
 use crate::Result;
 use crate::message::{Gives, Intent, Plan as Tree};
 use crate::query::nouns::share_a_word;
-use crate::query::reading::{Form, Placing, Reading};
+use crate::query::reading::{Form, Placement, Reading};
 
-/// Gives the likeliest reading of some text, among the forms that are allowed.
+/// A function that gives the likeliest reading of some text, among the forms that are allowed.
 type Read<'a> = &'a mut dyn FnMut(&str, fn(Form) -> bool) -> Result<Reading>;
 
 struct Lowering<'a> {
     read: Read<'a>,
     dropped: Vec<String>,
-    /// That of the last text that was read.
+    /// The form of the last text that was read.
     form: Form,
 }
 
-/// The things that a demand is made of. With `about`, a task's other named things are exempt.
+/// The things that a constraint applies to. With `about`, a task's other named things are exempt.
 fn subject_to<'t>(things: &'t mut [Thing], about: &'t Option<String>) -> impl Iterator<Item = &'t mut Thing> {
     things.iter_mut().filter(|thing| {
         about.as_deref().zip(thing.name()).is_none_or(|(about, name)| share_a_word(&about.to_lowercase(), name))
@@ -42,24 +42,19 @@ impl Lowering<'_> {
                 Plan::Find(things) => things,
                 _ => Vec::new(),
             },
-            Tree::Locate { name } => vec![Thing::new(What::Named(name.trim().to_lowercase()))],
+            Tree::Locate { name } => vec![Thing::new(ThingSpec::Named(name.trim().to_lowercase()))],
             Tree::Relate { of, .. } | Tree::Describe { of, .. } | Tree::During { of, .. } => self.things(of)?,
             Tree::First { of } | Tree::Last { of } => self.things(of)?,
             _ => vec![Thing::default()],
         };
         match tree {
             Tree::Relate { relation, anchor, about, .. } => {
-                let landmark = Landmark { placing: Placing::By(*relation), thing: self.first(anchor)?, required: true };
-                // A task's text may name the anchor too, and then it is no object of the task.
-                let is_anchor = |thing: &Thing| thing.name().is_some() && thing.what == landmark.thing.what;
-                if things.len() > 1 {
-                    things = things
-                        .into_iter()
-                        .enumerate()
-                        .filter(|(at, one)| *at == 0 || !is_anchor(one))
-                        .map(|(_, one)| one)
-                        .collect();
-                }
+                let landmark =
+                    Landmark { placement: Placement::By(*relation), thing: self.first(anchor)?, required: true };
+                // A task's text may name the anchor too, and then that is not one of the task's objects.
+                let is_anchor = |thing: &Thing| thing.name().is_some() && thing.spec == landmark.thing.spec;
+                let is_kept = |(at, thing): &(usize, Thing)| *at == 0 || !is_anchor(thing);
+                things = things.into_iter().enumerate().filter(is_kept).map(|(_, thing)| thing).collect();
                 for thing in subject_to(&mut things, about) {
                     thing.landmarks.retain(|known| known.required || !is_anchor(&known.thing));
                     thing.landmarks.push(landmark.clone());
@@ -120,11 +115,11 @@ impl Lowering<'_> {
     }
 }
 
-/// The plan, and the form of query that it amounts to.
+/// The typed plan for `tree`, and the form of query that it amounts to.
 pub fn from_client(tree: &Tree, read: Read) -> Result<(Planned, Form)> {
     let mut lowering = Lowering { read, dropped: Vec::new(), form: Form::Find };
     let plan = match tree {
-        // A task gives objects, or says why it is none.
+        // A task is read as a request for objects, or as something that is not a search, but never as a question.
         Tree::Task { text } => lowering.text(text, |form| {
             form == Form::Identify || !matches!(form.intent(), Intent::Verify | Intent::Question | Intent::Motion)
         })?,

@@ -1,97 +1,27 @@
-//! The slots of a question about motion.
+//! Builds a [`MotionQuestion`] from the labelled spans of a reading.
 
 use std::ops::Range;
 
-use super::things::Node;
-use super::{Thing, What};
+use super::things::ThingNode;
+use super::{AnswerOption, Measure, MotionClaim, MotionQuestion, Mover, ThingSpec};
 use crate::Direction;
-use crate::query::reading::{
-    Choice, Comparison, Form, Kind, Mark, Ordinal, Reading, Reference, Span, Tense, Way, options,
-};
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Measure {
-    Speed,
-    Distance,
-}
-
-/// What a question says may have moved.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Mover {
-    Camera,
-    Named(String),
-    /// One instance, told by its look or its place.
-    Described(Box<Thing>),
-    /// "It": the last answer's object, or else whatever moved most.
-    Earlier,
-    /// "The object".
-    Object,
-    /// "What" or "anything", so the reply is to name it.
-    Unknown,
-}
-
-/// What a question's stem, or one of its options, says.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Claim {
-    /// In the order in which they are compared.
-    pub movers: Vec<Mover>,
-    /// In the order of time.
-    pub directions: Vec<Direction>,
-    /// Directions of which any one will do, for "sideways" and the like.
-    pub either: Option<[Direction; 2]>,
-    pub still: bool,
-    pub spin: bool,
-    pub negated: bool,
-    /// A measure, and whether more of it is meant.
-    pub comparison: Option<(Measure, bool)>,
-    /// The two are said to have the same.
-    pub same: bool,
-    /// It compares one mover with another, and not with itself.
-    pub between_movers: bool,
-    /// It asks how much, and compares nothing.
-    pub amount: bool,
-    /// The movement in question, and then the one that it is compared with.
-    pub ordinals: Vec<Ordinal>,
-    pub choice: Option<Choice>,
-    /// It turns on what is not measured, such as a ratio or a place.
-    pub unmeasured: bool,
-}
-
-/// An option of a multiple-choice question.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Offer {
-    pub letter: char,
-    pub text: String,
-    pub claim: Claim,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct MotionQuestion {
-    /// For the Video-LLM, as a baseline.
-    pub text: String,
-    pub stem: Claim,
-    pub offers: Vec<Offer>,
-    /// Whose movements it takes to answer. There is at least one.
-    pub movers: Vec<Mover>,
-    pub yes_or_no: bool,
-    /// It asks about what is going on now.
-    pub present: bool,
-}
+use crate::query::reading::{Comparison, Form, Mark, Reading, Reference, Span, SpanKind, Tense, Way, options};
 
 /// The instance that `span` singles out, if it does. "The right one" is of the kind that was named before it.
-fn described(span: &Span, nodes: &[Node]) -> Option<Mover> {
+fn described(span: &Span, nodes: &[ThingNode]) -> Option<Mover> {
     let index = nodes.iter().position(|node| node.span == *span)?;
     let mut thing = nodes[index].thing.clone();
-    if thing.what == What::Anything {
-        let kind = nodes[..index].iter().rev().chain(nodes).find(|node| matches!(node.thing.what, What::Named(_)));
-        thing.what = kind.map_or(What::Anything, |node| node.thing.what.clone());
+    if thing.spec == ThingSpec::Anything {
+        let kind = nodes[..index].iter().rev().chain(nodes).find(|node| matches!(node.thing.spec, ThingSpec::Named(_)));
+        thing.spec = kind.map_or(ThingSpec::Anything, |node| node.thing.spec.clone());
     }
     let is_bare = thing.attributes.is_empty() && thing.landmarks.is_empty() && thing.excluded.is_empty();
-    (!is_bare && matches!(thing.what, What::Named(_) | What::Anything)).then(|| Mover::Described(thing.into()))
+    (!is_bare && matches!(thing.spec, ThingSpec::Named(_) | ThingSpec::Anything))
+        .then(|| Mover::Described(thing.into()))
 }
 
-impl Claim {
-    fn of(reading: &Reading, mut spans: Vec<&Span>, nodes: &[Node]) -> Self {
+impl MotionClaim {
+    fn of(reading: &Reading, mut spans: Vec<&Span>, nodes: &[ThingNode]) -> Self {
         use Direction::*;
         spans.sort_by_key(|span| (span.values.mark != Some(Mark::Prior), span.values.mark == Some(Mark::Than)));
         let mut claim = Self::default();
@@ -99,18 +29,18 @@ impl Claim {
             let values = span.values;
             let instance = described(span, nodes);
             match (span.kind, values.reference) {
-                (Kind::Camera, _) => claim.movers.push(Mover::Camera),
-                (Kind::Target, _) if instance.is_some() => claim.movers.extend(instance),
-                (Kind::Target, None) => claim.movers.push(Mover::Named(reading.words(&span.bytes))),
-                (Kind::Target, Some(Reference::Person)) => claim.movers.push(Mover::Named("person".into())),
-                (Kind::Target, Some(Reference::It)) => claim.movers.push(Mover::Earlier),
-                (Kind::Target, Some(Reference::What)) => claim.movers.push(Mover::Unknown),
-                (Kind::Target, _) => claim.movers.push(Mover::Object),
-                (Kind::Negation, _) => claim.negated = true,
-                (Kind::Unmeasured, _) => claim.unmeasured = true,
+                (SpanKind::Camera, _) => claim.movers.push(Mover::Camera),
+                (SpanKind::Target, _) if instance.is_some() => claim.movers.extend(instance),
+                (SpanKind::Target, None) => claim.movers.push(Mover::Named(reading.words(&span.bytes))),
+                (SpanKind::Target, Some(Reference::Person)) => claim.movers.push(Mover::Named("person".into())),
+                (SpanKind::Target, Some(Reference::It)) => claim.movers.push(Mover::Earlier),
+                (SpanKind::Target, Some(Reference::What)) => claim.movers.push(Mover::Unknown),
+                (SpanKind::Target, _) => claim.movers.push(Mover::Object),
+                (SpanKind::Negation, _) => claim.negated = true,
+                (SpanKind::Unmeasured, _) => claim.unmeasured = true,
                 _ => {}
             }
-            match values.way.filter(|_| span.kind == Kind::Way) {
+            match values.way.filter(|_| span.kind == SpanKind::Way) {
                 Some(Way::Towards(direction)) => claim.directions.push(direction),
                 Some(Way::Horizontal) => claim.either = Some([Left, Right]),
                 Some(Way::Vertical) => claim.either = Some([Up, Down]),
@@ -119,9 +49,11 @@ impl Claim {
                 Some(Way::Still) => claim.still = true,
                 None => {}
             }
-            values.comparison.into_iter().for_each(|comparison| claim.compare(comparison));
-            let is_rival = values.mark == Some(Mark::Than) && !reading.is_taken_along(span.bytes.start);
-            claim.between_movers |= is_rival && matches!(span.kind, Kind::Target | Kind::Camera);
+            if let Some(comparison) = values.comparison {
+                claim.add_comparison(comparison);
+            }
+            let is_compared = values.mark == Some(Mark::Than) && !reading.is_taken_along(span.bytes.start);
+            claim.between_movers |= is_compared && matches!(span.kind, SpanKind::Target | SpanKind::Camera);
             claim.ordinals.extend(values.ordinal);
             claim.choice = claim.choice.or(values.choice);
         }
@@ -131,7 +63,7 @@ impl Claim {
         claim
     }
 
-    fn compare(&mut self, comparison: Comparison) {
+    fn add_comparison(&mut self, comparison: Comparison) {
         use Comparison::*;
         let is_amount = matches!(comparison, Speed | Distance);
         // In "was its speed higher?" the comparison says more than the measure's name.
@@ -151,19 +83,24 @@ impl MotionQuestion {
         self.stem.comparison.or_else(|| self.offers.iter().find_map(|offer| offer.claim.comparison))
     }
 
-    /// The question, and the words that it does not honour. `nodes` are its things, with all that describes them.
-    pub(super) fn of(reading: &Reading, nodes: &[Node]) -> (Self, Vec<Range<usize>>) {
+    /// The question, and the byte ranges of the words that it ignores. `nodes` are the reading's things, with their
+    /// modifiers attached.
+    pub(super) fn of(reading: &Reading, nodes: &[ThingNode]) -> (Self, Vec<Range<usize>>) {
         let layout = options(&reading.text);
         let claim = |bytes: &Range<usize>| {
-            Claim::of(reading, reading.spans.iter().filter(|span| bytes.contains(&span.bytes.start)).collect(), nodes)
+            MotionClaim::of(
+                reading,
+                reading.spans.iter().filter(|span| bytes.contains(&span.bytes.start)).collect(),
+                nodes,
+            )
         };
         let stem = claim(&(0..layout.first().map_or(reading.text.len(), |(_, bytes)| bytes.start)));
-        let offer = |(letter, bytes): &(char, Range<usize>)| Offer {
+        let offer = |(letter, bytes): &(char, Range<usize>)| AnswerOption {
             letter: *letter,
             text: reading.text[bytes.clone()].into(),
             claim: claim(bytes),
         };
-        let offers: Vec<Offer> = layout.iter().map(offer).collect();
+        let offers: Vec<AnswerOption> = layout.iter().map(offer).collect();
 
         let offered = offers.iter().flat_map(|offer| &offer.claim.movers);
         // "Which cup moved? A. the left one B. the right one" leaves it open too.
@@ -196,11 +133,13 @@ impl MotionQuestion {
         if stem.comparison.is_some() && !stem.ordinals.is_empty() && !stem.between_movers {
             movers.truncate(1);
         }
-        movers.extend(movers.is_empty().then_some(Mover::Object));
+        if movers.is_empty() {
+            movers.push(Mover::Object);
+        }
 
         let describes = movers.iter().any(|mover| matches!(mover, Mover::Described(_)));
         let is_dropped = |span: &&Span| {
-            use Kind::*;
+            use SpanKind::*;
             matches!(span.kind, Recent | Sighting | Action | Movement)
                 || !describes && matches!(span.kind, Attribute | Landmark | Excluded)
         };
@@ -219,18 +158,21 @@ impl MotionQuestion {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::query::plan::things::Things;
-    use crate::query::reading::marked;
+    use crate::query::plan::Thing;
+    use crate::query::plan::things::ThingNodes;
+    use crate::query::reading::{Choice, Ordinal, marked};
 
     fn question(markup: &str) -> MotionQuestion {
         let reading = marked(Form::MotionAsk, markup);
-        MotionQuestion::of(&reading, &Things::of(&reading).join()).0
+        MotionQuestion::of(&reading, &ThingNodes::of(&reading).join()).0
     }
 
     #[test]
     fn one_stands_for_the_kind_that_was_named() {
         let cup = |side: &str| {
-            Mover::Described(Thing { attributes: vec![side.into()], ..Thing::new(What::Named("cup".into())) }.into())
+            Mover::Described(
+                Thing { attributes: vec![side.into()], ..Thing::new(ThingSpec::Named("cup".into())) }.into(),
+            )
         };
         for markup in [
             "is the [left=A] [cup=T] [faster=K faster] than the [right=A] [one=T any than]?",
@@ -242,7 +184,7 @@ mod tests {
     }
 
     #[test]
-    fn what_is_held_is_no_rival() {
+    fn a_held_thing_is_not_compared_with_its_holder() {
         let movers = |markup| question(markup).movers.len();
         assert_eq!(movers("was the [man=T] carrying a [box=T than] [faster=K faster] the [first=N first] time?"), 1);
         assert_eq!(movers("the [first=N first] time, was the [man=T] pushing [faster=K faster] than [Jo=T than]?"), 2);

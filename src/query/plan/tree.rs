@@ -1,24 +1,24 @@
-//! A typed plan in the modules that clients know, which can be sent back.
+//! Converts a typed plan to the JSON tree of modules that clients know, and can send back.
 
-use super::{Plan, Quantity, Question, Sighting, Thing, Time, What};
+use super::{Plan, Quantity, Question, Sighting, Thing, ThingSpec, Time};
 use crate::message::Plan as Tree;
-use crate::query::reading::Placing;
+use crate::query::reading::Placement;
 
 impl Thing {
-    /// There is none where the modules cannot say it.
+    /// The equivalent tree, or `None` if the modules cannot express it.
     fn tree(&self) -> Option<Box<Tree>> {
-        let mut of = Box::new(match &self.what {
+        let mut of = Box::new(match &self.spec {
             _ if self.quantity != Quantity::One || !self.excluded.is_empty() => return None,
-            What::Named(name) => Tree::Locate { name: name.clone() },
-            What::Purpose(purpose) => Tree::Task { text: purpose.text.clone() },
-            What::Anything => Tree::Anything {},
+            ThingSpec::Named(name) => Tree::Locate { name: name.clone() },
+            ThingSpec::Purpose(purpose) => Tree::Task { text: purpose.text.clone() },
+            ThingSpec::Anything => Tree::Anything {},
             _ => return None,
         });
         for attribute in &self.attributes {
             of = Tree::Describe { of, attribute: attribute.clone(), about: None }.into();
         }
         for landmark in &self.landmarks {
-            let Placing::By(relation) = landmark.placing else { return None };
+            let Placement::By(relation) = landmark.placement else { return None };
             of = Tree::Relate { of, relation, anchor: landmark.thing.tree()?, about: None }.into();
         }
         for time in &self.times {
@@ -49,18 +49,22 @@ impl Time {
 
 impl Question {
     fn tree(&self) -> Option<Box<Tree>> {
-        let when = self.time.as_ref().map_or(Some(None), |time| time.tree().map(Some))?;
+        let when = match &self.time {
+            Some(time) => Some(time.tree()?),
+            None => None,
+        };
         let region = self.subject.as_ref().and_then(Thing::tree);
         Some(Tree::Answer { question: self.text.trim().into(), when, region }.into())
     }
 }
 
 impl Plan {
-    /// What the modules cannot say is given as `text`, the query, which the reader will read the same way again.
+    /// The equivalent tree. A plan that the modules cannot express is given as the query's `text`, which the reader
+    /// will read the same way again.
     pub fn tree(&self, text: &str) -> Tree {
         let exact = match self {
             Self::Find(things) if things.len() == 1 => things[0].tree(),
-            Self::QueryEngine(thing) => thing.tree(),
+            Self::Recall(thing) => thing.tree(),
             Self::When(time) => time.tree(),
             Self::Question(question) | Self::Presence(_, question) => question.tree(),
             Self::State(.., question) => question.tree(),

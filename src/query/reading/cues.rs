@@ -1,4 +1,4 @@
-//! What the reader has no label for, and a few words give away: a state, a handling, what an alert waits for,
+//! Keyword rules for what the reader has no label for: a state, picking up or putting down, what an alert waits for,
 //! and a clause that only gives the reason for the next.
 
 use std::ops::Range;
@@ -6,39 +6,52 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::{Kind, Reading};
+use super::{Reading, SpanKind};
 
-/// Each state with its opposite, and the words that ask for each.
-const STATES: [([&str; 2], [&str; 2]); 6] = [
-    (["open", "closed"], [r"\b(open|ajar)\W*(now|yet|still)?\W*$|been opened", r"\b(closed?|shut)\b"]),
-    (
-        ["on", "off"],
-        [
+/// A state and its opposite, with the pattern that asks about each.
+struct StatePair {
+    states: [&'static str; 2],
+    patterns: [&'static str; 2],
+}
+
+const STATES: [StatePair; 6] = [
+    StatePair {
+        states: ["open", "closed"],
+        patterns: [r"\b(open|ajar)\W*(now|yet|still)?\W*$|been opened", r"\b(closed?|shut)\b"],
+    },
+    StatePair {
+        states: ["on", "off"],
+        patterns: [
             r"\b(on|running|lit)\W*(now|yet|still)?\W*$|(turn|switch)(ed)? on",
             r"\boff\W*(now|yet)?\W*$|(turn|switch)(ed)? off",
         ],
-    ),
-    (["full", "empty"], [r"\bfull\W*(now|yet)?\W*$", r"\bempty\W*(now|yet)?\W*$"]),
-    (["clean", "dirty"], [r"\bclean\W*(now|yet)?\W*$", r"\bdirty\b"]),
-    (["occupied", "empty"], [r"\b(occupied|taken)\W*(now)?\W*$", r"\b(free|vacant|unoccupied)\W*(now)?\W*$"]),
-    (["wet", "dry"], [r"\bwet\W*(now)?\W*$", r"\bdry\W*(now|yet)?\W*$"]),
+    },
+    StatePair { states: ["full", "empty"], patterns: [r"\bfull\W*(now|yet)?\W*$", r"\bempty\W*(now|yet)?\W*$"] },
+    StatePair { states: ["clean", "dirty"], patterns: [r"\bclean\W*(now|yet)?\W*$", r"\bdirty\b"] },
+    StatePair {
+        states: ["occupied", "empty"],
+        patterns: [r"\b(occupied|taken)\W*(now)?\W*$", r"\b(free|vacant|unoccupied)\W*(now)?\W*$"],
+    },
+    StatePair { states: ["wet", "dry"], patterns: [r"\bwet\W*(now)?\W*$", r"\bdry\W*(now|yet)?\W*$"] },
 ];
-/// Words that add nothing to a thing and its place.
-const FILLERS: &str = "a an the my our your any some this that these those is are s it they there here still now right \
+/// Stop words, which add nothing to a thing and its location.
+const STOP_WORDS: &str = "a an the my our your any some this that these those is are s it they there here still now right \
     currently please ok okay hey and or of on in inside into onto at under above behind by near next to beside top";
-/// With those, the words of "did I put it back?", and of "tell me when you see it".
-const PLACING: &str = "did do i we have has put leave left place placed back sitting lying standing";
-const APPEARING: &str = "tell let me us know alert warn notify ping shout say call give heads up when whenever if once as soon \
+/// The other words that a question such as "did I put it back?" may have.
+const LOCATION_WORDS: &str = "did do i we have has put leave left place placed back sitting lying standing";
+/// The other words that an alert such as "tell me when you see it" may have.
+const APPEARANCE_WORDS: &str = "tell let me us know alert warn notify ping shout say call give heads up when whenever if once as soon \
     you i we can could would will want like d ll be told see sees spot notice find detect catch sight appear appears \
     show shows turn turns come comes arrive arrives enter enters walk walks view frame room watch look looking keep \
     eye out for set every each time again ever visible moment someone somebody anyone anybody new";
-/// Those of "what alerts do I have?", and of "cancel all my alerts".
-const LISTING: &str =
+/// The other words of a request such as "what alerts do I have?".
+const LIST_WORDS: &str =
     "what which list show tell me do i you we have got set active running all alert alerts watching looking out for";
-const CANCELLING: &str =
+/// The other words of a request such as "cancel all my alerts".
+const CANCEL_WORDS: &str =
     "cancel stop clear delete remove drop forget end turn switch off all every alert alerts can could you";
 
-/// What a question asks to have been done with a thing that it does not name.
+/// The action in a question such as "what did I pick up?".
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Handled {
     PickedUp,
@@ -50,17 +63,17 @@ fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the patterns are valid")
 }
 
-/// Whether every word of `text` is a filler, or one of `words`.
+/// Whether every word of `text` is a stop word, or one of `words`.
 fn has_only(text: &str, words: &str) -> bool {
     let mut said = text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty());
     said.all(|word| {
-        FILLERS.split_whitespace().chain(words.split_whitespace()).any(|known| known.eq_ignore_ascii_case(word))
+        STOP_WORDS.split_whitespace().chain(words.split_whitespace()).any(|known| known.eq_ignore_ascii_case(word))
     })
 }
 
 impl Reading {
-    /// In lower case, with a space for each name and each clause about time.
-    fn rest(&self, is_left_out: fn(Kind) -> bool) -> String {
+    /// The text in lower case, with the time clauses and the spans that are `is_left_out` blanked out.
+    fn masked_text(&self, is_left_out: fn(SpanKind) -> bool) -> String {
         let spans = self.spans.iter().filter(|span| is_left_out(span.kind)).map(|span| &span.bytes);
         let gaps: Vec<_> = spans.chain(&self.times).collect();
         let letters = self
@@ -70,26 +83,30 @@ impl Reading {
         letters.collect::<String>().to_lowercase()
     }
 
+    /// Whether the text has only stop words and `words`, apart from its things, their modifiers and its time clauses.
     fn says_only(&self, words: &str) -> bool {
-        has_only(&self.rest(|kind| kind.is_thing() || matches!(kind, Kind::Attribute | Kind::Quantity)), words)
+        has_only(
+            &self.masked_text(|kind| kind.is_thing() || matches!(kind, SpanKind::Attribute | SpanKind::Quantity)),
+            words,
+        )
     }
 
-    /// Makes one step of a situation and the request that follows it, as in "I spilled tea. What can I use on it?".
-    /// Apart, each would be served with a thing of its own, and the request would not say what it is for.
+    /// Merges a situation and the request that follows it into one step, as in "I spilled tea. What can I use on it?".
+    /// Otherwise each would get an object of its own, and the request would not say what it is for.
     pub(super) fn join_reasons(&mut self) {
         static SITUATION: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"^(i|im|ive|we|he|she|they|it|its|there|the|this|these|my|our|his|her)\b"));
-        static WISH: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(some|any)(thing|where)\b"));
+        static REQUEST: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(some|any)(thing|where)\b"));
         static ADDITION: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\W*(and|then|also|plus)\b"));
         let is_situation =
-            |need: &Range<usize>| SITUATION.is_match(&self.words(need)) && !WISH.is_match(&self.words(need));
+            |need: &Range<usize>| SITUATION.is_match(&self.words(need)) && !REQUEST.is_match(&self.words(need));
         let mut joined: Vec<Range<usize>> = Vec::new();
         for (index, need) in self.needs.iter().enumerate() {
             let is_reason = |earlier: &Range<usize>| {
                 let names_a_target = self
                     .spans
                     .iter()
-                    .any(|span| span.kind == Kind::Target && (earlier.start..need.end).contains(&span.bytes.start));
+                    .any(|span| span.kind == SpanKind::Target && (earlier.start..need.end).contains(&span.bytes.start));
                 is_situation(earlier)
                     && !is_situation(need)
                     && !names_a_target
@@ -106,18 +123,20 @@ impl Reading {
     /// The state that a yes-or-no question asks about, and its opposite.
     pub fn state(&self) -> Option<[&'static str; 2]> {
         static PATTERNS: LazyLock<Vec<[Regex; 2]>> =
-            LazyLock::new(|| STATES.iter().map(|(_, asks)| asks.map(pattern)).collect());
+            LazyLock::new(|| STATES.iter().map(|pair| pair.patterns.map(pattern)).collect());
         static NEGATION: LazyLock<Regex> =
             LazyLock::new(|| pattern(r"\b(not|never|or|and)\b|n['’]t\b|\bclose (to|by)\b"));
-        // A name keeps its place, so that "on the table" does not end in "on".
-        let rest = self.rest(Kind::is_thing).split_whitespace().collect::<Vec<_>>().join(" ");
-        let is_placed = self.spans.last().is_some_and(|last| last.kind == Kind::Landmark)
+        // With its landmark blanked out, "on the table" can end in "on", which is then a relation and not a state.
+        let rest = self.masked_text(SpanKind::is_thing).split_whitespace().collect::<Vec<_>>().join(" ");
+        let is_placed = self.spans.last().is_some_and(|last| last.kind == SpanKind::Landmark)
             && rest.trim_end_matches(['?', ' ']).ends_with(" on");
         let mut asked = STATES.iter().zip(&*PATTERNS).filter(|_| !NEGATION.is_match(&rest) && !is_placed);
-        asked.find_map(|(&([one, other], _), asks)| match asks.each_ref().map(|asks| asks.is_match(&rest)) {
-            [true, false] => Some([one, other]),
-            [false, true] => Some([other, one]),
-            _ => None,
+        asked.find_map(|(&StatePair { states: [one, other], .. }, asks)| {
+            match asks.each_ref().map(|asks| asks.is_match(&rest)) {
+                [true, false] => Some([one, other]),
+                [false, true] => Some([other, one]),
+                _ => None,
+            }
         })
     }
 
@@ -131,7 +150,7 @@ impl Reading {
 
     /// Whether a yes-or-no question asks only where a thing is.
     pub fn is_about_place(&self) -> bool {
-        self.says_only(PLACING)
+        self.says_only(LOCATION_WORDS)
     }
 
     pub fn asks_where(&self) -> bool {
@@ -141,11 +160,12 @@ impl Reading {
 
     /// Whether an alert waits only for a thing to be seen.
     pub fn is_about_appearing(&self) -> bool {
-        // In "if the door stays open" the attribute is a state that is awaited, and no description.
+        // In "if the door stays open" the attribute is a state to wait for, not a description.
         let last_thing = self.spans.iter().rposition(|span| span.kind.is_thing());
-        self.says_only(APPEARING) && last_thing.is_some_and(|last| last + 1 == self.spans.len())
+        self.says_only(APPEARANCE_WORDS) && last_thing.is_some_and(|last| last + 1 == self.spans.len())
     }
 
+    /// The action that the text asks about, if it asks which thing was picked up, was put down or is held.
     pub fn handled(&self) -> Option<Handled> {
         static ASKS: LazyLock<[(Handled, Regex); 3]> = LazyLock::new(|| {
             let asks = |verbs: &str| {
@@ -163,7 +183,8 @@ impl Reading {
             ]
         });
         let text = self.words(&(0..self.text.len()));
-        let is_of_things = !self.spans.iter().any(|span| span.kind == Kind::Target && span.values.reference.is_none());
+        let is_of_things =
+            !self.spans.iter().any(|span| span.kind == SpanKind::Target && span.values.reference.is_none());
         let is_advice = text.split(' ').any(|word| ["should", "can", "could", "need", "shall", "must"].contains(&word));
         let how = ASKS.iter().find(|(_, asks)| is_of_things && !is_advice && asks.is_match(&text)).map(|(how, _)| *how);
         how.map(
@@ -183,12 +204,12 @@ impl Reading {
 
     /// Whether it asks which alerts are set.
     pub fn lists_alerts(&self) -> bool {
-        self.mentions_alerts() && has_only(&self.text, LISTING) && !has_only(&self.text, CANCELLING)
+        self.mentions_alerts() && has_only(&self.text, LIST_WORDS) && !has_only(&self.text, CANCEL_WORDS)
     }
 
-    /// Whether an order to cancel singles no alert out.
+    /// Whether a request to cancel applies to every alert.
     pub fn is_about_all_alerts(&self) -> bool {
-        has_only(&self.text, CANCELLING)
+        has_only(&self.text, CANCEL_WORDS)
     }
 }
 

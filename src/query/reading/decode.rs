@@ -1,23 +1,23 @@
-//! From the reader's logits to its likeliest reading, and those that differ from it in one label.
+//! Decodes the reader's logits into the likeliest reading, and the alternatives that differ from it in one label.
 
 use std::ops::Range;
 
 use serde::de::value::StrDeserializer;
 use serde::de::{DeserializeOwned, value};
 
-use super::{Boundary, Clause, Form, Kind, Reading, Span, Values};
+use super::{Boundary, Clause, Form, Reading, Span, SpanKind, SpanValues};
 use crate::nets::reader::{Labels, Logits, Word};
 
 const CLASSIFIERS: &str =
     "form tense kind span clause step relation reference order way comparison ordinal choice mark";
 
-/// Refuses a head that lacks a classifier.
+/// Checks that the reader's head has every classifier that decoding needs.
 pub fn check(labels: &Labels) -> Result<(), String> {
     let is_absent = |wanted: &&str| labels.iter().all(|(name, _)| name != wanted);
     CLASSIFIERS.split(' ').find(is_absent).map_or(Ok(()), |name| Err(format!("its reader_head has no {name} labels")))
 }
 
-/// Some words' logits, or the query's, by classifier.
+/// The logits of some words, or of the whole query. Each row has a column for every label of every classifier.
 struct Scores<'a> {
     labels: &'a Labels,
     rows: Vec<&'a [f32]>,
@@ -28,7 +28,8 @@ impl<'a> Scores<'a> {
         Self { labels, rows: words.iter().map(|word| &word.logits[..]).collect() }
     }
 
-    /// Each label with its probability, the likeliest first. The label `none` is `None`.
+    /// A softmax over one classifier's labels, from the mean logits of the rows, the likeliest first. The label `none`
+    /// is `None`.
     fn ranked<T: DeserializeOwned>(&self, classifier: &str) -> Vec<(Option<T>, f32)> {
         let columns = self.labels.iter().flat_map(|(name, labels)| labels.iter().map(move |label| (name, label)));
         let mean = |column: usize| self.rows.iter().map(|row| row[column]).sum::<f32>() / self.rows.len() as f32;
@@ -39,9 +40,9 @@ impl<'a> Scores<'a> {
             })
             .collect();
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let most = ranked.first().map_or(0.0, |best| best.1);
-        let total: f32 = ranked.iter().map(|(_, logit)| (logit - most).exp()).sum();
-        ranked.iter_mut().for_each(|(_, logit)| *logit = (*logit - most).exp() / total);
+        let max_logit = ranked.first().map_or(0.0, |best| best.1);
+        let total: f32 = ranked.iter().map(|(_, logit)| (logit - max_logit).exp()).sum();
+        ranked.iter_mut().for_each(|(_, logit)| *logit = (*logit - max_logit).exp() / total);
         ranked
     }
 
@@ -49,14 +50,14 @@ impl<'a> Scores<'a> {
         self.ranked(classifier).into_iter().next()?.0
     }
 
-    /// The same where `none` is no answer.
+    /// The likeliest label other than `none`.
     fn required<T: DeserializeOwned>(&self, classifier: &str) -> Option<T> {
         self.ranked(classifier).into_iter().find_map(|(label, _)| label)
     }
 
-    fn values(&self, kind: Kind) -> Values {
-        use Kind::*;
-        let mut values = Values::default();
+    fn values(&self, kind: SpanKind) -> SpanValues {
+        use SpanKind::*;
+        let mut values = SpanValues::default();
         match kind {
             Landmark => values.relation = self.required("relation"),
             Sighting | Action | Movement => values.order = self.required("order"),
@@ -95,14 +96,14 @@ fn runs<'a, T: DeserializeOwned + PartialEq>(
     runs.map(|run| (label(&run[0]), run)).collect()
 }
 
-/// The bytes of some words, with no punctuation at either end.
+/// The byte range of some words, without punctuation at either end.
 fn extent(text: &str, words: &[Word]) -> Option<Range<usize>> {
     let mut spoken = words.iter().filter(|word| text[word.bytes.clone()].chars().any(char::is_alphanumeric));
     let first = spoken.next()?;
     Some(first.bytes.start..spoken.next_back().unwrap_or(first).bytes.end)
 }
 
-/// The clauses of one kind. A need that begins no step goes on from the last one, across the words between.
+/// The clauses of one kind. A need that does not begin a new step extends the previous one, across the words between.
 fn clauses(labels: &Labels, words: &[Word], text: &str, wanted: Clause) -> Vec<Range<usize>> {
     let mut clauses: Vec<Range<usize>> = Vec::new();
     for (clause, run) in runs::<Clause>(labels, words, "clause", "step") {
@@ -119,15 +120,15 @@ fn clauses(labels: &Labels, words: &[Word], text: &str, wanted: Clause) -> Vec<R
 struct Candidate<'a> {
     bytes: Range<usize>,
     scores: Scores<'a>,
-    kinds: Vec<(Option<Kind>, f32)>,
+    kinds: Vec<(Option<SpanKind>, f32)>,
 }
 
 pub fn readings(labels: &Labels, logits: &Logits, text: &str, allowed: fn(Form) -> bool) -> Vec<Reading> {
     let query = Scores { labels, rows: vec![&logits.query] };
-    let forms = query.ranked::<Form>("form").into_iter().filter_map(|(form, chance)| Some((form?, chance)));
+    let forms = query.ranked::<Form>("form").into_iter().filter_map(|(form, probability)| Some((form?, probability)));
     let mut forms: Vec<(Form, f32)> = forms.filter(|(form, _)| allowed(*form)).collect();
-    let total: f32 = forms.iter().map(|(_, chance)| chance).sum();
-    forms.iter_mut().for_each(|(_, chance)| *chance /= total.max(f32::MIN_POSITIVE));
+    let total: f32 = forms.iter().map(|(_, probability)| probability).sum();
+    forms.iter_mut().for_each(|(_, probability)| *probability /= total.max(f32::MIN_POSITIVE));
     let likeliest = forms.first().copied().unwrap_or((Form::Find, 0.0));
 
     let candidate = |(_, words)| {
@@ -135,17 +136,19 @@ pub fn readings(labels: &Labels, logits: &Logits, text: &str, allowed: fn(Form) 
         Some(Candidate { bytes: extent(text, words)?, kinds: scores.ranked("kind"), scores })
     };
     let candidates: Vec<Candidate> =
-        runs::<Kind>(labels, &logits.words, "kind", "span").into_iter().filter_map(candidate).collect();
+        runs::<SpanKind>(labels, &logits.words, "kind", "span").into_iter().filter_map(candidate).collect();
     let needs = clauses(labels, &logits.words, text, Clause::Need);
     let times = clauses(labels, &logits.words, text, Clause::Time);
 
-    // With `changed`, that candidate takes its second kind.
-    let reading = |(form, chance): (Form, f32), changed: Option<usize>| {
+    // The candidate at index `changed`, if there is one, takes its second likeliest kind.
+    let reading = |(form, probability): (Form, f32), changed: Option<usize>| {
         let mut spans = Vec::new();
-        let mut least = 1.0_f32;
+        let mut min_probability = 1.0_f32;
         for (index, candidate) in candidates.iter().enumerate().filter(|_| form.is_search() || form == Form::Alert) {
-            let Some(&(kind, sureness)) = candidate.kinds.get(usize::from(changed == Some(index))) else { continue };
-            least = least.min(sureness);
+            let Some(&(kind, kind_probability)) = candidate.kinds.get(usize::from(changed == Some(index))) else {
+                continue;
+            };
+            min_probability = min_probability.min(kind_probability);
             spans.extend(kind.map(|kind| Span {
                 bytes: candidate.bytes.clone(),
                 kind,
@@ -159,7 +162,7 @@ pub fn readings(labels: &Labels, logits: &Logits, text: &str, allowed: fn(Form) 
             spans,
             needs: needs.clone(),
             times: times.clone(),
-            probability: chance * least,
+            probability: probability * min_probability,
         }
     };
     let other_forms = forms.iter().skip(1).take(1).map(|&form| reading(form, None));
@@ -195,8 +198,8 @@ mod tests {
         ];
         let readings = decode("tea cup desk.", &rows, |_| true);
         let spans = |at: usize| Vec::from_iter(readings[at].spans.iter().map(|span| (span.bytes.clone(), span.kind)));
-        assert_eq!(spans(0), [(0..7, Kind::Target), (8..12, Kind::Target)]);
-        assert_eq!(spans(1), [(0..7, Kind::Target), (8..12, Kind::Landmark)]);
+        assert_eq!(spans(0), [(0..7, SpanKind::Target), (8..12, SpanKind::Target)]);
+        assert_eq!(spans(1), [(0..7, SpanKind::Target), (8..12, SpanKind::Landmark)]);
         assert!((readings[0].probability - 0.72).abs() < 0.01 && (readings[1].probability - 0.26).abs() < 0.01);
 
         let forced = decode("tea cup desk.", &rows, |form| form == Form::Thanks).swap_remove(0);

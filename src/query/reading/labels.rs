@@ -1,10 +1,12 @@
-//! What the reader can say of a query and its words. models/training/reader/queries/README.md defines each label.
+//! The labels that the reader gives a query and its words. models/training/reader/queries/README.md defines each.
+//!
+//! The variants' names are the label names in the trained model, so they must not change.
 
 use serde::{Deserialize, Serialize};
 
 use crate::message::Intent;
 
-/// A finer [`Intent`].
+/// The kind of query, which is a finer [`Intent`].
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Form {
@@ -53,6 +55,7 @@ impl Form {
     }
 }
 
+/// Which time, or which sighting, a query asks about.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Tense {
@@ -62,10 +65,10 @@ pub enum Tense {
     Last,
 }
 
-/// What a span of words is.
+/// The slot that a span of words fills.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Kind {
+pub enum SpanKind {
     Target,
     Tool,
     Destination,
@@ -75,12 +78,14 @@ pub enum Kind {
     Purpose,
     Attribute,
     Quantity,
+    /// A length of time that has just passed, as in "the last two minutes".
     Recent,
     /// A thing whose sighting marks a time.
     Sighting,
     Action,
     Movement,
     Camera,
+    /// A direction or a manner of movement.
     Way,
     Comparison,
     Ordinal,
@@ -89,14 +94,14 @@ pub enum Kind {
     Choice,
 }
 
-impl Kind {
+impl SpanKind {
     pub fn is_thing(self) -> bool {
-        use Kind::*;
+        use SpanKind::*;
         matches!(self, Target | Tool | Destination | Landmark | Excluded | Purpose | Sighting)
     }
 }
 
-/// How a thing is given, where that is not by a common noun.
+/// How a thing is referred to, when that is not by a common noun.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reference {
@@ -107,6 +112,7 @@ pub enum Reference {
     What,
 }
 
+/// How the time in question relates to the event that a span marks.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Order {
@@ -115,6 +121,7 @@ pub enum Order {
     During,
 }
 
+/// A direction or a manner of movement.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Way {
@@ -127,15 +134,17 @@ pub enum Way {
     Towards(crate::Direction),
 }
 
+/// A thing's spatial relation to a landmark.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Placing {
+pub enum Placement {
     /// In a room, or anywhere at a landmark.
     At,
     #[serde(untagged)]
     By(crate::message::Relation),
 }
 
+/// What a motion question compares. `Speed` and `Distance` ask for an amount instead.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Comparison {
@@ -158,6 +167,7 @@ pub enum Ordinal {
     Last,
 }
 
+/// A stock option of a multiple-choice question.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Choice {
@@ -167,16 +177,23 @@ pub enum Choice {
     Neither,
 }
 
+/// A flag that modifies a span.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
+    /// The attribute is negated.
     Not,
+    /// The quantity is "all".
     All,
+    /// The span is what something else is compared with.
     Than,
+    /// The direction comes first in time, though it may be said later.
     Prior,
+    /// The movement is the camera's.
     Camera,
 }
 
+/// What a clause is: a step that needs an unnamed thing, or a restriction on time.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Clause {
@@ -184,6 +201,7 @@ pub enum Clause {
     Time,
 }
 
+/// Whether a word starts a new span or step, as the B and I of BIO tagging do.
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Boundary {
@@ -191,10 +209,10 @@ pub enum Boundary {
     Continues,
 }
 
-/// A span's values. Those that its kind cannot have are `None`.
+/// A span's secondary labels. Those that its kind cannot have are `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Values {
-    pub relation: Option<Placing>,
+pub struct SpanValues {
+    pub relation: Option<Placement>,
     pub reference: Option<Reference>,
     pub order: Option<Order>,
     pub way: Option<Way>,

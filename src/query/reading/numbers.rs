@@ -1,6 +1,6 @@
-//! The value of a span that the reader has found to be a number, an ordinal or a length of time.
+//! Parses the words of a number, an ordinal or a duration.
 
-const SMALL: &str = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen \
+const ZERO_TO_NINETEEN: &str = "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen \
     sixteen seventeen eighteen nineteen";
 const TENS: &str = "twenty thirty forty fifty sixty seventy eighty ninety";
 const VAGUE: [(&str, f64); 6] =
@@ -19,14 +19,14 @@ const UNITS: [(&str, f64); 9] = [
     ("week", 604800.0),
 ];
 
-fn place(list: &str, word: &str) -> Option<usize> {
+fn index_in(list: &str, word: &str) -> Option<usize> {
     list.split(' ').position(|known| known == word)
 }
 
 /// The number that some lower-case words make up.
 pub fn number(words: &str) -> Option<f64> {
     let value = |word: &str| {
-        let spelt = place(SMALL, word).or(place(TENS, word).map(|tens| 20 + 10 * tens));
+        let spelt = index_in(ZERO_TO_NINETEEN, word).or(index_in(TENS, word).map(|tens| 20 + 10 * tens));
         let vague = VAGUE.iter().find(|(known, _)| *known == word).map(|(_, value)| *value);
         let digits = word.trim_end_matches(char::is_alphabetic).replace(',', "").parse().ok();
         spelt.map(|value| value as f64).or(vague).or(digits)
@@ -37,12 +37,13 @@ pub fn number(words: &str) -> Option<f64> {
     })
 }
 
-/// Counted from 0.
+/// The zero-based index that an ordinal such as "second" or "3rd" gives.
 pub fn ordinal(word: &str) -> Option<usize> {
     let digits = ["st", "nd", "rd", "th"].into_iter().find_map(|end| word.strip_suffix(end)?.parse::<usize>().ok());
-    place(ORDINALS, word).or(digits.and_then(|number| number.checked_sub(1)))
+    index_in(ORDINALS, word).or(digits.and_then(|number| number.checked_sub(1)))
 }
 
+/// The duration, in seconds, that some lower-case words give.
 pub fn seconds(words: &str) -> Option<f64> {
     let unit = |word: &str| {
         let letters = word.trim_start_matches(|letter: char| !letter.is_alphabetic());

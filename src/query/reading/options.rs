@@ -1,8 +1,9 @@
-//! The layout of a multiple-choice question.
+//! Splits the options off a multiple-choice question.
 
 use std::ops::Range;
 
-/// The letter and the bytes of each option in "… A. left B. right". The letters may also stand as `(a)`, `A)` or `A:`.
+/// The letter and the byte range of each option in "… A. left B. right". A letter may also be written `(a)`, `A)` or
+/// `A:`.
 pub fn options(text: &str) -> Vec<(char, Range<usize>)> {
     let mut marks: Vec<(char, Range<usize>)> = Vec::new();
     for word in text.split_whitespace() {

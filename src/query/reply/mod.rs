@@ -1,74 +1,49 @@
-//! The one place where English is written. A reply is short enough for an earpiece.
+//! Turns an outcome into English. A reply is kept short enough to be spoken.
 
+mod grammar;
 mod motion;
 mod objects;
 mod standing;
 
-use objects::{Clock, Group, length};
+use grammar::{list, location_phrase, sentence};
+use objects::{Clock, Group, duration};
 pub use standing::alert;
 
 use super::nouns::{is_plural, plural};
-use super::outcome::{Bound, Finding, Missing, Outcome, Warning};
-use super::reading::{Form, Handled, Placing};
+use super::outcome::{Finding, Missing, Outcome, Restriction, Warning};
+use super::reading::{Form, Handled, Placement};
 use super::score::LIKELY;
-use crate::message::{Object, Relation};
+use crate::message::Object;
 use crate::scene::{Memory, Outage};
 
-/// With a capital, and a full stop if it has no other end.
-fn sentence(words: &str) -> String {
-    let mut letters = words.chars();
-    let stop = (!words.ends_with(['.', '!', '?', '…'])).then_some('.');
-    letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).chain(stop).collect()
-}
-
-fn list(mut items: Vec<String>) -> String {
-    let last = items.pop().unwrap_or_default();
-    if items.is_empty() { last } else { format!("{} and {last}", items.join(", ")) }
-}
-
-/// Such as "on the sofa".
-pub fn place(placing: Placing, landmark: &str) -> String {
-    let preposition = match placing {
-        Placing::At => "at",
-        Placing::By(Relation::NextTo) => "next to",
-        Placing::By(Relation::LeftOf) => "to the left of",
-        Placing::By(Relation::RightOf) => "to the right of",
-        Placing::By(Relation::Above) => "above",
-        Placing::By(Relation::Below) => "under",
-        Placing::By(Relation::On) => "on",
-        Placing::By(Relation::In) => "in",
-        Placing::By(Relation::Behind) => "behind",
-        Placing::By(Relation::InFrontOf) => "in front of",
-    };
-    format!("{preposition} the {landmark}")
-}
-
-/// A clause, with no full stop.
+/// Says what was not seen, as a clause with no full stop.
 pub fn missing(missing: &Missing) -> String {
-    let bounded = |bound: &Bound| match bound {
-        Bound::Nothing => "",
-        Bound::Demands => " like that",
-        Bound::Time => " in that time",
+    let qualifier = |restriction: &Restriction| match restriction {
+        Restriction::Nothing => "",
+        Restriction::Constraints => " like that",
+        Restriction::Time => " in that time",
     };
     match missing {
-        Missing::Thing { name, own, bound: Bound::Nothing } => {
-            format!(
-                "I have not seen {} {name}",
-                if *own {
-                    "your"
-                } else if is_plural(name) {
-                    "any"
-                } else {
-                    "the"
-                }
-            )
+        Missing::Thing { name, own, restriction: Restriction::Nothing } => {
+            let determiner = if *own {
+                "your"
+            } else if is_plural(name) {
+                "any"
+            } else {
+                "the"
+            };
+            format!("I have not seen {determiner} {name}")
         }
-        Missing::Thing { name, bound, .. } => format!("I saw no {name}{}", bounded(bound)),
+        Missing::Thing { name, restriction, .. } => format!("I saw no {name}{}", qualifier(restriction)),
         Missing::Another(name) => format!("I saw no other {name}"),
         Missing::Person(name) => format!("I cannot tell people apart, so I cannot find {name}"),
-        Missing::Purpose(Some(name), bound) => format!("I saw no {name}{}, or anything else for that", bounded(bound)),
-        Missing::Purpose(None, Bound::Nothing) => "I have not seen anything for that".into(),
-        Missing::Purpose(None, bound) | Missing::Anything(bound) => format!("I saw nothing{}", bounded(bound)),
+        Missing::Purpose(Some(name), restriction) => {
+            format!("I saw no {name}{}, or anything else for that", qualifier(restriction))
+        }
+        Missing::Purpose(None, Restriction::Nothing) => "I have not seen anything for that".into(),
+        Missing::Purpose(None, restriction) | Missing::Anything(restriction) => {
+            format!("I saw nothing{}", qualifier(restriction))
+        }
         Missing::Referent => "I do not know which thing you mean".into(),
         Missing::Action => "I did not see that happen".into(),
         Missing::Movement => "I measured no such movement".into(),
@@ -79,8 +54,8 @@ pub fn missing(missing: &Missing) -> String {
 
 pub fn warning(warning: &Warning) -> String {
     match warning {
-        Warning::Unconfirmed { placing, landmark, seen: true } => {
-            format!("I could not confirm the place, {}.", place(*placing, landmark))
+        Warning::Unconfirmed { placement, landmark, seen: true } => {
+            format!("I could not confirm the place, {}.", location_phrase(*placement, landmark))
         }
         Warning::Unconfirmed { landmark, .. } => {
             format!("I have not seen the {landmark}, so I could not confirm the place.")
@@ -98,27 +73,28 @@ pub fn warning(warning: &Warning) -> String {
                 Outage::Frozen => "The camera's picture is frozen",
                 Outage::Black => "The camera's picture is black",
             };
-            format!("{cause}, so I know nothing of the last {}.", length(seconds.max(1.0)))
+            format!("{cause}, so I know nothing of the last {}.", duration(seconds.max(1.0)))
         }
-        Warning::Stale(seconds) => format!("My newest view is from {} ago.", length(*seconds)),
+        Warning::Stale(seconds) => format!("My newest view is from {} ago.", duration(*seconds)),
         Warning::NoReasoner(why) => format!("I answered without the reasoner, since {why}."),
         Warning::Backlog(1) => "I have 1 more view to look at.".into(),
         Warning::Backlog(keyframes) => format!("I have {keyframes} more views to look at."),
     }
 }
 
-/// The rest would only lengthen the reply. They are in `warnings` all the same.
+/// Whether a warning goes in the reply's text. The others would only lengthen it, and are still in the answer's
+/// `warnings`.
 fn is_spoken(warning: &Warning) -> bool {
     !matches!(
         warning,
         Warning::Unchecked(_)
             | Warning::NoAlerts
             | Warning::NoReasoner(_)
-            | Warning::Unconfirmed { placing: Placing::At, .. }
+            | Warning::Unconfirmed { placement: Placement::At, .. }
     )
 }
 
-/// The reply to what is no search.
+/// The fixed reply to a query that is not a search.
 pub fn talk(form: Form) -> &'static str {
     match form {
         Form::Alert => "I cannot set that alert. I can only tell you when I see a thing that you name.",
@@ -147,16 +123,16 @@ fn handled(how: Handled, group: &Group, clock: Clock) -> String {
     let thing = group.phrase();
     let object = group.first;
     let at = |t: Option<f64>| t.map_or(String::new(), |t| clock.at(t));
-    let place = object.location.as_ref().map_or(String::new(), |place| format!(" {place}"));
-    let told = match how {
+    let location = object.location.as_ref().map_or(String::new(), |location| format!(" {location}"));
+    let clause = match how {
         Handled::PickedUp => format!("{thing} {} picked up{}", group.agree("was", "were"), at(object.picked_up)),
-        Handled::PutDown => format!("{thing} {} put down{place}{}", group.agree("was", "were"), at(object.put_down)),
+        Handled::PutDown => format!("{thing} {} put down{location}{}", group.agree("was", "were"), at(object.put_down)),
         Handled::Held => format!("{thing} {} being held", group.agree("is", "are")),
     };
-    if group.is_sure() { sentence(&told) } else { format!("I think {told}, but I am not sure.") }
+    if group.is_sure() { sentence(&clause) } else { format!("I think {clause}, but I am not sure.") }
 }
 
-/// `objects` are those of the outcome's `found`.
+/// The reply for an outcome. `objects` correspond to the outcome's `found`.
 pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
     let clock = Clock::of(memory);
     let groups = Group::all(&outcome.found, objects);
@@ -182,18 +158,18 @@ pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
         }
         Finding::YesOrNo(truth) => vec![yes_or_no(*truth)],
         Finding::State { holds, state } => {
-            let told = outcome.subject.iter().map(|found| {
+            let clause = outcome.subject.iter().map(|found| {
                 let was = if is_plural(&found.name.text) { "were" } else { "was" };
                 format!(
                     "The {} {was} {state}{}.",
                     found.name.text,
-                    clock.at(memory.keyframes()[found.place.keyframe].until)
+                    clock.at(memory.keyframes()[found.box_ref.keyframe].until)
                 )
             });
-            std::iter::once(yes_or_no(Some(*holds))).chain(told).collect()
+            std::iter::once(yes_or_no(Some(*holds))).chain(clause).collect()
         }
         Finding::Handled(how) => Vec::from_iter(groups.iter().map(|group| handled(*how, group, clock))),
-        Finding::Standing(standing) => vec![standing::text(standing)],
+        Finding::Alerts(result) => vec![standing::text(result)],
         Finding::Words(words) if outcome.confidence < LIKELY => vec![sentence(words), "I am not sure.".into()],
         Finding::Words(words) => vec![sentence(words)],
         Finding::Time => Vec::from_iter(outcome.segment.map(|[start, end]| match clock {
@@ -205,7 +181,7 @@ pub fn text(outcome: &Outcome, objects: &[Object], memory: &Memory) -> String {
         Finding::CannotTell => outcome.missing.iter().map(|why| format!("I cannot tell: {}.", missing(why))).collect(),
         Finding::NotFound => unseen().chain(objects::found(&groups, clock)).collect(),
     };
-    // Where nothing was found, it no longer matters where it was to be.
+    // If nothing was found, a warning about its location is pointless.
     let matters = |warning: &&Warning| !objects.is_empty() || !matches!(warning, Warning::Unconfirmed { .. });
     sentences.extend(outcome.warnings.iter().filter(|warning| is_spoken(warning)).filter(matters).map(warning));
     sentences.join(" ")

@@ -1,16 +1,30 @@
-//! What was found, where and when, in words.
+//! Puts what was found, and where and when, into words.
 
-use super::{list, sentence};
+use super::grammar::{list, location_phrase, sentence};
 use crate::message::Object;
+use crate::query::found::Found;
 use crate::query::nouns::{is_plural, plural};
-use crate::query::outcome::Found;
+use crate::query::reading::Placement;
 use crate::query::score::LIKELY;
 use crate::scene::Memory;
 
-/// What "when" is counted from.
+impl Found {
+    /// The object as an answer gives it, with its location in English.
+    pub fn object(&self, memory: &Memory) -> Object {
+        Object {
+            role: Some(self.role),
+            location: self.location.as_ref().map(|(relation, name)| location_phrase(Placement::By(*relation), name)),
+            picked_up: self.handling.as_ref().map(|handling| handling.picked_up),
+            put_down: self.handling.as_ref().and_then(|handling| handling.put_down),
+            ..self.tube(memory).object(memory, self.name.text.clone(), self.score)
+        }
+    }
+}
+
+/// How a reply gives times: relative to now, from the start of a video, or not at all.
 #[derive(Clone, Copy)]
 pub enum Clock {
-    /// The camera is running, and this is its time.
+    /// The source is live, and this is its current time.
     Live(f64),
     Video,
     Photo,
@@ -26,20 +40,21 @@ impl Clock {
         }
     }
 
-    /// Such as " 20 seconds ago", with its space.
+    /// The time `t` in words with a leading space, such as " 20 seconds ago".
     pub fn at(self, t: f64) -> String {
         match self {
             Self::Live(now) if now - t < 1.5 => " just now".into(),
-            Self::Live(now) => format!(" {} ago", length(now - t)),
+            Self::Live(now) => format!(" {} ago", duration(now - t)),
             Self::Video if t < 0.5 => " at the start".into(),
-            Self::Video if t < 90.0 => format!(" at {}", length(t)),
+            Self::Video if t < 90.0 => format!(" at {}", duration(t)),
             Self::Video => format!(" at {} seconds", t.round()),
             Self::Photo => String::new(),
         }
     }
 }
 
-pub fn length(seconds: f64) -> String {
+/// A duration in words, such as "3 minutes".
+pub fn duration(seconds: f64) -> String {
     let units = [("day", 86400.0), ("hour", 3600.0), ("minute", 60.0)];
     let (unit, size) = units.into_iter().find(|(_, size)| seconds >= 1.5 * size).unwrap_or(("second", 1.0));
     let count = (seconds / size).round();
@@ -54,7 +69,7 @@ pub struct Group<'a> {
 }
 
 impl<'a> Group<'a> {
-    /// `objects` are those of `found`.
+    /// Groups consecutive objects by label. `objects` correspond to `found`.
     pub fn all(found: &[Found], objects: &'a [Object]) -> Vec<Self> {
         let pairs: Vec<_> = found.iter().zip(objects).collect();
         let groups = pairs.chunk_by(|a, b| a.1.label == b.1.label);
@@ -69,7 +84,7 @@ impl<'a> Group<'a> {
         }
     }
 
-    /// The first of two words if it is singular.
+    /// Chooses the singular or the plural word, to agree with the group.
     pub fn agree(&self, singular: &'static str, plural: &'static str) -> &'static str {
         if self.count > 1 || is_plural(&self.first.label) { plural } else { singular }
     }
@@ -81,7 +96,8 @@ impl<'a> Group<'a> {
     fn sighting(&self, clock: Clock) -> Option<String> {
         let object = self.first;
         let last = object.last_seen.map_or(object.end, |seen| seen.t);
-        let (it, them) = (self.agree("It", "They"), self.agree("it", "them"));
+        let it = self.agree("It", "They");
+        let them = self.agree("it", "them");
         Some(match (clock, object.in_view, object.turn) {
             _ if object.gone => {
                 format!("I saw {them}{}. {it} {} gone from there.", clock.at(last), self.agree("has", "have"))
@@ -94,22 +110,24 @@ impl<'a> Group<'a> {
         })
     }
 
+    /// The sentences for a reply in which this is the only group.
     fn alone(&self, clock: Clock) -> Vec<String> {
         let is = if self.first.gone { self.agree("was", "were") } else { self.agree("is", "are") };
         let phrase = self.phrase();
         let opening = match &self.first.location {
-            Some(place) if !self.is_sure() => format!("I think {phrase} {is} {place}, but I am not sure."),
+            Some(location) if !self.is_sure() => format!("I think {phrase} {is} {location}, but I am not sure."),
             None if !self.is_sure() => {
                 format!("I think {} {is} {phrase}, but I am not sure.", self.agree("that", "those"))
             }
-            Some(place) => sentence(&format!("{phrase} {is} {place}")),
+            Some(location) => sentence(&format!("{phrase} {is} {location}")),
             None => format!("I found {phrase}."),
         };
         std::iter::once(opening).chain(self.sighting(clock)).collect()
     }
 }
 
-/// One thing is told with its time, and several by their names.
+/// The sentences that report `groups`. A single group is given with its time, and several only by their names and
+/// locations.
 pub fn found(groups: &[Group], clock: Clock) -> Vec<String> {
     if let [only] = groups {
         return only.alone(clock);
@@ -134,7 +152,7 @@ mod tests {
 
     use super::*;
 
-    fn told(label: &str, score: f32, location: Option<&str>, clock: Clock) -> String {
+    fn reply(label: &str, score: f32, location: Option<&str>, clock: Clock) -> String {
         let best = json!({"t": 10.0, "stamp_ns": 0, "box": [0, 0, 1, 1]});
         let object = json!({
             "label": label, "score": score, "where": location, "track_id": 0, "start": 8, "end": 12, "best": best, "track": [],
@@ -147,16 +165,16 @@ mod tests {
     fn a_reply_gives_place_time_and_doubt_and_its_plurals_agree() {
         let on_sofa = Some("on the sofa");
         assert_eq!(
-            told("backpack", 0.9, on_sofa, Clock::Live(32.0)),
+            reply("backpack", 0.9, on_sofa, Clock::Live(32.0)),
             "The backpack is on the sofa. I saw it 20 seconds ago."
         );
         assert_eq!(
-            told("keys", 0.9, on_sofa, Clock::Live(200.0)),
+            reply("keys", 0.9, on_sofa, Clock::Live(200.0)),
             "Your keys are on the sofa. I saw them 3 minutes ago."
         );
-        assert_eq!(told("mop", 0.3, None, Clock::Photo), "I think that is the mop, but I am not sure.");
+        assert_eq!(reply("mop", 0.3, None, Clock::Photo), "I think that is the mop, but I am not sure.");
         assert_eq!(
-            told("boots", 0.3, None, Clock::Video),
+            reply("boots", 0.3, None, Clock::Video),
             "I think those are the boots, but I am not sure. I saw them at 10 seconds."
         );
     }

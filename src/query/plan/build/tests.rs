@@ -36,13 +36,14 @@ fn modifiers_find_their_things() {
 
 #[test]
 fn each_step_gets_what_it_needs() {
-    let purpose = |thing: &Thing| if let What::Purpose(purpose) = &thing.what { Some(purpose.clone()) } else { None };
+    let purpose =
+        |thing: &Thing| if let ThingSpec::Purpose(purpose) = &thing.spec { Some(purpose.clone()) } else { None };
     let things = found("{dry my [hair=P]}, then {slice the [apple=T]} and {mop the [floor=T] with the [rag=U]}");
     assert_eq!(names(&things), ["apple", "floor", "?", "?", "rag"]);
     let needs = Vec::from_iter(things.iter().filter_map(purpose).map(|need| (need.text, need.implied)));
     assert_eq!(needs, [("dry my hair".into(), false), ("I need something to slice the apple".into(), true)]);
     let whole = purpose(&found("Hi! {I need to cut [paper=P]}")[0]).unwrap();
-    assert_eq!((whole.text, whole.besides), ("Hi! I need to cut paper".into(), vec!["paper".into()]));
+    assert_eq!((whole.text, whole.mentioned_names), ("Hi! I need to cut paper".into(), vec!["paper".into()]));
 }
 
 #[test]
