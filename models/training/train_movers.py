@@ -1,4 +1,4 @@
-"""Trains the judge of src/motion/judge.rs on the candidates that egosense finds in the clips of make_clips.py."""
+"""Trains the mover classifier (src/motion/classifier.rs) on the candidates in the clips of make_clips.py."""
 
 import argparse
 import json

@@ -1,21 +1,23 @@
-//! What a user knows about the camera: its lens, and the part of its view that is the robot.
+//! What the user has told us about the camera: its lens, and the part of its view that is the robot's own body.
 
 use std::path::Path;
 
 use image::GrayAlphaImage;
 
-use super::field::Vector;
+use super::vector::Vector;
 use crate::frame::{Lens, Mount};
 use crate::{Error, Frame, Result};
 
+/// A camera's calibration and body mask, both of which are optional.
 #[derive(Default)]
 pub struct CameraRig {
-    /// That of the present frame, upright.
+    /// The lens of the current frame, turned to match the upright picture.
     pub lens: Option<Lens>,
     calibration: Option<Lens>,
     mask: Option<GrayAlphaImage>,
 }
 
+/// The mask marks the body with opaque white.
 fn is_body(pixel: &image::LumaA<u8>) -> bool {
     pixel.0.iter().all(|&value| value >= 128)
 }
@@ -24,7 +26,8 @@ fn load_mask(path: &Path) -> Result<GrayAlphaImage> {
     let refuse =
         |why: &dyn std::fmt::Display| Error::Setting(format!("the mask {} cannot be used: {why}", path.display()));
     let reader = image::ImageReader::open(path).and_then(image::ImageReader::with_guessed_format);
-    let mask = reader.map_err(|error| refuse(&error))?.decode().map_err(|error| refuse(&error))?.into_luma_alpha8();
+    let reader = reader.map_err(|error| refuse(&error))?;
+    let mask = reader.decode().map_err(|error| refuse(&error))?.into_luma_alpha8();
     match mask.pixels().filter(|pixel| is_body(pixel)).count() {
         0 => Err(refuse(&"it has no white, which marks the robot's body")),
         body if 10 * body > 9 * mask.pixels().len() => {
@@ -35,7 +38,7 @@ fn load_mask(path: &Path) -> Result<GrayAlphaImage> {
 }
 
 impl CameraRig {
-    /// `topic` chooses among the cameras of a calibration that has several.
+    /// Reads the files. `topic` chooses among the cameras of a calibration that has several.
     pub fn load(calibration: Option<&Path>, topic: Option<&str>, mask: Option<&Path>, mount: Mount) -> Result<Self> {
         Ok(Self {
             lens: None,
@@ -44,20 +47,24 @@ impl CameraRig {
         })
     }
 
-    /// Chooses a frame's lens. The user's calibration comes before the camera's own, and must fit the picture.
-    pub fn take_frame(&mut self, frame: &Frame) -> Result<()> {
-        self.calibration.map_or(Ok(()), |lens| lens.check(&frame.layout))?;
+    /// Sets `lens` for a frame. The user's calibration takes priority over the camera's own, and must fit the picture.
+    pub fn select_lens(&mut self, frame: &Frame) -> Result<()> {
+        if let Some(lens) = self.calibration {
+            lens.check(&frame.layout)?;
+        }
         self.lens = self.calibration.or_else(|| Some(frame.lens?.turned(frame.mount)));
         Ok(())
     }
 
-    /// Whether the body comes within `reach` of `place`. Both are fractions of the picture.
-    pub fn hides(&self, place: Vector, reach: f32) -> bool {
+    /// Whether the body comes within `margin` of `position`, which is measured from the picture's centre. Both are in
+    /// fractions of the picture.
+    pub fn is_masked(&self, position: Vector, margin: f32) -> bool {
         let Some(mask) = &self.mask else { return false };
-        let span = |centre: f32, pixels: u32| {
+        let pixel_range = |centre: f32, pixels: u32| {
             let at = |offset: f32| (((centre + 0.5 + offset) * pixels as f32) as u32).min(pixels - 1);
-            at(-reach)..=at(reach)
+            at(-margin)..=at(margin)
         };
-        span(place[1], mask.height()).any(|y| span(place[0], mask.width()).any(|x| is_body(mask.get_pixel(x, y))))
+        pixel_range(position[1], mask.height())
+            .any(|y| pixel_range(position[0], mask.width()).any(|x| is_body(mask.get_pixel(x, y))))
     }
 }

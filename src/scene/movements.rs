@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use super::Outage;
 use super::path::{CameraPath, Step};
 use crate::message::{Direction, Forget, Subject};
-use crate::motion::{EventSegmenter, SUBJECTS};
+use crate::motion::{EventSegmenter, MAX_ONGOING_EVENTS};
 use crate::{Event, Motion};
 
 /// At about 120 bytes each. The oldest go first.
@@ -42,7 +42,7 @@ impl Default for Movements {
         Self {
             ended: VecDeque::with_capacity(MOST_EVENTS),
             unsaved: 0,
-            ongoing: Vec::with_capacity(SUBJECTS),
+            ongoing: Vec::with_capacity(MAX_ONGOING_EVENTS),
             forgotten: None,
             path: CameraPath::default(),
             t: 0.0,

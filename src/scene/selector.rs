@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::KeyframeCandidate;
 use crate::message::{Direction, Motion, Movers};
-use crate::motion::{Estimator, components};
+use crate::motion::{Components, Estimator, components};
 use crate::space::SpatialContext;
 use crate::{Frame, Result};
 
@@ -26,7 +26,7 @@ const MOVER_INTERVAL_S: f64 = 4.0;
 /// Follows the camera's travel and the tokens' change since the last keyframe.
 #[derive(Default)]
 pub struct KeyframeSelector {
-    travel: [f32; 4],
+    travel: Components,
     usual_speed: f32,
     t: f64,
     unchanged_until: f64,
@@ -39,7 +39,7 @@ pub struct KeyframeSelector {
     surrounds: [Option<Arc<SpatialContext>>; 2],
 }
 
-fn size(parts: [f32; 4]) -> f32 {
+fn size(parts: Components) -> f32 {
     parts.iter().map(|part| part * part).sum::<f32>().sqrt()
 }
 
@@ -58,7 +58,7 @@ impl KeyframeSelector {
         let slowing = size(speeds) <= self.usual_speed;
         self.usual_speed += 0.2 * (size(speeds) - self.usual_speed);
 
-        let changed = estimator.changed_share()?;
+        let changed = estimator.changed_share();
         if changed <= SOME_CHANGE && self.last_keyframe.is_some() {
             self.unchanged_until = frame.t;
         }
@@ -106,7 +106,7 @@ impl KeyframeSelector {
     }
 
     fn take(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<KeyframeCandidate> {
-        estimator.mark()?;
+        estimator.mark_keyframe()?;
         self.surrounds[0] = frame.spatial.clone();
         self.travel = [0.0; 4];
         self.last_keyframe = Some(frame.t);
