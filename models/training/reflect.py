@@ -24,8 +24,9 @@ from deltadirect.features import encode, load_model
 from reader.markup import KINDS, Piece, Query
 from reader.network import IGNORE_INDEX, SHIPPED, Reader, targets
 
-# The picture size and the margin around a crop, as in the manifests and src/query/video_llm.rs.
+# The picture size, as in the Video-LLMs' manifests.
 SIZE = 512
+# The margin around a crop on each side, as a fraction of its box.
 CROP_MARGIN = 0.2
 LEARNING_RATE = 1e-4
 DPO_BETA = 2.0

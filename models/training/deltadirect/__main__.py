@@ -22,7 +22,7 @@ ADAPTERS = {"without-delta-loss": False, "deltadirect": True}
 DOMAIN_EIGHTHS = [1, 1, 2, 4]
 # Distillation takes one step for this many steps of tuning.
 STEPS_PER_DISTILLATION_STEP = 6
-# The paper's head is fitted at the size that src/motion/paper.rs runs it at.
+# The paper's head is fitted at the size that src/eval/baselines/paper_head.rs runs it at.
 HEAD_SAMPLING = Sampling(frames=8, size=256)
 HEAD_SWEEPS = 48
 UNIT_STEPS = torch.tensor([[1.0, 0.0], [-1.0, 0.0], [0.0, 1.0], [0.0, -1.0]])
