@@ -1,98 +1,105 @@
-//! For those who write clients: `egosense echo`, `alerts`, `schema` and `completions`.
+//! `egosense echo`, `alerts` and `schema`: tools for looking at a runtime's messages and for writing a client.
 
-use clap::CommandFactory;
 use clap::builder::PossibleValuesParser;
 use serde::de::DeserializeOwned;
 
-use super::output::{Output, Words, health};
+use super::output::{HumanReadable, Output, status_line};
+use super::remote::{RemoteArgs, client_endpoints};
 use crate::message::{Alert, Status, Tracks, Watch, schema};
-use crate::{Answer, Event, Motion, Result, Settings};
+use crate::{Answer, Client, Error, Event, Motion, Result, Settings};
 
 const TOPICS: [&str; 7] = ["motion", "event", "answer", "watch", "tracks", "alert", "status"];
 
 #[derive(clap::Args)]
-pub struct Echo {
-    /// What to print [default: all]
+pub struct EchoArgs {
+    /// The message types to print [default: all]
     #[arg(value_parser = TOPICS)]
     topics: Vec<String>,
-    /// Stop after so many messages.
+    /// Stop after this many messages.
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..))]
     count: Option<u64>,
-    /// The runtime [default: all]
+    /// The runtime's name [default: all runtimes]
     #[arg(long)]
     name: Option<String>,
-    /// Where a runtime or a router listens [default: tcp/127.0.0.1:7447]
+    /// The zenoh endpoint of a runtime or of a router [default: tcp/127.0.0.1:7447]
     #[arg(long, value_name = "ENDPOINT")]
     connect: Vec<String>,
 }
 
-fn in_words(message: serde_json::Value) -> Option<String> {
-    fn read<T: DeserializeOwned>(message: serde_json::Value, words: fn(&T) -> String) -> Option<String> {
-        serde_json::from_value(message).ok().as_ref().map(words)
+/// The human-readable form of a message, if it can be parsed.
+fn to_text(message: serde_json::Value) -> Option<String> {
+    fn read<T: DeserializeOwned>(message: serde_json::Value, format: fn(&T) -> String) -> Option<String> {
+        serde_json::from_value(message).ok().as_ref().map(format)
     }
     match message["type"].as_str()? {
-        "motion" => read(message, Motion::words),
-        "event" => read(message, Event::words),
-        "answer" => read(message, Answer::words),
-        "watch" => read(message, Watch::words),
-        "tracks" => read(message, Tracks::words),
-        "alert" => read(message, Alert::words),
-        _ => read::<Status>(message, health),
+        "motion" => read(message, Motion::to_text),
+        "event" => read(message, Event::to_text),
+        "answer" => read(message, Answer::to_text),
+        "watch" => read(message, Watch::to_text),
+        "tracks" => read(message, Tracks::to_text),
+        "alert" => read(message, Alert::to_text),
+        _ => read::<Status>(message, status_line),
     }
 }
 
-pub fn echo(Echo { topics, mut count, name, connect }: Echo, settings: &Settings, output: Output) -> Result<()> {
+/// The line to print for a message from the runtime `name`, if it can be parsed.
+fn format_message(name: &str, json: &[u8], output: Output) -> Option<String> {
+    let mut fields: serde_json::Map<_, _> = serde_json::from_slice(json).ok()?;
+    fields.insert("name".into(), name.into());
+    let message = serde_json::Value::from(fields);
+    Some(if output.json { message.to_string() } else { format!("{name}: {}", to_text(message)?) })
+}
+
+pub fn echo(EchoArgs { topics, count, name, connect }: EchoArgs, settings: &Settings, output: Output) -> Result<()> {
     let topics: Vec<&str> =
-        TOPICS.into_iter().filter(|topic| topics.is_empty() || topics.iter().any(|one| one == topic)).collect();
-    super::connect(connect, settings)?.echo(name.as_deref().filter(|name| *name != "*"), &topics, |name, json| {
-        let line = serde_json::from_slice(json).ok().and_then(|mut message: serde_json::Map<_, _>| {
-            message.insert("name".into(), name.into());
-            let message = serde_json::Value::from(message);
-            if output.json { Some(message.to_string()) } else { Some(format!("{name}: {}", in_words(message)?)) }
-        });
-        let Some(line) = line else {
+        TOPICS.into_iter().filter(|topic| topics.is_empty() || topics.iter().any(|wanted| wanted == topic)).collect();
+    let name = name.as_deref().filter(|name| *name != "*");
+    let mut printed = 0;
+    Client::connect(&client_endpoints(connect, settings))?.echo(name, &topics, |name, json| {
+        let Some(line) = format_message(name, json, output) else {
             tracing::warn!("a message from {name} cannot be read");
             return Ok(true);
         };
-        count = count.map(|left| left - 1);
-        output.line(&line).map(|()| count != Some(0))
+        output.line(&line)?;
+        printed += 1;
+        Ok(count != Some(printed))
     })
 }
 
 #[derive(clap::Args)]
-pub struct Alerts {
-    /// First end the alert with this number.
+pub struct AlertsArgs {
+    /// Cancel the alert with this number, and then list the rest.
     #[arg(long, value_name = "NUMBER")]
     cancel: Option<u64>,
     #[command(flatten)]
-    remote: super::Remote,
+    remote: RemoteArgs,
 }
 
-pub fn alerts(Alerts { cancel, remote }: &Alerts, settings: &Settings, output: Output) -> Result<()> {
+pub fn alerts(AlertsArgs { cancel, remote }: &AlertsArgs, settings: &Settings, output: Output) -> Result<()> {
     let client = remote.connect(settings)?;
     let name = remote.name.as_deref();
-    match cancel {
-        Some(number) if !client.cancel(name, *number, remote.timeout)? => {
-            Err(crate::Error::Setting(format!("no alert has the number {number}")))
+    if let Some(number) = *cancel {
+        let existed = client.cancel(name, number, remote.timeout)?;
+        if !existed {
+            return Err(Error::Setting(format!("no alert has the number {number}")));
         }
-        _ => output.print(&client.alerts(name, remote.timeout)?),
     }
+    output.print(&client.alerts(name, remote.timeout)?)
 }
 
 #[derive(clap::Args)]
-pub struct Schema {
-    /// The message.
+pub struct SchemaArgs {
+    /// The message type.
     #[arg(value_parser = PossibleValuesParser::new(schema::ALL.map(|(name, _)| name)))]
     message: String,
 }
 
-pub fn schema(Schema { message }: &Schema, output: Output) -> Result<()> {
-    let mut wanted = schema::ALL.iter().filter(|(name, _)| name == message).map(|(_, make)| make());
-    wanted.try_for_each(|schema| output.line(&if output.json { schema.to_string() } else { format!("{schema:#}") }))
-}
-
-pub fn completions(shell: clap_complete::Shell, output: Output) -> Result<()> {
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut super::Cli::command(), "egosense", &mut script);
-    output.line(&String::from_utf8_lossy(&script))
+pub fn schema(SchemaArgs { message }: &SchemaArgs, output: Output) -> Result<()> {
+    for (name, generate) in schema::ALL {
+        if name == message {
+            let schema = generate();
+            output.line(&if output.json { schema.to_string() } else { format!("{schema:#}") })?;
+        }
+    }
+    Ok(())
 }

@@ -1,292 +1,211 @@
-//! Reads the command line over the environment, the configuration file and the device's profile.
+//! Merges the layers of configuration: flags override environment variables, which override the configuration file,
+//! which overrides the device's profile.
 //!
-//! Every setting and every flag of `run` and `stream` has a key and a variable, which are made from its name. A key's
-//! value becomes its flag's default, so all three ways are checked by the same parser.
+//! Every setting, and every flag of `run` and `stream`, has a configuration key and a variable that are derived from
+//! its name. A key's value becomes its flag's default, so all the layers are checked by the same parser.
 
-use std::any::TypeId;
-use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::builder::BoolishValueParser;
+use clap::error::ContextKind;
 use clap::parser::ValueSource;
-use clap::{Arg, ArgAction, Command, CommandFactory, FromArgMatches};
-use serde::Deserialize;
-use toml::{Spanned, Value};
+use clap::{Arg, ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches};
 
-use super::Cli;
+use super::args::{self, Cli};
+use super::config_file::{CAMERA_KEY, ConfigFile, Defaults, KeyParser};
 use super::profile::Profile;
+use super::{help, output};
 use crate::scene::Memory;
-use crate::{Error, Result, text};
+use crate::{Error, Result, Settings, text};
 
-const FORMAT_VERSION: i64 = 1;
-/// The commands whose own flags can be set.
-const SERVICES: [&str; 2] = ["run", "stream"];
-/// These say how one invocation goes.
-const FLAGS_ONLY: [&str; 2] = ["json", "config"];
-/// Only for `run`: to `ask`, it would mean not to ask the runtime.
-const MEMORY: &str = "memory";
-/// Their values are paths if such a file or folder lies beside the configuration.
-const MAY_BE_PATHS: [&str; 4] = ["source", "model", "detector", "verifier"];
-const CAMERA: &str = "camera";
-const CAMERA_KEYS: [&str; 8] =
-    ["source", "topic", "resolution", "camera_format", "rotate", "mirror", "calibration", "mask"];
+/// The commands whose own flags also have configuration keys and variables.
+const CONFIGURABLE_COMMANDS: [&str; 2] = ["run", "stream"];
+/// These apply to one invocation, so they have no configuration key.
+const FLAGS_WITHOUT_KEY: [&str; 2] = ["json", "config"];
 
-type Table = BTreeMap<Spanned<String>, Value>;
-/// Each key's values, as a flag would give them.
-type Defaults = BTreeMap<String, Vec<OsString>>;
-
-fn key(arg: &Arg) -> String {
+/// The configuration key of an argument.
+fn key_of(arg: &Arg) -> String {
     arg.get_long().unwrap_or(arg.get_id().as_str()).replace('-', "_")
 }
 
-/// Gives the arguments that `command` takes their variables and `defaults`.
-fn prepared(command: Option<&str>, defaults: &Defaults) -> Command {
-    let prepare = |mut arg: Arg| {
-        let key = key(&arg);
-        if key == "config" && command == Some("deploy") {
-            // It would take the place of the robot's own.
-            return arg.env(None);
-        }
-        let variable =
-            arg.get_env().map_or(format!("EGOSENSE_{}", key.to_uppercase()), |name| name.display().to_string());
-        let is_set = crate::cache::variable(&variable).is_some();
-        if key == "json" || (key == MEMORY && command != Some("run")) {
-            return arg;
-        }
-        arg = if is_set { arg.env(variable) } else { arg.env(None) };
-        if matches!(arg.get_action(), ArgAction::SetTrue) {
-            // So that a flag can also switch off what a file has switched on.
-            arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL").required(false);
-            arg = arg.value_parser(BoolishValueParser::new()).default_missing_value("true").default_value("false");
-            arg = arg.hide_possible_values(true).hide_default_value(true);
-        }
-        // Help must not show a token, or a password in a URL.
-        match defaults.get(&key) {
-            Some(values) => arg.default_values(values).hide_default_value(true).hide_env(true),
-            None => arg.hide_env(true),
-        }
+/// Gives an argument its environment variable and its value from `defaults`. `command` is the command being run.
+fn with_lower_layers(mut arg: Arg, command: Option<&str>, defaults: &Defaults) -> Arg {
+    let key = key_of(&arg);
+    match key.as_str() {
+        "json" => return arg,
+        // This machine's EGOSENSE_CONFIG must not replace the robot's configuration.
+        "config" if command == Some("deploy") => return arg.env(None),
+        // A configured folder would make `ask` and `forget` bypass the running runtime.
+        "memory" if command != Some("run") => return arg,
+        _ => {}
+    }
+    let variable = match arg.get_env() {
+        Some(name) => name.display().to_string(),
+        None => format!("EGOSENSE_{}", key.to_uppercase()),
     };
-    // `doctor` has some of their flags, to look for ROS where `run` would.
-    SERVICES
-        .into_iter()
-        .chain(["doctor"])
-        .fold(Cli::command().mut_args(prepare), |cli, name| cli.mut_subcommand(name, |sub| sub.mut_args(prepare)))
-}
-
-/// Reads keys by way of their flags.
-struct Reader {
-    known: BTreeMap<String, Arg>,
-    /// Paths in the file start from its folder.
-    folder: PathBuf,
-}
-
-impl Reader {
-    fn new(folder: &Path) -> Self {
-        let cli = prepared(None, &Defaults::new());
-        let own = SERVICES.into_iter().filter_map(|name| cli.find_subcommand(name)).flat_map(Command::get_arguments);
-        let all = own.chain(cli.get_arguments()).map(|arg| (key(arg), arg.clone().env(None)));
-        let known = all.filter(|(key, _)| !FLAGS_ONLY.contains(&&**key)).collect();
-        Self { known, folder: folder.into() }
+    // An empty variable counts as unset.
+    arg = if crate::cache::variable(&variable).is_some() { arg.env(variable) } else { arg.env(None) };
+    if matches!(arg.get_action(), ArgAction::SetTrue) {
+        // A switch takes `=false`, so that a flag can turn off what a file has turned on.
+        arg = arg
+            .action(ArgAction::Set)
+            .num_args(0..=1)
+            .require_equals(true)
+            .value_name("BOOL")
+            .required(false)
+            .value_parser(BoolishValueParser::new())
+            .default_missing_value("true")
+            .default_value("false")
+            .hide_possible_values(true)
+            .hide_default_value(true);
     }
+    // Help must not show a token, or a password in a URL.
+    match defaults.get(&key) {
+        Some(values) => arg.default_values(values).hide_default_value(true).hide_env(true),
+        None => arg.hide_env(true),
+    }
+}
 
-    fn values(&self, key: &str, value: &Value) -> Result<Vec<OsString>, String> {
-        let arg = &self.known[key];
-        let parses = arg.get_value_parser().type_id();
-        let flag = arg.get_long().map(|long| format!("--{long}"));
-        let is_switch =
-            parses != TypeId::of::<bool>() && arg.get_num_args().is_some_and(|count| count.min_values() == 0);
-        let word = |value: &Value| {
-            let text: OsString = match value {
-                Value::Boolean(true) if is_switch => return Ok(flag.clone().unwrap_or_default().into()),
-                Value::String(text) if parses == TypeId::of::<PathBuf>() => self.folder.join(text).into(),
-                Value::String(text)
-                    if (MAY_BE_PATHS.contains(&key) || text.ends_with(".toml")) && self.folder.join(text).exists() =>
-                {
-                    self.folder.join(text).into()
-                }
-                Value::String(text) => text.into(),
-                Value::Integer(_) | Value::Float(_) => value.to_string().into(),
-                Value::Boolean(_) if parses == TypeId::of::<bool>() => value.to_string().into(),
-                _ => return Err(format!("`{key}` cannot be this {}", value.type_str())),
-            };
-            Ok(OsString::from_iter([flag.as_ref().map_or(String::new(), |flag| format!("{flag}=")).into(), text]))
+/// The parser of the command line, with the environment and `defaults` beneath the flags.
+fn layered_parser(command: Option<&str>, defaults: &Defaults) -> Command {
+    let add_layers = |arg| with_lower_layers(arg, command, defaults);
+    let mut parser = Cli::command().mut_args(add_layers);
+    // `doctor` shares some flags with `run`, to look for ROS where `run` would.
+    for name in CONFIGURABLE_COMMANDS.into_iter().chain(["doctor"]) {
+        parser = parser.mut_subcommand(name, |subcommand| subcommand.mut_args(add_layers));
+    }
+    parser
+}
+
+/// The parser of every configuration key.
+fn key_parser() -> KeyParser {
+    let parser = layered_parser(None, &Defaults::new());
+    let commands = CONFIGURABLE_COMMANDS.into_iter().filter_map(|name| parser.find_subcommand(name));
+    let flags = commands
+        .flat_map(Command::get_arguments)
+        .chain(parser.get_arguments())
+        .map(|arg| (key_of(arg), arg.clone().env(None)))
+        .filter(|(key, _)| !FLAGS_WITHOUT_KEY.contains(&key.as_str()));
+    KeyParser::new(flags.collect())
+}
+
+/// The environment variable of the flag that clap refused, if that variable is set.
+fn variable_behind(error: &clap::Error) -> Option<String> {
+    let usage = error.get(ContextKind::InvalidArg)?.to_string();
+    let flag = usage.strip_prefix("--")?.split([' ', '[', '=']).next()?;
+    let variable = format!("EGOSENSE_{}", flag.to_uppercase().replace('-', "_"));
+    crate::cache::variable(&variable).is_some().then_some(variable)
+}
+
+/// Prints the help, the version or a usage error, and exits. Unlike clap's own `exit`, it fails if the help cannot be
+/// written, and it keeps passwords out of an error.
+fn print_and_exit(error: &clap::Error) -> ! {
+    if !error.use_stderr() {
+        let written = error.print().and_then(|()| std::io::stdout().flush());
+        std::process::exit(output::exit_code(written.map_err(Error::at("standard output"))).into());
+    }
+    let original = error.to_string();
+    let mut message = text::without_passwords(&original);
+    if let Some(variable) = variable_behind(error) {
+        message += &format!("The variable {variable} sets it too.\n");
+    }
+    if message == original {
+        // This keeps clap's colours.
+        error.exit();
+    }
+    let _ = std::io::stderr().write_all(message.as_bytes());
+    std::process::exit(error.exit_code())
+}
+
+fn parse_or_exit(parser: Command, arguments: &[OsString]) -> ArgMatches {
+    parser.try_get_matches_from(arguments).unwrap_or_else(|error| print_and_exit(&error))
+}
+
+/// Refuses `--mirror false` and `ask --speak gst:…`, where the value would be taken for a source or a word of the query.
+fn check_optional_values(arguments: &[OsString]) -> Result<()> {
+    let is_ask = arguments.iter().any(|argument| argument == "ask");
+    for [flag, value] in arguments.array_windows() {
+        let flag = flag.to_string_lossy();
+        let value = value.to_string_lossy();
+        let lacks_equals = match &*flag {
+            "--speak" | "--microphone" => is_ask && value.starts_with("gst:"),
+            "--mirror" | "--hardware-decoding" => value == "true" || value == "false",
+            _ => false,
         };
-        let words = match value {
-            Value::Boolean(false) if is_switch => Vec::new(),
-            Value::Array(items) if matches!(arg.get_action(), ArgAction::Append) => {
-                items.iter().map(word).collect::<Result<_, _>>()?
-            }
-            _ => vec![word(value)?],
-        };
-        let alone = Command::new("egosense").no_binary_name(true).arg(arg.clone());
-        let found = alone.try_get_matches_from(words).map_err(|error| {
-            let text = error.to_string();
-            let lines: Vec<&str> = text.lines().take_while(|line| !line.is_empty()).map(str::trim).collect();
-            lines.join(" ").trim_start_matches("error: ").to_owned()
-        })?;
-        Ok(found.get_raw(arg.get_id().as_str()).into_iter().flatten().map(OsString::from).collect())
-    }
-
-    fn table<'a>(
-        &self,
-        text: &str,
-        table: &Table,
-        allowed: impl Iterator<Item = &'a str> + Clone,
-    ) -> Result<Defaults, String> {
-        let mut defaults = Defaults::new();
-        for (written, value) in table {
-            let key = written.get_ref().replace('-', "_");
-            let values =
-                match allowed.clone().min_by_key(|known| strsim::damerau_levenshtein(known, &key.to_lowercase())) {
-                    _ if defaults.contains_key(&key) => Err(format!("`{key}` is given twice")),
-                    Some(nearest) if nearest == key => self.values(&key, value),
-                    nearest => {
-                        Err(format!("there is no key `{written}`; the nearest is `{}`", nearest.unwrap_or_default()))
-                    }
-                };
-            defaults.insert(
-                key,
-                values.map_err(|why| format!("line {}: {why}", text::line_at(text, written.span().start)))?,
-            );
+        if lacks_equals {
+            return Err(Error::Setting(format!("write {flag}={}, with no space", text::without_passwords(&value))));
         }
-        Ok(defaults)
     }
+    Ok(())
 }
 
-/// What a configuration file sets.
-#[derive(Default)]
-struct File {
-    defaults: Defaults,
-    cameras: BTreeMap<String, Defaults>,
-}
-
-impl File {
-    fn read(path: &Path) -> Result<Self> {
-        let read = std::fs::read_to_string(path).map_err(|error| error.to_string());
-        (read.and_then(|text| Self::parse(&text, path.parent().unwrap_or(path)))).map_err(|why| {
-            Error::Setting(format!(
-                "the configuration {} cannot be used: {}",
-                path.display(),
-                text::without_passwords(&why)
-            ))
-        })
-    }
-
-    fn parse(text: &str, folder: &Path) -> Result<Self, String> {
-        #[derive(Deserialize)]
-        struct Cameras {
-            camera: BTreeMap<String, Table>,
-        }
-        let mut table = text::toml::<Table>(text)?;
-        let reader = Reader::new(folder);
-        let mut cameras = BTreeMap::new();
-        if let Some(version) = table.remove("version").filter(|version| version.as_integer() != Some(FORMAT_VERSION)) {
-            return Err(format!("it is version {version}, and this release reads {FORMAT_VERSION}"));
-        }
-        if table.get(CAMERA).is_some_and(Value::is_table) {
-            table.remove(CAMERA);
-            for (name, own) in text::toml::<Cameras>(text)?.camera {
-                cameras.insert(name, reader.table(text, &own, CAMERA_KEYS.into_iter())?);
-            }
-        }
-        let mut defaults = reader.table(text, &table, reader.known.keys().map(String::as_str).chain(["version"]))?;
-        for (name, own) in &mut cameras {
-            let source = own
-                .remove("source")
-                .and_then(|mut values| values.pop())
-                .ok_or(format!("[camera.{name}] has no source"))?;
-            defaults.entry(CAMERA.into()).or_default().push(OsString::from_iter([format!("{name}=").into(), source]));
-        }
-        Ok(Self { defaults, cameras })
-    }
-}
-
-/// The command line, with all that lies under it.
-pub struct Layers {
-    words: Vec<OsString>,
+/// The command line, and the configuration file and the profile that it selects.
+pub struct ConfigLayers {
+    arguments: Vec<OsString>,
+    /// The name of the command being run.
     command: Option<String>,
     pub profile: Profile,
-    file: File,
+    file: ConfigFile,
 }
 
-/// Ends the process for a mistake or a request for help, as clap does.
-fn leave(error: &clap::Error) -> ! {
-    let plain = error.to_string();
-    let flag = error.get(clap::error::ContextKind::InvalidArg).map(ToString::to_string);
-    let name = flag.and_then(|flag| {
-        Some(flag.strip_prefix("--")?.split([' ', '[', '=']).next()?.to_uppercase().replace('-', "_"))
-    });
-    let variable = name.map(|name| format!("EGOSENSE_{name}")).filter(|name| crate::cache::variable(name).is_some());
-    let text = text::without_passwords(&plain)
-        + &variable.map_or(String::new(), |name| format!("The variable {name} sets it too.\n"));
-    if error.use_stderr() && text != plain {
-        let _ = std::io::Write::write_all(&mut std::io::stderr(), text.as_bytes());
-        std::process::exit(error.exit_code());
-    }
-    error.exit()
-}
-
-impl Layers {
-    pub fn read(words: Vec<OsString>) -> Result<Self> {
-        // Either would become a source, or a word of the query.
-        for [flag, value] in words.array_windows().map(|pair| pair.each_ref().map(|word| word.to_string_lossy())) {
-            let is_device = ["--speak", "--microphone"].contains(&&*flag)
-                && value.starts_with("gst:")
-                && words.iter().any(|word| word == "ask");
-            if is_device
-                || (["--mirror", "--hardware-decoding"].contains(&&*flag) && ["true", "false"].contains(&&*value))
-            {
-                return Err(Error::Setting(format!("write {flag}={}, with no space", text::without_passwords(&value))));
-            }
-        }
-        let read = |command| {
-            prepared(command, &Defaults::new()).try_get_matches_from(&words).unwrap_or_else(|error| leave(&error))
+impl ConfigLayers {
+    /// Reads the file and the profile. It exits on a usage error, and after printing the help or the version.
+    pub fn read(arguments: Vec<OsString>) -> Result<Self> {
+        check_optional_values(&arguments)?;
+        let no_defaults = Defaults::new();
+        // The first pass serves `--help` and finds the command, which decides the variables that the second pass reads.
+        let matches = parse_or_exit(help::arrange(layered_parser(None, &no_defaults)), &arguments);
+        let command = matches.subcommand_name().map(String::from);
+        let matches = parse_or_exit(layered_parser(command.as_deref(), &no_defaults), &arguments);
+        let file = match matches.get_one::<PathBuf>("config") {
+            Some(path) => ConfigFile::read(path, &key_parser())?,
+            None => ConfigFile::default(),
         };
-        let command = read(None).subcommand_name().map(String::from);
-        let first = read(command.as_deref());
-        let file = first.get_one::<PathBuf>("config").map_or(Ok(File::default()), |path| File::read(path))?;
-        let named = file.defaults.get("profile").and_then(|names| names.first()?.to_str());
-        let profile = Profile::find(first.get_one::<String>("profile").map(String::as_str).or(named))?;
-        Ok(Self { words, command, profile, file })
+        let profile_in_file = file.defaults.get("profile").and_then(|names| names.first()?.to_str());
+        let profile = Profile::find(matches.get_one::<String>("profile").map(String::as_str).or(profile_in_file))?;
+        Ok(Self { arguments, command, profile, file })
     }
 
-    /// The long names of the settings that the command line itself gives.
-    pub(super) fn given_settings(&self) -> Vec<String> {
-        let Ok(found) = prepared(self.command.as_deref(), &Defaults::new()).try_get_matches_from(&self.words) else {
-            return Vec::new();
-        };
-        let settings = <crate::Settings as clap::Args>::augment_args(Command::new("settings"));
-        let given = settings
+    /// The long names of the settings that are given on the command line itself.
+    pub fn settings_given_as_flags(&self) -> Vec<String> {
+        let parser = layered_parser(self.command.as_deref(), &Defaults::new());
+        let Ok(matches) = parser.try_get_matches_from(&self.arguments) else { return Vec::new() };
+        <Settings as clap::Args>::augment_args(Command::new("settings"))
             .get_arguments()
-            .filter(|arg| found.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine));
-        given.filter_map(|arg| arg.get_long().map(String::from)).collect()
+            .filter(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
+            .filter_map(|arg| arg.get_long().map(String::from))
+            .collect()
     }
 
-    /// As it is for one of several cameras, or for no particular one.
-    pub(super) fn cli(&self, camera: Option<&str>) -> Result<Cli> {
-        let reader = Reader::new(Path::new(""));
-        let mut settings = self.profile.settings.clone();
-        let budget = settings.remove("memory_budget").and_then(|budget| budget.try_into().ok());
-        let of_profile = settings.iter().map(|(key, value)| Ok((key.clone(), reader.values(key, value)?)));
-        let mut defaults = of_profile.collect::<Result<Defaults, String>>().map_err(Error::Setting)?;
-        let own = camera.and_then(|camera| self.file.cameras.get(camera));
-        defaults.extend(self.file.defaults.clone().into_iter().chain(own.cloned().unwrap_or_default()));
+    /// Merges all the layers. With `camera`, that camera's table in the file applies too.
+    pub fn resolve(&self, camera: Option<&str>) -> Result<Cli> {
+        let mut profile = self.profile.settings.clone();
+        let profile_budget = profile.remove("memory_budget").and_then(|budget| budget.try_into().ok());
+        let key_parser = key_parser();
+        let mut defaults = Defaults::new();
+        for (key, value) in profile {
+            let values = key_parser.parse(&key, &value, Path::new(""));
+            defaults.insert(key, values.map_err(|error| Error::Setting(error.to_string()))?);
+        }
+        defaults.extend(self.file.defaults.clone());
+        if let Some(table) = camera.and_then(|camera| self.file.cameras.get(camera)) {
+            defaults.extend(table.clone());
+        }
 
-        let found = prepared(self.command.as_deref(), &defaults).try_get_matches_from(&self.words);
-        let found = found.unwrap_or_else(|error| leave(&error));
-        let mut cli = Cli::from_arg_matches(&found).unwrap_or_else(|error| leave(&error));
-        if let (super::Command::Run(args), Some(run)) = (&mut cli.command, found.subcommand_matches("run")) {
-            args.prefer(run.value_source("source").cmp(&run.value_source(CAMERA)));
+        let matches = parse_or_exit(layered_parser(self.command.as_deref(), &defaults), &self.arguments);
+        let mut cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| print_and_exit(&error));
+        if let (args::Command::Run(args), Some(run)) = (&mut cli.command, matches.subcommand_matches("run")) {
+            args.choose_source_or_cameras(run.value_source("source").cmp(&run.value_source(CAMERA_KEY)));
         }
         let settings = &mut cli.settings;
-        settings.memory = settings
-            .memory
-            .take()
-            .map(|folder| camera.map_or(folder.clone(), |camera| Memory::folder_for(&folder, camera)));
+        if let (Some(folder), Some(camera)) = (&mut settings.memory, camera) {
+            *folder = Memory::folder_for(folder, camera);
+        }
         // A stored memory keeps its own budget, since a smaller one would drop what it holds.
         if !settings.memory.as_deref().is_some_and(Memory::exists) {
-            settings.memory_budget = settings.memory_budget.or(budget);
+            settings.memory_budget = settings.memory_budget.or(profile_budget);
         }
         Ok(cli)
     }
@@ -300,10 +219,11 @@ mod tests {
 
     #[test]
     fn the_commands_are_well_formed_under_every_profile() {
-        prepared(Some("run"), &Defaults::new()).debug_assert();
-        for name in super::super::profile::NAMES {
-            let layers = Layers::read(["egosense", "doctor", "--profile", name].map(OsString::from).into()).unwrap();
-            assert_eq!(layers.cli(None).unwrap().settings.hardware_decoding, name != "cpu");
+        layered_parser(Some("run"), &Defaults::new()).debug_assert();
+        for name in crate::cli::profile::NAMES {
+            let arguments = ["egosense", "doctor", "--profile", name].map(OsString::from);
+            let layers = ConfigLayers::read(arguments.into()).unwrap();
+            assert_eq!(layers.resolve(None).unwrap().settings.hardware_decoding, name != "cpu");
         }
     }
 
@@ -317,7 +237,8 @@ mod tests {
                 0..4,
             ),
         ) {
-            if let Err(why) = File::parse(&lines.join("\n"), Path::new("")) {
+            if let Err(error) = ConfigFile::parse(&lines.join("\n"), Path::new(""), &key_parser()) {
+                let why = error.to_string();
                 prop_assert!((why.starts_with("line ") || why.ends_with("has no source")) && !why.contains('\n'), "{why}");
             }
         }

@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use super::output::{Output, Words};
+use super::output::{HumanReadable, Output, print_error};
 use crate::compute::Priority;
 use crate::message::{Mention, Reading};
 use crate::nets::Family;
@@ -11,17 +11,17 @@ use crate::{Error, Result, Settings};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Queries, each in quotes [default: each line of standard input]
+    /// The queries to parse, each in quotes [default: each line of standard input]
     text: Vec<String>,
 }
 
-/// A label as JSON spells it.
+/// The name of an enum variant, as it is spelt in JSON.
 fn label(value: impl serde::Serialize) -> String {
     serde_json::json!(value).as_str().unwrap_or_default().into()
 }
 
-impl Words for Reading {
-    fn words(&self) -> String {
+impl HumanReadable for Reading {
+    fn to_text(&self) -> String {
         let thing = |Mention { name, role, attributes }: &Mention| {
             let attributes: String = attributes.iter().map(|attribute| format!("{attribute} ")).collect();
             format!("\n  {}: {attributes}{name}", label(role))
@@ -32,7 +32,7 @@ impl Words for Reading {
     }
 }
 
-fn lines() -> impl Iterator<Item = Result<String>> {
+fn stdin_lines() -> impl Iterator<Item = Result<String>> {
     std::io::stdin().lock().split(b'\n').map(|line| {
         let line = line.map_err(Error::at("standard input"))?;
         let line = String::from_utf8(line).ok().filter(|line| !line.contains('\0'));
@@ -41,22 +41,24 @@ fn lines() -> impl Iterator<Item = Result<String>> {
     })
 }
 
-/// One bad text does not keep the others from being read.
+/// One bad query does not keep the others from being parsed. The last error is returned, and earlier ones are printed.
 pub fn run(args: &Args, settings: &Settings, output: Output) -> Result<()> {
     let stream = settings.compute()?.stream(Priority::Query)?;
     let mut parser = Parser::load(&*stream, &settings.open(Family::Bert)?)?;
-    let (unit, texts): (&str, Box<dyn Iterator<Item = Result<String>>>) = match args.text.is_empty() {
-        true => ("line", Box::new(lines())),
-        false => ("text", Box::new(args.text.iter().cloned().map(Ok))),
-    };
-    let mut failure = None;
+    let is_stdin = args.text.is_empty();
+    let unit = if is_stdin { "line" } else { "text" };
+    let texts: Box<dyn Iterator<Item = Result<String>>> =
+        if is_stdin { Box::new(stdin_lines()) } else { Box::new(args.text.iter().cloned().map(Ok)) };
+    let mut last_error = None;
     for (number, text) in (1..).zip(texts) {
         match text.and_then(|text| parser.parse(&*stream, &text)) {
             Err(Error::Query(why)) => {
-                failure.replace(Error::Query(format!("{unit} {number}: {why}"))).iter().for_each(super::report);
+                if let Some(earlier) = last_error.replace(Error::Query(format!("{unit} {number}: {why}"))) {
+                    print_error(&earlier);
+                }
             }
             reading => output.print(&reading?)?,
         }
     }
-    failure.map_or(Ok(()), Err)
+    last_error.map_or(Ok(()), Err)
 }

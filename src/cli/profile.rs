@@ -1,40 +1,49 @@
-//! Each device's defaults, from `targets/`.
+//! Device profiles: the default settings of each kind of device, from the TOML files in `targets/`.
 
 use serde::Deserialize;
 
 use crate::{Error, Result};
 
 pub const NAMES: [&str; 5] = ["orin-nano", "orin-nx", "agx-orin", "thor", "cpu"];
-const TEXTS: [&str; 5] = [
+/// The profiles' files, in the order of [`NAMES`].
+const FILES: [&str; 5] = [
     include_str!("../../targets/orin-nano.toml"),
     include_str!("../../targets/orin-nx.toml"),
     include_str!("../../targets/agx-orin.toml"),
     include_str!("../../targets/thor.toml"),
     include_str!("../../targets/cpu.toml"),
 ];
-/// The board's, the module's and the chip's names, each ended by a zero.
-const COMPATIBLE: &str = "/proc/device-tree/compatible";
+/// The device tree's NUL-terminated `compatible` strings, which name the board, the module and the chip.
+const COMPATIBLE_PATH: &str = "/proc/device-tree/compatible";
 
 #[derive(Deserialize)]
 pub struct Profile {
     #[serde(skip)]
     pub name: &'static str,
-    /// What the device's compatible strings start with. The last profile has none, and takes any device.
+    /// Prefixes of the `compatible` strings that identify the device. The last profile has none, and matches any device.
     detect: Vec<String>,
     pub settings: toml::Table,
 }
 
 impl Profile {
-    /// The one with this name, or the one for this device.
+    /// The profile with this name, or else the one that matches this device.
     pub fn find(name: Option<&str>) -> Result<Self> {
-        Self::choose(name, &std::fs::read_to_string(COMPATIBLE).unwrap_or_default())
+        Self::choose(name, &std::fs::read_to_string(COMPATIBLE_PATH).unwrap_or_default())
+    }
+
+    fn matches_device(&self, compatible: &str) -> bool {
+        let is_present = |prefix: &String| compatible.split('\0').any(|name| name.starts_with(prefix));
+        self.detect.is_empty() || self.detect.iter().any(is_present)
     }
 
     fn choose(wanted: Option<&str>, compatible: &str) -> Result<Self> {
-        for (name, text) in NAMES.into_iter().zip(TEXTS) {
+        for (name, text) in NAMES.into_iter().zip(FILES) {
             let profile = Self { name, ..crate::text::toml(text).map_err(Error::Setting)? };
-            let is_this = |start: &String| compatible.split('\0').any(|part| part.starts_with(start));
-            if wanted.map_or(profile.detect.is_empty() || profile.detect.iter().any(is_this), |wanted| wanted == name) {
+            let is_chosen = match wanted {
+                Some(wanted) => wanted == name,
+                None => profile.matches_device(compatible),
+            };
+            if is_chosen {
                 return Ok(profile);
             }
         }

@@ -1,78 +1,103 @@
-//! The life of a command that runs until it is stopped: signals, and what systemd is told.
+//! The life cycle of a command that runs until it is stopped: signal handling, and notifications to systemd.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use sd_notify::NotifyState;
 
-use crate::Result;
+use crate::{Error, Result};
 
-/// After Ctrl-C the process leaves after this, even if a disk or a peer hangs.
-const LAST_RESORT: Duration = Duration::from_secs(10);
-/// What a shell reports for a command that Ctrl-C killed.
-const INTERRUPTED: u8 = 130;
+/// The process exits this long after Ctrl-C at the latest, even if a disk or a peer hangs.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(10);
+const HEALTH_INTERVAL: Duration = Duration::from_secs(1);
+/// The exit code that a shell reports for a command that Ctrl-C killed.
+const EXIT_INTERRUPTED: u8 = 130;
 
-/// Ends the process without waiting for a network that is loading or running. Nothing is lost by
-/// that, and `exit` would run ONNX Runtime's destructors under its own threads. CSI cameras are closed first.
-pub fn leave(code: u8) -> ! {
+/// Ends the process without waiting for a model that is loading or running. Nothing is lost by that, whereas `exit`
+/// would run ONNX Runtime's destructors while its threads are still at work. CSI cameras are closed first.
+pub fn exit_immediately(code: u8) -> ! {
     crate::capture::close_cameras();
     // SAFETY: it takes a number and does not return.
     unsafe { libc::_exit(code.into()) }
 }
 
-/// For a command that a signal would otherwise kill with a CSI camera open.
-pub fn leave_on_interrupt() -> Result<()> {
-    super::on_interrupt(|| leave(INTERRUPTED))
+/// Installs the process's one handler of Ctrl-C and SIGTERM.
+pub fn on_interrupt(handler: impl FnMut() + Send + 'static) -> Result<()> {
+    ctrlc::set_handler(handler).map_err(|error| Error::Backend(format!("cannot watch for Ctrl-C: {error}")))
+}
+
+/// Makes a signal close the CSI cameras before it ends the process.
+pub fn exit_on_interrupt() -> Result<()> {
+    on_interrupt(|| exit_immediately(EXIT_INTERRUPTED))
 }
 
 /// Does nothing unless systemd started the process.
-fn tell(states: &[NotifyState]) {
-    sd_notify::notify(states).unwrap_or_else(|error| tracing::debug!("systemd was not told: {error}"));
+fn notify_systemd(states: &[NotifyState]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::debug!("systemd was not told: {error}");
+    }
 }
 
+/// What a service reports to systemd.
+pub struct Health {
+    pub is_ready: bool,
+    /// The text that `systemctl status` shows.
+    pub status: String,
+}
+
+/// Ends a service from another thread.
+pub struct ShutdownHandle(Sender<Result<()>>);
+
+impl ShutdownHandle {
+    /// Makes [`Service::wait`] return `result`, unless an earlier call has ended it.
+    pub fn shut_down(&self, result: Result<()>) {
+        let _ = self.0.send(result);
+    }
+}
+
+/// A command that runs until a signal or a [`ShutdownHandle`] ends it.
 pub struct Service {
-    ends: Receiver<Result<()>>,
-    end: Sender<Result<()>>,
-    /// Set once there is something to close.
-    begun: Arc<OnceLock<()>>,
+    receiver: Receiver<Result<()>>,
+    sender: Sender<Result<()>>,
+    /// Set once there is something to shut down cleanly.
+    has_started: Arc<AtomicBool>,
 }
 
 impl Service {
-    /// Until [`Self::wait`], Ctrl-C ends the process at once, even in the middle of loading a model.
+    /// Until [`Self::wait`] is called, Ctrl-C ends the process at once, even in the middle of loading a model.
     pub fn new() -> Result<Self> {
-        let (end, ends) = channel();
-        let begun = Arc::<OnceLock<()>>::default();
-        let theirs = end.clone();
-        let has_begun = begun.clone();
-        super::on_interrupt(move || {
-            if has_begun.get().is_some() && theirs.send(Ok(())).is_ok() {
-                std::thread::sleep(LAST_RESORT);
-                leave(1)
+        let (sender, receiver) = channel();
+        let service = Self { receiver, sender: sender.clone(), has_started: Arc::default() };
+        let has_started = service.has_started.clone();
+        on_interrupt(move || {
+            if has_started.load(Ordering::Acquire) && sender.send(Ok(())).is_ok() {
+                std::thread::sleep(SHUTDOWN_TIMEOUT);
+                exit_immediately(1)
             }
-            leave(0)
+            exit_immediately(0)
         })?;
-        Ok(Self { ends, end, begun })
+        Ok(service)
     }
 
-    /// For ending it, with the first result that is given.
-    pub fn ender(&self) -> impl Fn(Result<()>) + Send + 'static {
-        let end = self.end.clone();
-        move |result| drop(end.send(result))
+    pub fn shutdown_handle(&self) -> ShutdownHandle {
+        ShutdownHandle(self.sender.clone())
     }
 
-    /// Blocks until it is ended. `health` is asked every second: whether all is ready, and how it is in words.
-    pub fn wait(&self, mut health: impl FnMut() -> (bool, String)) -> Result<()> {
-        self.begun.get_or_init(|| ());
+    /// Blocks until the service is ended. Every second it calls `health`, and feeds systemd's watchdog.
+    pub fn wait(&self, mut health: impl FnMut() -> Health) -> Result<()> {
+        self.has_started.store(true, Ordering::Release);
         let mut was_ready = false;
         loop {
-            let (is_ready, words) = health();
-            tell(&[NotifyState::Watchdog, NotifyState::Status(&words.replace('\n', " "))]);
-            if is_ready && !std::mem::replace(&mut was_ready, true) {
-                tell(&[NotifyState::Ready]);
+            let Health { is_ready, status } = health();
+            notify_systemd(&[NotifyState::Watchdog, NotifyState::Status(&status.replace('\n', " "))]);
+            if is_ready && !was_ready {
+                was_ready = true;
+                notify_systemd(&[NotifyState::Ready]);
             }
-            if let Ok(result) = self.ends.recv_timeout(Duration::from_secs(1)) {
-                tell(&[NotifyState::Stopping]);
+            if let Ok(result) = self.receiver.recv_timeout(HEALTH_INTERVAL) {
+                notify_systemd(&[NotifyState::Stopping]);
                 return result;
             }
         }

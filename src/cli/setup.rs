@@ -1,10 +1,11 @@
-//! `egosense doctor`, `models`, `cameras` and `deploy`: what a device has and lacks, and getting it there.
+//! `egosense doctor`, `models`, `cameras` and `deploy`: the commands that check and set up a device.
 
 use std::path::Path;
 
 use serde::Serialize;
 
-use super::output::{Output, Words, progress};
+use super::output::{HumanReadable, Output, progress};
+use super::remote::client_endpoints;
 use crate::bus::ros;
 use crate::capture::cameras::{Attached, attached};
 use crate::compute::cpu::onnxruntime;
@@ -12,20 +13,28 @@ use crate::compute::tensorrt::Engines;
 use crate::compute::{Backend, Compute};
 use crate::deploy::{self, Deployment};
 use crate::message::Message;
-use crate::nets::{Family, Manifest};
-use crate::{Error, Observer, Result, Settings, SpeechToText};
+use crate::nets::Family;
+use crate::{Client, Error, Observer, Result, Settings, SpeechToText};
 
-/// GStreamer elements, what each is for, and Debian's package that has it.
-const ELEMENTS: [(&str, &str, &str); 7] = [
-    ("uridecodebin", "all video", "gstreamer1.0-plugins-base"),
-    ("videoflip", "all video", "gstreamer1.0-plugins-good"),
-    ("jpegenc", "--web, --record and stream", "gstreamer1.0-plugins-good"),
-    ("qtdemux", "MP4", "gstreamer1.0-plugins-good"),
-    ("rtspsrc", "RTSP", "gstreamer1.0-plugins-good"),
-    ("h264parse", "H.264 and H.265", "gstreamer1.0-plugins-bad"),
-    ("avdec_h264", "H.264 and H.265", "gstreamer1.0-libav"),
+/// A GStreamer element that `doctor` looks for.
+struct Element {
+    name: &'static str,
+    needed_for: &'static str,
+    /// The Debian package that provides it.
+    package: &'static str,
+}
+
+const ELEMENTS: [Element; 7] = [
+    Element { name: "uridecodebin", needed_for: "all video", package: "gstreamer1.0-plugins-base" },
+    Element { name: "videoflip", needed_for: "all video", package: "gstreamer1.0-plugins-good" },
+    Element { name: "jpegenc", needed_for: "--web, --record and stream", package: "gstreamer1.0-plugins-good" },
+    Element { name: "qtdemux", needed_for: "MP4", package: "gstreamer1.0-plugins-good" },
+    Element { name: "rtspsrc", needed_for: "RTSP", package: "gstreamer1.0-plugins-good" },
+    Element { name: "h264parse", needed_for: "H.264 and H.265", package: "gstreamer1.0-plugins-bad" },
+    Element { name: "avdec_h264", needed_for: "H.264 and H.265", package: "gstreamer1.0-libav" },
 ];
 
+/// The result of one of `doctor`'s checks.
 #[derive(Serialize)]
 struct Check {
     name: String,
@@ -39,8 +48,8 @@ impl Message for Check {
     const TYPE: &str = "check";
 }
 
-impl Words for Check {
-    fn words(&self) -> String {
+impl HumanReadable for Check {
+    fn to_text(&self) -> String {
         let mark = if self.ok {
             "ok"
         } else if self.optional {
@@ -52,23 +61,34 @@ impl Words for Check {
     }
 }
 
-fn gstreamer() -> Result<String> {
+fn check_gstreamer() -> Result<String> {
     crate::capture::start_gstreamer()?;
-    let missing = ELEMENTS.iter().filter(|(element, ..)| gstreamer::ElementFactory::find(element).is_none());
-    let missing: Vec<String> =
-        missing.map(|(element, needed, package)| format!("{needed} needs {element}: apt install {package}")).collect();
+    let missing: Vec<String> = ELEMENTS
+        .iter()
+        .filter(|element| gstreamer::ElementFactory::find(element.name).is_none())
+        .map(|Element { name, needed_for, package }| format!("{needed_for} needs {name}: apt install {package}"))
+        .collect();
     if missing.is_empty() { Ok(gstreamer::version_string().into()) } else { Err(Error::Backend(missing.join("; "))) }
 }
 
-fn cache() -> Result<String> {
+/// Checks that the cache folder can be written.
+fn check_cache() -> Result<String> {
     let root = crate::cache::root()?;
-    std::fs::create_dir_all(&root).and_then(|()| tempfile::tempfile_in(&root)).map_err(Error::at(&root))?;
+    std::fs::create_dir_all(&root).map_err(Error::at(&root))?;
+    tempfile::tempfile_in(&root).map_err(Error::at(&root))?;
     Ok(root.display().to_string())
 }
 
-fn describe(Engines { working, demotions, faults }: &Engines) -> Result<String> {
+fn check_onnx_runtime() -> Result<String> {
+    onnxruntime::load()?;
+    Ok(onnxruntime::library()?.display().to_string())
+}
+
+fn check_engines(Engines { working, demotions, faults }: &Engines) -> Result<String> {
     if faults.is_empty() {
-        return Ok([&[format!("{working} built")], &demotions[..]].concat().join("; "));
+        let mut notes = vec![format!("{working} built")];
+        notes.extend_from_slice(demotions);
+        return Ok(notes.join("; "));
     }
     let fault = format!("{}. EACH SUCH NETWORK RUNS ON THE CPU, until `egosense models` builds it", faults.join("; "));
     tracing::warn!("{fault}");
@@ -76,8 +96,8 @@ fn describe(Engines { working, demotions, faults }: &Engines) -> Result<String> 
 }
 
 #[derive(clap::Args)]
-pub struct Doctor {
-    /// Pass over engines that failed earlier, as `models` is about to build them again.
+pub struct DoctorArgs {
+    /// Skip the check of the TensorRT engines, for when `egosense models` is about to rebuild them.
     #[arg(long)]
     before_models: bool,
     /// The zenoh router at which to look for ROS peers [default: tcp/127.0.0.1:7447]
@@ -87,58 +107,77 @@ pub struct Doctor {
     ros: ros::Options,
 }
 
-fn ros_peers(connect: Vec<String>, options: &ros::Options, settings: &Settings) -> Result<String> {
-    options.check(&super::connect(connect, settings).map_err(|error| match error {
-        Error::Bus(_) => Error::Bus(
-            "no ROS peer is seen, since no router answers; start rmw_zenohd or the bridge, or name it with --connect".into(),
-        ),
-        other => other,
-    })?)
+fn check_ros_peers(connect: Vec<String>, options: &ros::Options, settings: &Settings) -> Result<String> {
+    const NO_ROUTER: &str =
+        "no ROS peer is seen, since no router answers; start rmw_zenohd or the bridge, or name it with --connect";
+    match Client::connect(&client_endpoints(connect, settings)) {
+        Ok(client) => options.check(&client),
+        // The client's own message is about a missing runtime, which is not what is sought here.
+        Err(Error::Bus(_)) => Err(Error::Bus(NO_ROUTER.into())),
+        Err(error) => Err(error),
+    }
+}
+
+fn role_of(family: Family) -> &'static str {
+    match family {
+        Family::Smolvlm => "Video-LLM",
+        Family::Owlvit => "detector",
+        Family::Whisper => "speech model",
+        Family::Piper => "voice",
+        Family::Bert => "reader",
+        Family::Siglip => "verifier",
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Need {
+    Required,
+    Optional,
 }
 
 pub fn doctor(
-    Doctor { before_models, connect, ros }: Doctor,
+    DoctorArgs { before_models, connect, ros }: DoctorArgs,
     settings: &Settings,
     profile: &str,
     output: Output,
 ) -> Result<()> {
     let mut missing = Vec::new();
-    let mut check = |name: &str, optional: bool, found: Result<String>| {
-        let name = name.to_owned();
-        let ok = found.is_ok();
+    let mut report = |name: &str, need: Need, result: Result<String>| {
+        let ok = result.is_ok();
+        let optional = need == Need::Optional;
         if !ok && !optional {
-            missing.push(name.clone());
+            missing.push(name.to_owned());
         }
-        output.print(&Check { name, ok, optional, detail: found.unwrap_or_else(|error| error.to_string()) })
+        let detail = result.unwrap_or_else(|error| error.to_string());
+        output.print(&Check { name: name.into(), ok, optional, detail })
     };
-    check("device", false, Ok(crate::bench::device()))?;
-    check("profile", false, Ok(profile.into()))?;
-    check("cache", false, cache())?;
-    check("GStreamer", false, gstreamer())?;
-    check("ONNX Runtime", false, onnxruntime::load().and_then(|()| Ok(onnxruntime::library()?.display().to_string())))?;
-    for (name, family) in
-        ["Video-LLM", "detector", "speech model", "voice", "reader", "verifier"].into_iter().zip(Family::ALL)
-    {
-        check(
-            name,
-            matches!(family, Family::Whisper | Family::Piper),
-            settings.open(family).map(|model| format!("{} ({})", model.manifest.repository, model.manifest.licence)),
-        )?;
+    report("device", Need::Required, Ok(crate::bench::device()))?;
+    report("profile", Need::Required, Ok(profile.into()))?;
+    report("cache", Need::Required, check_cache())?;
+    report("GStreamer", Need::Required, check_gstreamer())?;
+    report("ONNX Runtime", Need::Required, check_onnx_runtime())?;
+    for family in Family::ALL {
+        let need = if matches!(family, Family::Whisper | Family::Piper) { Need::Optional } else { Need::Required };
+        let found =
+            settings.open(family).map(|model| format!("{} ({})", model.manifest.repository, model.manifest.licence));
+        report(role_of(family), need, found)?;
     }
-    check("eSpeak NG", true, crate::speech::piper::phonemes("ready", "en").map(|_| "for --speak".into()))?;
-    check("ROS 2", true, ros_peers(connect, &ros, settings))?;
+    report("eSpeak NG", Need::Optional, crate::speech::piper::phonemes("ready", "en").map(|_| "for --speak".into()))?;
+    report("ROS 2", Need::Optional, check_ros_peers(connect, &ros, settings))?;
     // A Jetson that has fallen back to its CPU is not healthy, unless the user chose that.
     let needs_gpu = settings.backend == Backend::Tensorrt || (settings.backend == Backend::Auto && profile != "cpu");
+    let gpu_need = if needs_gpu { Need::Required } else { Need::Optional };
     let advice = if needs_gpu { "; to run on the CPU, set backend = \"cpu\"" } else { "" };
     match Compute::select(Backend::Tensorrt, false) {
-        Err(error) => check("GPU", !needs_gpu, Err(Error::Backend(format!("{error}{advice}"))))?,
+        Err(error) => report("GPU", gpu_need, Err(Error::Backend(format!("{error}{advice}"))))?,
         Ok(compute) => {
-            check("GPU", !needs_gpu, Ok(compute.reason().into()))?;
+            report("GPU", gpu_need, Ok(compute.reason().into()))?;
             if !before_models {
                 let engines = compute.engines()?;
-                // Under `auto`, the other networks still put the GPU to use.
-                let can_do_without = !needs_gpu || (settings.backend == Backend::Auto && engines.working > 0);
-                check("engines", can_do_without, describe(&engines))?;
+                // Under `auto`, a failed engine is tolerated as long as another network runs on the GPU.
+                let is_tolerated = settings.backend == Backend::Auto && engines.working > 0;
+                let need = if is_tolerated { Need::Optional } else { gpu_need };
+                report("engines", need, check_engines(&engines))?;
             }
         }
     }
@@ -156,10 +195,12 @@ pub fn models(settings: &Settings) -> Result<()> {
         for manifest in &manifests {
             match manifest.download() {
                 Err(error) if manifest.family == Family::Piper => tracing::warn!("{error}; --speak will not work"),
-                done => done?,
+                result => result?,
             }
         }
-        settings.motion_lender()?.iter().try_for_each(Manifest::download)?;
+        if let Some(manifest) = settings.motion_lender()? {
+            manifest.download()?;
+        }
     }
     Compute::select(settings.backend, settings.exact)?.forget_faults()?;
     // Loading compiles whatever the cache lacks.
@@ -173,8 +214,8 @@ impl Message for Attached {
     const TYPE: &str = "camera";
 }
 
-impl Words for Attached {
-    fn words(&self) -> String {
+impl HumanReadable for Attached {
+    fn to_text(&self) -> String {
         let formats = self.formats.iter().map(|offer| format!("\n  {:<5}{}", offer.format, offer.sizes.join(", ")));
         let about = self.fault.clone().unwrap_or_else(|| format!("{} ({}, {})", self.name, self.driver, self.device));
         format!("{}: {about}{}", self.source, formats.collect::<String>())
@@ -193,8 +234,8 @@ impl Message for Deployment {
     const TYPE: &str = "deployment";
 }
 
-impl Words for Deployment {
-    fn words(&self) -> String {
+impl HumanReadable for Deployment {
+    fn to_text(&self) -> String {
         let Self { destination, dry_run, release, replaces, replaces_config, sent } = self;
         if !dry_run {
             return format!("{release} runs on {destination}, and starts at boot.");
@@ -212,10 +253,6 @@ impl Words for Deployment {
 
 pub fn deploy(options: &deploy::Options, settings: &Settings, config: Option<&Path>, output: Output) -> Result<()> {
     let config = config.map(|path| std::fs::read(path).map_err(Error::at(path))).transpose()?;
-    output.print(&deploy::deploy(
-        options,
-        settings,
-        config.as_deref(),
-        &progress("{wide_bar} {bytes} of {total_bytes}"),
-    )?)
+    let bar = progress("{wide_bar} {bytes} of {total_bytes}");
+    output.print(&deploy::deploy(options, settings, config.as_deref(), &bar)?)
 }

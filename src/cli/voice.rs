@@ -1,4 +1,4 @@
-//! The commands' microphone and speaker.
+//! Audio for the commands: spoken queries from a microphone, and spoken answers through a loudspeaker.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -7,35 +7,37 @@ use std::time::{Duration, Instant};
 
 use crate::bus::{Relay, Uplink};
 use crate::capture::audio::{self, AudioInput};
+use crate::message::Alert;
 use crate::speech::activity::VoiceActivityDetector;
 use crate::speech::wake::WakePhrase;
 use crate::{Answer, Result, Settings, Sink, SpeechToText, TextToSpeech};
 
-/// Answers that may wait to be said.
-const BACKLOG: usize = 2;
-const RETRY: Duration = Duration::from_secs(1);
+/// How many answers may wait to be spoken. Further ones are dropped.
+const QUEUE_CAPACITY: usize = 2;
+const RECONNECT_INTERVAL: Duration = Duration::from_secs(1);
 
+/// The audio flags of `run` and `stream`.
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
-#[group(id = "sound")]
-pub struct Options {
-    /// Take spoken queries, from the default microphone or --microphone=gst:PIPELINE.
+pub struct VoiceArgs {
+    /// Take spoken queries from the default microphone, or from --microphone=gst:PIPELINE.
     #[arg(long, value_name = "DEVICE", num_args = 0..=1, require_equals = true, default_missing_value = "default")]
     microphone: Option<String>,
-    /// Say each answer aloud, on the default speaker or --speak=gst:PIPELINE.
+    /// Speak each answer on the default speaker, or on --speak=gst:PIPELINE.
     #[arg(long, value_name = "DEVICE", num_args = 0..=1, require_equals = true, default_missing_value = "default")]
     pub speak: Option<String>,
 }
 
-impl Options {
-    /// The microphone's name, and its sound.
-    pub fn microphone(&self) -> Result<Option<(String, AudioInput)>> {
-        self.microphone.as_ref().map(|device| Ok((device.clone(), AudioInput::microphone(device)?))).transpose()
+impl VoiceArgs {
+    /// Opens the microphone, if one was asked for.
+    pub fn open_microphone(&self) -> Result<Option<Microphone>> {
+        let Some(device) = &self.microphone else { return Ok(None) };
+        Ok(Some(Microphone { device: device.clone(), input: AudioInput::microphone(device)? }))
     }
 }
 
-/// An answer as it is said aloud.
-pub fn wording(answer: &Answer) -> String {
+/// An answer's text as it is spoken, with the unit "s" after a number expanded to "seconds".
+pub fn spoken_text(answer: &Answer) -> String {
     let mut words: Vec<String> = answer.text.split(' ').map(String::from).collect();
     for index in 1..words.len() {
         if words[index - 1].parse::<f32>().is_ok() && words[index].trim_end_matches(['.', ';']) == "s" {
@@ -45,130 +47,69 @@ pub fn wording(answer: &Answer) -> String {
     words.join(" ")
 }
 
-/// The first words that are meant for us. There are none if the microphone ends, or `patience` does.
-pub fn listen_once(device: &str, settings: &Settings, patience: Duration) -> Result<Option<String>> {
+/// Transcribes the first utterance that passes the wake phrase. There is none if the audio or `timeout` ends first.
+pub fn listen_once(device: &str, settings: &Settings, timeout: Duration) -> Result<Option<String>> {
     let microphone = AudioInput::microphone(device)?;
-    let mut listener = SpeechToText::new(settings)?;
+    let mut speech_to_text = SpeechToText::new(settings)?;
     let mut activity = VoiceActivityDetector::default();
     let mut wake = WakePhrase::new(settings.wake.as_deref());
     let start = Instant::now();
     tracing::info!("listening");
     loop {
-        let more = microphone.next()?.filter(|_| start.elapsed() < patience);
-        let utterances = match &more {
+        let chunk = microphone.next()?.filter(|_| start.elapsed() < timeout);
+        let utterances = match &chunk {
             Some(samples) => activity.push(samples),
             None => Vec::from_iter(activity.finish()),
         };
         for samples in utterances {
-            if let Some(words) = listener.transcribe(&samples)?.and_then(|words| wake.admit(&words, Instant::now())) {
-                return Ok(Some(words));
+            if let Some(transcript) = speech_to_text.transcribe(&samples)?
+                && let Some(query) = wake.admit(&transcript, Instant::now())
+            {
+                return Ok(Some(query));
             }
         }
-        if more.is_none() {
+        if chunk.is_none() {
             return Ok(None);
         }
     }
 }
 
-/// What a microphone gives next.
-pub enum Heard<'a> {
-    Sound(&'a [f32]),
-    /// While an answer is being said.
-    OverSpeech(&'a [f32]),
+/// What a microphone delivers.
+pub enum MicrophoneEvent<'a> {
+    Samples(&'a [f32]),
+    /// Samples that were captured while an answer was being spoken, and so may hold its echo.
+    SamplesDuringPlayback(&'a [f32]),
     End,
 }
 
-/// Things to say, each with the count of stops when it was queued.
-type Queue<T> = SyncSender<(u64, T)>;
-
-/// Says each answer, on a thread of its own.
-#[derive(Clone, Default)]
-pub struct Mouth {
-    texts: Option<Queue<String>>,
-    speaking: Arc<AtomicBool>,
-    /// How often "Stop" has been said. It ends all that was queued before it.
-    stops: Arc<AtomicU64>,
+/// An open microphone, with the device name by which it can be reopened.
+pub struct Microphone {
+    device: String,
+    input: AudioInput,
 }
 
-impl Mouth {
-    fn start<T: Send + 'static>(
-        &self,
-        mut say: impl FnMut(T, &dyn Fn() -> bool) -> Result<()> + Send + 'static,
-    ) -> Queue<T> {
-        let (sender, waiting) = sync_channel(BACKLOG);
-        let Self { speaking, stops, .. } = self.clone();
-        std::thread::spawn(move || {
-            for (queued_at, next) in waiting {
-                let interrupted = || stops.load(Ordering::Relaxed) != queued_at;
-                if !interrupted() {
-                    speaking.store(true, Ordering::Relaxed);
-                    say(next, &interrupted).unwrap_or_else(|error| tracing::warn!("{error}"));
-                    speaking.store(false, Ordering::Relaxed);
-                }
-            }
-        });
-        sender
-    }
-
-    fn saying(say: impl FnMut(String, &dyn Fn() -> bool) -> Result<()> + Send + 'static) -> Self {
-        let mouth = Self::default();
-        Self { texts: Some(mouth.start(say)), ..mouth }
-    }
-
-    pub fn open(device: &str, settings: &Settings) -> Result<Self> {
-        let mut speaker = TextToSpeech::new(settings, device)?;
-        Ok(Self::saying(move |text, interrupted| speaker.say_until(&text, interrupted)))
-    }
-
-    /// Speaks to glasses. The voice is loaded when they first want it.
-    pub fn remote(relay: Relay, settings: &Settings) -> Self {
-        let settings = settings.clone();
-        let mut loaded = None;
-        Self::saying(move |text, interrupted| {
-            if !relay.wants_speech() {
-                return Ok(());
-            }
-            let speaker = loaded.take().map_or_else(|| TextToSpeech::new(&settings, ""), Ok)?;
-            let (samples, rate) = loaded.insert(speaker).synthesise(&text)?;
-            if interrupted() { Ok(()) } else { relay.say(&samples, rate) }
-        })
-    }
-
-    /// Plays what a runtime says to these glasses.
-    pub fn playing(device: &str, uplink: &Uplink) -> Result<Self> {
-        let mouth = Self::default();
-        let device = device.to_owned();
-        let sounds = mouth.start(move |(samples, rate): (Vec<f32>, u32), interrupted| {
-            audio::play(&device, &samples, rate, interrupted)
-        });
-        let for_speech = mouth.clone();
-        uplink.on_speech(move |samples, rate| for_speech.queue(&sounds, (samples, rate)))?;
-        let for_stops = mouth.clone();
-        uplink.on("answer", move |answer: Answer| for_stops.answer(&answer))?;
-        Ok(mouth)
-    }
-
-    fn queue<T>(&self, queue: &Queue<T>, next: T) {
-        drop(queue.try_send((self.stops.load(Ordering::Relaxed), next)));
-    }
-
-    /// Passes a microphone's sound to `push`. One that fails is opened again.
-    pub fn listen(&self, (device, mut microphone): (String, AudioInput), mut push: impl FnMut(Heard) + Send + 'static) {
-        let speaking = self.speaking.clone();
+impl Microphone {
+    /// Passes the audio to `on_event` from a new thread, and reopens a microphone that fails. `speech_output` says
+    /// when an answer is being spoken.
+    pub fn start(self, speech_output: &SpeechOutput, mut on_event: impl FnMut(MicrophoneEvent) + Send + 'static) {
+        let Self { device, mut input } = self;
+        let is_playing = speech_output.is_playing.clone();
         std::thread::spawn(move || {
             loop {
-                match microphone.next() {
+                match input.next() {
                     Ok(Some(samples)) if samples.is_empty() => {}
-                    Ok(Some(samples)) if speaking.load(Ordering::Relaxed) => push(Heard::OverSpeech(&samples)),
-                    Ok(Some(samples)) => push(Heard::Sound(&samples)),
-                    Ok(None) => return push(Heard::End),
+                    Ok(Some(samples)) if is_playing.load(Ordering::Relaxed) => {
+                        on_event(MicrophoneEvent::SamplesDuringPlayback(&samples))
+                    }
+                    Ok(Some(samples)) => on_event(MicrophoneEvent::Samples(&samples)),
+                    Ok(None) => return on_event(MicrophoneEvent::End),
                     Err(error) => {
                         tracing::warn!("the microphone {error}; reconnecting");
-                        drop(microphone);
-                        microphone = loop {
-                            std::thread::sleep(RETRY);
-                            if let Ok(again) = AudioInput::microphone(&device) {
-                                break again;
+                        drop(input);
+                        input = loop {
+                            std::thread::sleep(RECONNECT_INTERVAL);
+                            if let Ok(reopened) = AudioInput::microphone(&device) {
+                                break reopened;
                             }
                         };
                     }
@@ -178,20 +119,112 @@ impl Mouth {
     }
 }
 
-impl Sink for Mouth {
+/// A text or an audio clip that waits to be played.
+struct Queued<T> {
+    item: T,
+    /// The value of [`SpeechOutput::stop_count`] when it was queued.
+    stop_count: u64,
+}
+
+type PlaybackQueue<T> = SyncSender<Queued<T>>;
+
+/// A sink that speaks answers and alerts, on a thread of its own. The default one is silent.
+#[derive(Clone, Default)]
+pub struct SpeechOutput {
+    texts: Option<PlaybackQueue<String>>,
+    is_playing: Arc<AtomicBool>,
+    /// How often the user has said "Stop". Each time cancels everything that was queued before it.
+    stop_count: Arc<AtomicU64>,
+}
+
+impl SpeechOutput {
+    /// Synthesises speech, and plays it on a device of this machine.
+    pub fn local(device: &str, settings: &Settings) -> Result<Self> {
+        let mut text_to_speech = TextToSpeech::new(settings, device)?;
+        Ok(Self::for_texts(move |text, is_cancelled| text_to_speech.say_until(&text, is_cancelled)))
+    }
+
+    /// Synthesises speech, and sends it to an `egosense stream`. The voice is loaded when that first asks for speech.
+    pub fn to_relay(relay: Relay, settings: &Settings) -> Self {
+        let settings = settings.clone();
+        let mut loaded = None;
+        Self::for_texts(move |text, is_cancelled| {
+            if !relay.wants_speech() {
+                return Ok(());
+            }
+            let text_to_speech = match &mut loaded {
+                Some(text_to_speech) => text_to_speech,
+                None => loaded.insert(TextToSpeech::new(&settings, "")?),
+            };
+            let (samples, rate) = text_to_speech.synthesise(&text)?;
+            if is_cancelled() { Ok(()) } else { relay.say(&samples, rate) }
+        })
+    }
+
+    /// Plays the speech that a runtime has synthesised and sent to this `egosense stream`.
+    pub fn from_uplink(device: &str, uplink: &Uplink) -> Result<Self> {
+        let output = Self::default();
+        let device = device.to_owned();
+        let clips = output.spawn_player(move |(samples, rate): (Vec<f32>, u32), is_cancelled| {
+            audio::play(&device, &samples, rate, is_cancelled)
+        });
+        let for_speech = output.clone();
+        uplink.on_speech(move |samples, rate| for_speech.enqueue(&clips, (samples, rate)))?;
+        let for_stops = output.clone();
+        uplink.on("answer", move |answer: Answer| for_stops.answer(&answer))?;
+        Ok(output)
+    }
+
+    fn for_texts(speak: impl FnMut(String, &dyn Fn() -> bool) -> Result<()> + Send + 'static) -> Self {
+        let output = Self::default();
+        Self { texts: Some(output.spawn_player(speak)), ..output }
+    }
+
+    /// Starts a thread that calls `play` on each queued item. `play` can poll whether the item has been cancelled.
+    fn spawn_player<T: Send + 'static>(
+        &self,
+        mut play: impl FnMut(T, &dyn Fn() -> bool) -> Result<()> + Send + 'static,
+    ) -> PlaybackQueue<T> {
+        let (sender, receiver) = sync_channel::<Queued<T>>(QUEUE_CAPACITY);
+        let is_playing = self.is_playing.clone();
+        let stop_count = self.stop_count.clone();
+        std::thread::spawn(move || {
+            for queued in receiver {
+                let is_cancelled = || stop_count.load(Ordering::Relaxed) != queued.stop_count;
+                if is_cancelled() {
+                    continue;
+                }
+                is_playing.store(true, Ordering::Relaxed);
+                if let Err(error) = play(queued.item, &is_cancelled) {
+                    tracing::warn!("{error}");
+                }
+                is_playing.store(false, Ordering::Relaxed);
+            }
+        });
+        sender
+    }
+
+    fn enqueue<T>(&self, queue: &PlaybackQueue<T>, item: T) {
+        let _ = queue.try_send(Queued { item, stop_count: self.stop_count.load(Ordering::Relaxed) });
+    }
+}
+
+impl Sink for SpeechOutput {
     fn reads_data(&self) -> bool {
         false
     }
 
     fn answer(&self, answer: &Answer) {
-        match &self.texts {
-            _ if answer.is_stop() => drop(self.stops.fetch_add(1, Ordering::Relaxed)),
-            Some(texts) => self.queue(texts, wording(answer)),
-            None => {}
+        if answer.is_stop() {
+            self.stop_count.fetch_add(1, Ordering::Relaxed);
+        } else if let Some(texts) = &self.texts {
+            self.enqueue(texts, spoken_text(answer));
         }
     }
 
-    fn alert(&self, alert: &crate::message::Alert) {
-        self.texts.iter().for_each(|texts| self.queue(texts, alert.text.clone()));
+    fn alert(&self, alert: &Alert) {
+        if let Some(texts) = &self.texts {
+            self.enqueue(texts, alert.text.clone());
+        }
     }
 }

@@ -8,7 +8,8 @@ import pytest
 from support import BINARY, ROOT, Running, egosense, refusal, run
 
 
-def view(*args, **options):
+def width_and_direction(*args, **options):
+    """The picture's width and the camera's direction, which show the rotation and mirroring that were applied."""
     (summary,) = egosense("motion", *args, kind="summary", **options)
     return summary["width"], summary["camera"]["direction"]
 
@@ -17,13 +18,15 @@ def test_a_flag_beats_a_variable_which_beats_the_file(pan, tmp_path):
     (tmp_path / "robot.toml").write_bytes(
         b"\xef\xbb\xbfversion = 1\r\n\r\nrotate = 90 # on its side\r\nmirror = true\r\n"
     )
-    file = (pan, "--config", tmp_path / "robot.toml")
-    assert view(*file) == view(*file, env={"EGOSENSE_ROTATE": "", "EGOSENSE_CONFIG": ""}) == (300, "down")
+    config = tmp_path / "robot.toml"
+    with_file = (pan, "--config", config)
+    assert width_and_direction(*with_file) == (300, "down")
+    assert width_and_direction(*with_file, env={"EGOSENSE_ROTATE": "", "EGOSENSE_CONFIG": ""}) == (300, "down")
     assert "EGOSENSE_ROTATE" in run(BINARY, "motion", pan, env={"EGOSENSE_ROTATE": "left"}, check=False).stderr
     assert "--mirror=false" in refusal("ask", "Find it", "--mirror", "false", code=2)
-    assert view(*file, env={"EGOSENSE_ROTATE": "-90"}) == (300, "up")
-    assert view(*file, "--rotate", "0", env={"EGOSENSE_ROTATE": "270"}) == (360, "left")
-    assert view(pan, "--rotate", "180", "--mirror=false", env={"EGOSENSE_CONFIG": file[2]}) == (360, "left")
+    assert width_and_direction(*with_file, env={"EGOSENSE_ROTATE": "-90"}) == (300, "up")
+    assert width_and_direction(*with_file, "--rotate", "0", env={"EGOSENSE_ROTATE": "270"}) == (360, "left")
+    assert width_and_direction(pan, "--rotate=180", "--mirror=false", env={"EGOSENSE_CONFIG": config}) == (360, "left")
 
 
 def test_the_file_beats_the_profile_and_models_that_do_not_fit_are_not_loaded(coffee, tmp_path):

@@ -1,11 +1,13 @@
-//! `egosense mcp`: a running runtime as tools of the Model Context Protocol, on stdio.
+//! `egosense mcp`: a Model Context Protocol server on stdio, whose tools query a running runtime.
+//!
+//! The doc comments on the tools and on their parameters are sent to the planner as their descriptions.
 
 mod link;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use link::{Heard, Link};
+use link::RuntimeLink;
 use rmcp::handler::server::wrapper::Parameters;
 use rmcp::model::{CallToolResult, ContentBlock, Implementation, ServerCapabilities, ServerConfig};
 use rmcp::{ServerHandler, ServiceExt, tool, tool_handler, tool_router};
@@ -13,17 +15,17 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Remote;
+use super::remote::{RemoteArgs, client_endpoints};
 use crate::message::AnswerStatus;
-use crate::{Endpoints, Error, Query, Result, Settings};
+use crate::{Error, Query, Result, Settings};
 
 const INSTRUCTIONS: &str = "These tools are a robot's camera and its memory of what it has seen. A box is \
     [x0, y0, x1, y1] in fractions of the picture, `t` is seconds from the first frame, and `position` and `place` are in \
     metres. Scores and confidences go from 0 to 1. Heed `missing` and `warnings`.";
-/// How long the next frame's motion is waited for.
-const NEXT_FRAME: Duration = Duration::from_secs(2);
-/// Clients give a tool about a minute.
-const LONGEST_WAIT_S: f32 = 50.0;
+/// How long the `motion` tool waits for the next frame.
+const NEXT_FRAME_TIMEOUT: Duration = Duration::from_secs(2);
+/// The longest wait for an alert. MCP clients time a tool call out after about a minute.
+const MAX_WAIT_S: f32 = 50.0;
 
 #[derive(Deserialize, JsonSchema)]
 struct Ask {
@@ -52,15 +54,15 @@ struct Cancel {
     alert: u64,
 }
 
-/// Leaves out what is long and of no use to a planner, such as a box for every frame.
-fn abridge(message: &mut Value) {
+/// Removes long fields that are of no use to a planner, such as a box for every frame, and rounds the numbers.
+fn strip_details(message: &mut Value) {
     match message {
         Value::Object(fields) => {
             fields.retain(|name, _| !["plan", "track", "pictures"].contains(&name.as_str()));
-            fields.values_mut().for_each(abridge);
+            fields.values_mut().for_each(strip_details);
         }
-        Value::Array(items) => items.iter_mut().for_each(abridge),
-        // The digits of an f32, and not those of the nearest f64.
+        Value::Array(items) => items.iter_mut().for_each(strip_details),
+        // An f32 that was widened to f64 would print with many meaningless digits.
         Value::Number(number) if number.is_f64() => {
             *message = json!(number.as_f64().map(|value| (value * 1e4).round() / 1e4))
         }
@@ -69,23 +71,26 @@ fn abridge(message: &mut Value) {
 }
 
 fn reply(mut message: Value) -> CallToolResult {
-    abridge(&mut message);
+    strip_details(&mut message);
     CallToolResult::structured(message)
 }
 
 #[derive(Clone)]
 struct Server {
-    link: Arc<Link>,
+    link: Arc<RuntimeLink>,
     conversation: String,
 }
 
 impl Server {
-    /// Zenoh's calls block, so they are made off the protocol's thread. A failure is the tool's, for the model to read.
-    async fn call(&self, work: impl FnOnce(&Link) -> Result<CallToolResult> + Send + 'static) -> CallToolResult {
+    /// Runs `work` on a blocking thread, since zenoh's calls block. A failure becomes a tool error, for the planner to read.
+    async fn call(&self, work: impl FnOnce(&RuntimeLink) -> Result<CallToolResult> + Send + 'static) -> CallToolResult {
         let link = self.link.clone();
-        let done = tokio::task::spawn_blocking(move || work(&link).map_err(|error| error.to_string())).await;
-        done.unwrap_or_else(|error| Err(error.to_string()))
-            .unwrap_or_else(|why| CallToolResult::error(vec![ContentBlock::text(why)]))
+        let message = match tokio::task::spawn_blocking(move || work(&link)).await {
+            Ok(Ok(result)) => return result,
+            Ok(Err(error)) => error.to_string(),
+            Err(panicked) => panicked.to_string(),
+        };
+        CallToolResult::error(vec![ContentBlock::text(message)])
     }
 
     async fn query(&self, query: Result<Query>) -> CallToolResult {
@@ -116,7 +121,11 @@ impl Server {
         let query = Query::new(&text).and_then(|mut query| {
             query.fresh = fresh;
             query.pictures = pictures;
-            min_score.into_iter().try_fold(query.in_conversation(&self.conversation), Query::with_min_score)
+            let query = query.in_conversation(&self.conversation);
+            match min_score {
+                Some(score) => query.with_min_score(score),
+                None => Ok(query),
+            }
         });
         self.query(query).await
     }
@@ -139,11 +148,11 @@ impl Server {
     async fn motion(&self) -> CallToolResult {
         self.call(|link| {
             let asked = Instant::now();
-            let is_current = |heard: &Heard| heard.motion.as_ref().is_some_and(|(arrived, _)| *arrived >= asked);
-            link.listen(NEXT_FRAME, is_current, |heard| match heard.motion.as_ref().filter(|_| is_current(heard)) {
-                Some((_, motion)) => Ok(reply(json!({"motion": motion, "events": heard.events}))),
+            let inbox = link.wait_for(NEXT_FRAME_TIMEOUT, |inbox| inbox.motion_since(asked).is_some())?;
+            match inbox.motion_since(asked) {
+                Some(motion) => Ok(reply(json!({"motion": motion, "events": inbox.events}))),
                 None => Err(Error::Source("no frame has come: the source has ended or is down".into())),
-            })?
+            }
         })
         .await
     }
@@ -152,13 +161,14 @@ impl Server {
     #[tool]
     async fn alerts(&self, Parameters(Wait { wait_s }): Parameters<Wait>) -> CallToolResult {
         self.call(move |link| {
-            let patience = Duration::try_from_secs_f32(wait_s.min(LONGEST_WAIT_S)).unwrap_or_default();
-            link.listen(patience, |heard| !heard.fired.is_empty(), |_| {})?;
+            let timeout = Duration::try_from_secs_f32(wait_s.min(MAX_WAIT_S)).unwrap_or_default();
+            // The inbox is unlocked again, so that messages can arrive while the runtime is asked.
+            drop(link.wait_for(timeout, |inbox| !inbox.fired_alerts.is_empty())?);
             let runtime = link.connection()?;
-            let set = runtime.client.alerts(Some(&runtime.name), link.timeout)?.alerts;
-            // They are taken last, so that a failure loses none.
-            let fired = link.listen(Duration::ZERO, |_| true, |heard| std::mem::take(&mut heard.fired))?;
-            Ok(reply(json!({"alerts": set, "fired": fired})))
+            let alerts = runtime.client.alerts(Some(&runtime.name), link.timeout)?.alerts;
+            // The fired alerts are taken last, so that a failure loses none.
+            let fired = std::mem::take(&mut link.wait_for(Duration::ZERO, |_| true)?.fired_alerts);
+            Ok(reply(json!({"alerts": alerts, "fired": fired})))
         })
         .await
     }
@@ -168,10 +178,11 @@ impl Server {
     async fn cancel_alert(&self, Parameters(Cancel { alert }): Parameters<Cancel>) -> CallToolResult {
         self.call(move |link| {
             let runtime = link.connection()?;
-            match runtime.client.cancel(Some(&runtime.name), alert, link.timeout)? {
-                true => Ok(reply(json!({"cancelled": alert}))),
-                false => Err(Error::Query(format!("no alert has the number {alert}"))),
+            let existed = runtime.client.cancel(Some(&runtime.name), alert, link.timeout)?;
+            if !existed {
+                return Err(Error::Query(format!("no alert has the number {alert}")));
             }
+            Ok(reply(json!({"cancelled": alert})))
         })
         .await
     }
@@ -187,24 +198,28 @@ impl ServerHandler for Server {
 }
 
 /// Serves until the client closes stdin.
-pub fn run(Remote { name, connect, timeout }: Remote, settings: &Settings) -> Result<()> {
-    let endpoints = Endpoints { listen: Vec::new(), connect, config: settings.zenoh_config.clone() };
-    let link = Arc::new(Link::new(endpoints, name, timeout));
+pub fn run(RemoteArgs { name, connect, timeout }: RemoteArgs, settings: &Settings) -> Result<()> {
+    let link = Arc::new(RuntimeLink::new(client_endpoints(connect, settings), name, timeout));
     let server = Server { link: link.clone(), conversation: format!("mcp-{:x}", fastrand::u64(..)) };
-    // Zenoh refuses to block within a runtime of the single-threaded kind.
-    let runtime = tokio::runtime::Builder::new_multi_thread()
+    // Zenoh refuses to block within tokio's current-thread scheduler.
+    let executor = tokio::runtime::Builder::new_multi_thread()
         .worker_threads(1)
         .enable_all()
         .build()
         .map_err(Error::at("a new thread"))?;
-    // Alerts and movements are heard from now on, if the runtime is there.
-    runtime.spawn_blocking(move || link.connection().err().inspect(|error| tracing::warn!("{error}")).is_some());
-    let failed = |error: &dyn std::fmt::Display| Error::Bus(format!("the MCP client cannot be served: {error}"));
-    let served = runtime.block_on(async {
-        let service = server.serve(rmcp::transport::stdio()).await.map_err(|error| failed(&error))?;
-        service.waiting().await.map(drop).map_err(|error| failed(&error))
+    // Connect at once, so that alerts and motion events from before the first tool call are received.
+    executor.spawn_blocking(move || {
+        if let Err(error) = link.connection() {
+            tracing::warn!("{error}");
+        }
     });
-    // A call may still be waiting for the runtime.
-    runtime.shutdown_background();
-    served
+    let failed = |error: &dyn std::fmt::Display| Error::Bus(format!("the MCP client cannot be served: {error}"));
+    let result = executor.block_on(async {
+        let service = server.serve(rmcp::transport::stdio()).await.map_err(|error| failed(&error))?;
+        service.waiting().await.map_err(|error| failed(&error))?;
+        Ok(())
+    });
+    // A tool call may still be blocked on the egosense runtime.
+    executor.shutdown_background();
+    result
 }
