@@ -1,4 +1,4 @@
-//! The names of release 0.1.0, which keep working.
+//! Deprecated names, which programs written against earlier releases use.
 
 use crate::{FrameSubscription, Handle, SpeechToText, TextToSpeech, VoiceInput};
 

@@ -172,3 +172,16 @@ const _: () = {
     const fn holds<T: Send + Sync + Unpin + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
     holds::<(Frame, Source, Settings, Motion, Query, egosense::Answer, egosense::Endpoints)>();
 };
+
+/// The deprecated names compile as programs use them, and are the types that replaced them.
+#[allow(deprecated)]
+const _: () = {
+    use egosense::Part::Check;
+    use egosense::{Ablation, Ear, Handle, Inlet, Listener, Result, Speaker, SpeechToText, TextToSpeech, VoiceInput};
+    let _: Ablation = Check;
+    let _: fn(&Handle) -> VoiceInput = Handle::ear;
+    let _: [fn(&mut VoiceInput, &[f32]); 2] = [Ear::hear, Ear::hear_over_speech];
+    let _: fn(Inlet) -> Source = Source::Zenoh;
+    let _: fn(&Settings) -> Result<SpeechToText> = Listener::new;
+    let _: fn(&Settings, &str) -> Result<TextToSpeech> = Speaker::new;
+};

@@ -62,7 +62,7 @@ pub struct Turn {
 }
 
 impl Turn {
-    /// Towards a box that may lie outside the picture.
+    /// The turn towards a box that may lie outside the picture.
     pub(crate) fn towards(rect: Rect) -> Self {
         let offset @ [x, y] = rect.centre().map(|at| at - 0.5);
         let (ways, along) = match x.abs() >= y.abs() {
@@ -79,7 +79,7 @@ impl Turn {
 pub struct Watch {
     /// The number that the answer gave as its `watch`.
     pub watch: u64,
-    /// The object's, in that answer. It is 0 while the watch waits for a thing that has not been seen.
+    /// The object's `track_id` in that answer. It is 0 while the watch waits for a thing that has not been seen.
     pub track_id: u64,
     /// Seconds from the first frame.
     pub t: f64,
@@ -88,12 +88,12 @@ pub struct Watch {
     /// Null while it is out of view.
     #[serde(rename = "box")]
     pub rect: Option<Rect>,
-    /// While it is out of view, if the way is known.
+    /// Which way to turn, while it is out of view and the direction is known.
     pub turn: Option<Turn>,
     /// From 0 to 1: how much the box looks like the object. It is 0 while there is no box.
     #[serde(default)]
     pub confidence: f32,
-    /// Its place has been seen without it.
+    /// Whether the camera has looked at where it was, and not found it.
     pub gone: bool,
     /// This is the watch's last message.
     pub ended: bool,
@@ -129,9 +129,9 @@ pub struct Position {
 pub struct Robot {
     /// The runtime's name.
     pub name: String,
-    /// Its own answer's; `error` if it gave none.
+    /// The status of its own answer, or `error` if it gave none.
     pub status: AnswerStatus,
-    /// Its own answer's, or why it gave none.
+    /// The text of its own answer, or why it gave none.
     pub text: String,
 }
 
@@ -141,7 +141,7 @@ pub struct Robot {
 pub struct Object {
     /// Its name.
     pub label: String,
-    /// From 0 to 1.
+    /// The estimated probability that this is the right object.
     pub score: f32,
     /// Its part in the task: `target`, `tool` or `destination`.
     #[serde(default)]
@@ -168,10 +168,10 @@ pub struct Object {
     /// On a live source, whether it is in view now.
     #[serde(default)]
     pub in_view: Option<bool>,
-    /// On a live source, while it is out of view, if the way is known.
+    /// On a live source: which way to turn, while it is out of view and the direction is known.
     #[serde(default)]
     pub turn: Option<Turn>,
-    /// Its place has since been seen without it.
+    /// Whether the camera has since looked at where it was, and not found it.
     #[serde(default)]
     pub gone: bool,
     /// When it was last taken up by a hand or a gripper, if it was seen to be carried.
@@ -214,10 +214,10 @@ pub struct Answer {
     pub status: AnswerStatus,
     /// The answer, or the cause of the failure, in words.
     pub text: String,
-    /// What the query was taken for. Null if it was not read.
+    /// The kind of query that it was read as. Null if it was not read.
     #[serde(default)]
     pub intent: Option<Intent>,
-    /// From 0 to 1: that the answer as a whole is right. Null if the query was not read.
+    /// The estimated probability that the answer as a whole is right. Null if the query was not read.
     #[serde(default)]
     pub confidence: Option<f32>,
     /// Targets, then tools, then destinations.
@@ -225,7 +225,7 @@ pub struct Answer {
     /// The names of needed things that were not seen.
     #[serde(default)]
     pub missing: Vec<String>,
-    /// For a count. Each instance is in `objects`.
+    /// The answer to a counting question. Each instance is in `objects`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
     /// The `t` of the newest frame that the answer knows of. Null if it knows of none.
@@ -260,7 +260,7 @@ pub struct Answer {
     pub robots: Vec<Robot>,
     /// How the answer was reached. `tree` is a [`Plan`](super::Plan); the rest is for people, and may change.
     pub plan: serde_json::Map<String, serde_json::Value>,
-    /// Keyframes that were still waiting to be looked at, and so are not in this answer.
+    /// Keyframes that were still waiting for the detector, and so are not in this answer.
     pub pending: usize,
     /// From the query's arrival to this answer.
     pub latency_ms: f32,
@@ -275,7 +275,7 @@ impl Answer {
         Self { id, query: query.text().into(), transcript, status, text: text.into(), warnings, ..Self::default() }
     }
 
-    /// What its watch follows. One that waits is for what is missing, whatever else was found.
+    /// The label that its watch follows. A watch that waits follows the missing thing, whatever else was found.
     pub(crate) fn watched_label(&self) -> &str {
         let waited_for = self.missing.first().filter(|_| self.status == AnswerStatus::NotFound);
         waited_for.or(self.objects.first().map(|best| &best.label)).unwrap_or(&self.query)

@@ -21,7 +21,7 @@ impl From<&Object> for FollowedBox {
 /// Gathers a frame's watches and tracks.
 #[derive(Default)]
 pub struct Followed {
-    /// Each watch's, from the answer that began it.
+    /// Each watch's label, from the answer that began it.
     labels: BTreeMap<u64, String>,
     boxes: Option<Vec<FollowedBox>>,
 }
@@ -49,7 +49,7 @@ impl Followed {
         }));
     }
 
-    /// Those in view. There is no list if nothing is followed.
+    /// The boxes that are in view, or `None` if nothing is followed.
     pub fn end_frame(&mut self) -> Option<Vec<FollowedBox>> {
         self.boxes.take()
     }

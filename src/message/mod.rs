@@ -90,9 +90,9 @@ pub struct Status {
     /// How often the source has been lost. One that is back within a second may show only here.
     #[serde(default)]
     pub outages: u64,
-    /// Keyframes in memory that have been looked at.
+    /// Keyframes in memory that the detector has processed.
     pub keyframes: usize,
-    /// Keyframes waiting to be looked at.
+    /// Keyframes waiting for the detector.
     pub pending: usize,
     /// How long ago the oldest of those was captured, in seconds.
     #[serde(default)]
@@ -103,7 +103,7 @@ pub struct Status {
     /// Queries that were dropped because their client had left.
     #[serde(default)]
     pub cancelled: u64,
-    /// What memory holds, of its budget.
+    /// The bytes that memory holds, which count against its budget.
     #[serde(default)]
     pub memory_bytes: u64,
     /// Why memory's folder cannot be used just now, or that its file was found damaged.

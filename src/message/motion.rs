@@ -64,7 +64,7 @@ pub struct CameraMotion {
     pub angular_velocity: Option<[f32; 3]>,
 }
 
-/// An independent mover, with the camera's share taken out.
+/// An object that moves by itself, with the camera's ego-motion subtracted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[non_exhaustive]
 pub struct ObjectMotion {
@@ -77,7 +77,7 @@ pub struct ObjectMotion {
     /// Where it is, if anything moves.
     #[serde(rename = "box")]
     pub rect: Option<Rect>,
-    /// The same from frame to frame, while it keeps moving.
+    /// Identifies the mover from frame to frame, while it keeps moving.
     pub id: Option<u64>,
     /// The length of `velocity`.
     pub speed: f32,
@@ -147,9 +147,9 @@ pub struct Motion {
     pub latency_ms: f32,
     /// The camera's own motion.
     pub camera: CameraMotion,
-    /// The dominant mover's, or `still` with no box.
+    /// The dominant mover's motion, or `still` with no box.
     pub object: ObjectMotion,
-    /// Every mover's.
+    /// Every mover's motion.
     pub movers: Movers,
 }
 
@@ -197,7 +197,7 @@ pub struct Event {
     pub growth: f32,
     /// An object's first box.
     pub from: Option<Rect>,
-    /// Its last.
+    /// An object's last box.
     pub to: Option<Rect>,
 }
 
@@ -225,6 +225,6 @@ pub struct Summary {
     pub height: usize,
     /// The camera's own motion.
     pub camera: NetMotion,
-    /// The dominant mover's.
+    /// The dominant mover's motion.
     pub object: NetMotion,
 }

@@ -71,7 +71,7 @@ pub enum Plan {
     Motion { question: String },
 }
 
-/// What a module gives.
+/// The type of a module's output.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Gives {
     Time,

@@ -36,7 +36,7 @@ pub struct Query {
     pub(crate) conversation: Option<String>,
     #[serde(skip)]
     pub(crate) audience: Audience,
-    /// What it is about, whatever its text says.
+    /// The object that the user picked, which overrides the text.
     #[serde(skip)]
     pub(crate) chosen: Option<Box<Chosen>>,
     /// What was ignored on the way in. The answer repeats it.
@@ -63,7 +63,7 @@ pub(crate) enum Audience {
     OverSpeech,
 }
 
-/// A query, where plain text will not do.
+/// A query in JSON, for options that plain text cannot give.
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default)]
 #[schemars(rename = "Query")]
@@ -73,7 +73,7 @@ pub(super) struct Fields {
     text: String,
     /// Anything; the answer echoes it.
     id: Value,
-    /// Is run in place of the parser's.
+    /// A plan to run in place of the parser's.
     #[schemars(with = "Option<Plan>")]
     plan: Value,
     /// Answer from a frame captured after the request.
@@ -133,7 +133,7 @@ impl Query {
         })
     }
 
-    /// The same for words that were spoken, so that the answer has a `transcript`.
+    /// A query from a transcript, so that the answer has a `transcript`.
     pub(crate) fn heard(words: &str) -> Result<Self> {
         Ok(Self { spoken: true, ..Self::new(words)? })
     }
@@ -167,7 +167,7 @@ impl Query {
         Self { watch: true, ..self }
     }
 
-    /// The same, and if the thing has not been seen the watch waits for it.
+    /// Sets a watch as [`Self::watch`] does. If the thing has not been seen, the watch waits for it.
     pub fn watch_or_wait(self) -> Self {
         Self { wait: true, ..self.watch() }
     }
@@ -259,14 +259,16 @@ impl Forget {
         let bounded = self.from.or(self.to).is_some() || self.from_ns.or(self.to_ns).is_some();
         let backwards = self.from.zip(self.to).is_some_and(|(from, to)| from > to)
             || self.from_ns.zip(self.to_ns).is_some_and(|(from, to)| from > to);
-        match () {
-            () if self.all == bounded => Err(Error::Query("forget takes either a time span or all".into())),
-            () if backwards => Err(Error::Query("the span to forget ends before it starts".into())),
-            () => Ok(()),
+        if self.all == bounded {
+            return Err(Error::Query("forget takes either a time span or all".into()));
         }
+        if backwards {
+            return Err(Error::Query("the span to forget ends before it starts".into()));
+        }
+        Ok(())
     }
 
-    /// Whether it takes in any of the `seconds` that end at `t`.
+    /// Whether the span overlaps any of the `seconds` that end at `t`.
     pub(crate) fn reaches(&self, t: f64, stamp_ns: u64, seconds: f64) -> bool {
         self.from.is_none_or(|from| from <= t)
             && self.to.is_none_or(|to| t - seconds <= to)

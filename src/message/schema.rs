@@ -10,10 +10,10 @@ use super::{
     Watch,
 };
 
-type Maker = fn() -> Value;
+type SchemaFn = fn() -> Value;
 
 /// Each name, and what makes its schema.
-pub const ALL: [(&str, Maker); 14] = [
+pub const ALL: [(&str, SchemaFn); 14] = [
     (Motion::TYPE, sent::<Motion>),
     (Event::TYPE, sent::<Event>),
     (Summary::TYPE, sent::<Summary>),
@@ -25,9 +25,9 @@ pub const ALL: [(&str, Maker); 14] = [
     (Alerts::TYPE, sent::<Alerts>),
     (Status::TYPE, sent::<Status>),
     (Forgotten::TYPE, sent::<Forgotten>),
-    ("query", taken::<Fields>),
-    ("plan", taken::<Plan>),
-    ("forget", taken::<Forget>),
+    ("query", received::<Fields>),
+    ("plan", received::<Plan>),
+    ("forget", received::<Forget>),
 ];
 
 /// With no references, which Foxglove does not follow.
@@ -42,6 +42,6 @@ pub fn sent<T: Message + JsonSchema>() -> Value {
     schema
 }
 
-fn taken<T: JsonSchema>() -> Value {
+fn received<T: JsonSchema>() -> Value {
     schemars::schema_for!(T).to_value()
 }

@@ -54,7 +54,7 @@ pub struct Track {
     pub track_id: u64,
     /// The name that it was detected as.
     pub label: String,
-    /// From 0 to 1: that it is such a thing.
+    /// The estimated probability that the label is right.
     pub score: f32,
     /// Where it is in the picture.
     #[serde(rename = "box")]
@@ -71,6 +71,6 @@ pub struct Tracks {
     pub t: f64,
     /// Unix time of capture, in nanoseconds.
     pub stamp_ns: u64,
-    /// Those in view.
+    /// The objects that are in view.
     pub tracks: Vec<Track>,
 }

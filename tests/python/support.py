@@ -8,13 +8,14 @@ import queue
 import resource
 import signal
 import socket
+import sqlite3
 import subprocess
 import sys
 import threading
 import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from http.server import ThreadingHTTPServer
 from pathlib import Path
 
@@ -46,6 +47,14 @@ def run(*command, env=None, cwd=None, check=True, timeout=1800):
     return done
 
 
+def cargo(command, *args, cwd=ROOT, env=None):
+    """Builds without optimisation, apart from what is under test. It returns the target folder."""
+    target = TARGET / "variants"
+    env = {"CARGO_TARGET_DIR": target, "CARGO_PROFILE_DEV_DEBUG": "false", "CARGO_INCREMENTAL": "0", **(env or {})}
+    run("cargo", command, "--locked", *args, cwd=cwd, env=env, timeout=3600)
+    return target
+
+
 def records(done, kind=None):
     lines = [json.loads(line) for line in done.stdout.splitlines()]
     return [line for line in lines if kind in (None, line["type"])]
@@ -69,6 +78,11 @@ def refusal(*args, code, under=(), **options):
 
 def ffmpeg(*args):
     run("ffmpeg", "-v", "error", "-y", *args)
+
+
+def sql(folder, statement):
+    with closing(sqlite3.connect(folder / "memory.sqlite")) as database:
+        return database.execute(statement).fetchall()
 
 
 def cosine(a, b):

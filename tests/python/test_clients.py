@@ -6,7 +6,7 @@ import sys
 import jsonschema
 import pytest
 
-from support import BINARY, EXAMPLES, ROOT, Running, call, egosense, refusal, run, subscribe, wait_for
+from support import BINARY, EXAMPLES, ROOT, Running, call, cargo, egosense, refusal, run, subscribe, wait_for
 
 SCHEMAS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "docs/schemas").glob("*.json")}
 
@@ -55,6 +55,26 @@ def test_the_examples(runtime, coffee):
     rust = run(EXAMPLES / "client", "Pick up the ball", runtime.endpoint).stdout.splitlines()
     assert "ball" in rust[0] and len(rust) == 6
     assert "I found the spoon" in run(EXAMPLES / "watch", coffee, "Hand me the spoon").stdout
+
+
+CLIENT_ONLY = "--no-default-features", "--features", "client"
+
+
+def test_the_client_feature_depends_on_no_gstreamer_sqlite_or_models():
+    def crates(*flags):
+        tree = run("cargo", "tree", "--locked", "--edges", "no-dev", "--prefix", "none", *flags, cwd=ROOT).stdout
+        return {line.split()[0] for line in tree.splitlines()}
+
+    heavy = {"gstreamer-sys", "glib-sys", "libsqlite3-sys", "ort", "tokenizers", "safetensors", "cudarc", "image"}
+    assert heavy <= crates() and not heavy & crates(*CLIENT_ONLY)
+
+
+@pytest.mark.full
+def test_a_program_with_only_the_client_feature_asks_a_runtime(runtime):
+    program = cargo("build", *CLIENT_ONLY, "--example", "client") / "debug/examples/client"
+    assert "libgst" not in run("ldd", program).stdout
+    printed = run(program, "Pick up the ball", runtime.endpoint).stdout.splitlines()
+    assert "ball" in printed[0] and len(printed) == 6
 
 
 def test_bash_completes_a_command_and_a_flag():

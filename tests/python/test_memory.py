@@ -12,12 +12,7 @@ import numpy as np
 import pytest
 from skimage import data as samples
 
-from support import Running, call, disk_of, egosense, film, jpeg, refusal, run
-
-
-def sql(folder, statement):
-    with closing(sqlite3.connect(folder / "memory.sqlite")) as database:
-        return database.execute(statement).fetchall()
+from support import Running, call, disk_of, egosense, film, jpeg, refusal, run, sql
 
 
 @pytest.fixture(scope="module")
@@ -199,20 +194,6 @@ def test_the_released_format_is_erased_and_read_where_it_cannot_be_migrated(data
     disk.make_read_only()
     (answer,) = egosense("ask", "Find the backpack", "--memory", disk.path / "memory", under=disk.under)
     assert 1.6 <= answer["objects"][0]["best"]["t"] <= 3.2 and answer["warnings"] == []
-
-
-def test_the_released_format_is_migrated_whole(data, tmp_path):
-    folder = shutil.copytree(data / "released-2378a2c/memory", tmp_path / "memory", copy_function=shutil.copyfile)
-    folder.chmod(0o700)
-    kept = ["SELECT id, jpeg, substr(boxes, 1, 64 * 28) FROM sights", "SELECT number, t, until, path FROM keyframes"]
-    kept.append("SELECT json FROM events")
-    before = [sql(folder, statement) for statement in kept]
-    assert sql(folder, "PRAGMA user_version") == [(1,)]
-    (found,) = egosense("ask", "Find the backpack", "--memory", folder)[0]["objects"]
-    assert 1.6 <= found["best"]["t"] <= 3.2
-    assert [sql(folder, statement) for statement in kept] == before and sql(folder, "PRAGMA user_version") == [(2,)]
-    instances = [np.frombuffer(blob, np.uint64) for (blob,) in sql(folder, "SELECT instances FROM sights")]
-    assert min(map(len, instances)) >= 64 and len(np.unique(np.concatenate(instances))) < 0.9 * 64 * len(instances)
 
 
 def test_the_newest_keyframe_is_looked_at_first_and_a_stop_loses_no_backlog(tmp_path):
