@@ -1,5 +1,6 @@
 """What the first release, commit 2378a2c, stored opens whole."""
 
+import json
 import shutil
 
 import numpy as np
@@ -31,7 +32,8 @@ def test_its_memory_is_migrated_whole(released, tmp_path):
 def test_its_recording_replays_every_frame_with_its_stamp(released):
     with open(released / "recording.mcap", "rb") as file:
         messages = list(make_reader(file).iter_messages())
-    stamps = [message.log_time for _, channel, message in messages if channel.topic == "/egosense/frames"]
+    recorded = [json.loads(message.data) for _, channel, message in messages if channel.topic == "/egosense/motion"]
+    stamps = [motion["stamp_ns"] for motion in recorded]
     *motions, summary = egosense("motion", released / "recording.mcap")
     assert (summary["frames"], summary["width"], summary["height"]) == (30, 480, 270)
     assert [motion["sender_ns"] for motion in motions if motion["type"] == "motion"] == stamps
