@@ -1,25 +1,27 @@
-//! What a box looks like, cheaply enough to be sought in every frame: its colours against its surroundings', and a
-//! small template that is compared by normalised cross-correlation.
+//! An appearance model that is cheap enough to search for in every frame. It has a colour histogram of the object against
+//! its surroundings, and a small template that is compared by normalised cross-correlation (NCC).
 
 use crate::{Frame, Rect};
 
 /// Cells along a reduced frame's longer side.
-const CELLS: usize = 160;
+const REDUCED_SIDE: usize = 160;
 /// Samples along a side of a template.
-const SIDE: usize = 10;
-/// Levels of each of two opponent colours, and of brightness. Hue has more, since shade changes it less.
-const LEVELS: [usize; 2] = [13, 3];
-const BINS: usize = LEVELS[0] * LEVELS[0] * LEVELS[1];
+const TEMPLATE_SIDE: usize = 10;
+/// The histogram's levels for each of two opponent colours, and for brightness. Hue has more, since shade changes it less.
+const HUE_LEVELS: usize = 13;
+const BRIGHTNESS_LEVELS: usize = 3;
+const BINS: usize = HUE_LEVELS * HUE_LEVELS * BRIGHTNESS_LEVELS;
 /// A box's surroundings have this many times its size.
 const SURROUNDINGS: f32 = 1.7;
-/// The share of each new frame in the running template, and in the colours.
-const RATES: [f32; 2] = [0.2, 0.04];
-/// The weight of the detector's own view in the templates' score. It keeps the running one from drifting.
-const ANCHORED: f32 = 0.35;
+/// The learning rates, for each frame, of the running template and of the colour model.
+const TEMPLATE_RATE: f32 = 0.2;
+const COLOUR_RATE: f32 = 0.04;
+/// The weight of the template from the detection against the running template. It keeps the tracker from drifting.
+const ANCHOR_WEIGHT: f32 = 0.35;
 
-type Template = [f32; 3 * SIDE * SIDE];
+type Template = [f32; 3 * TEMPLATE_SIDE * TEMPLATE_SIDE];
 
-/// A frame at a low resolution. It allocates nothing after the first.
+/// A downsampled frame, with each pixel's histogram bin. It allocates only when it is first filled.
 #[derive(Default)]
 pub struct Reduced {
     width: usize,
@@ -32,16 +34,16 @@ fn bin([r, g, b]: [u8; 3]) -> u16 {
     let [r, g, b] = [r, g, b].map(f32::from);
     // The constant keeps the noise in dark pixels from passing for colour.
     let sum = r + g + b + 40.0;
-    let hue = |opponent: f32| (((opponent / sum + 0.3) / 0.6 * LEVELS[0] as f32) as usize).min(LEVELS[0] - 1);
+    let hue = |opponent: f32| (((opponent / sum + 0.3) / 0.6 * HUE_LEVELS as f32) as usize).min(HUE_LEVELS - 1);
     let brightness = usize::from(sum > 190.0) + usize::from(sum > 500.0);
-    ((hue(r - g) * LEVELS[0] + hue((r + g) / 2.0 - b)) * LEVELS[1] + brightness) as u16
+    ((hue(r - g) * HUE_LEVELS + hue((r + g) / 2.0 - b)) * BRIGHTNESS_LEVELS + brightness) as u16
 }
 
 impl Reduced {
     pub fn fill(&mut self, frame: &Frame) {
         let aspect = frame.layout.aspect();
         [self.width, self.height] =
-            [aspect.recip(), aspect].map(|share| ((CELLS as f32 * share) as usize).clamp(1, CELLS));
+            [aspect.recip(), aspect].map(|share| ((REDUCED_SIDE as f32 * share) as usize).clamp(1, REDUCED_SIDE));
         self.pixels.clear();
         self.pixels.extend(frame.sampled([self.width, self.height]));
         self.bins.clear();
@@ -54,19 +56,21 @@ impl Reduced {
         std::array::from_fn(|i| (rect[i] * [self.width, self.height][i % 2] as f32).round() as usize)
     }
 
-    /// Of zero mean and unit length, or all zero for a blank box.
+    /// Samples a box into a template of zero mean and unit length. A blank box gives all zeros.
     fn template(&self, rect: Rect) -> Template {
-        let mut template = [0.0; 3 * SIDE * SIDE];
+        let mut template = [0.0; 3 * TEMPLATE_SIDE * TEMPLATE_SIDE];
         let along = |axis: usize, step: usize, cells: usize| {
-            let at = rect.0[axis] + (step as f32 + 0.5) / (2 * SIDE) as f32 * rect.size()[axis];
+            let at = rect.0[axis] + (step as f32 + 0.5) / (2 * TEMPLATE_SIDE) as f32 * rect.size()[axis];
             ((at * cells as f32) as usize).min(cells - 1)
         };
-        let columns: [usize; 2 * SIDE] = std::array::from_fn(|step| along(0, step, self.width));
-        for row in 0..2 * SIDE {
+        let columns: [usize; 2 * TEMPLATE_SIDE] = std::array::from_fn(|step| along(0, step, self.width));
+        for row in 0..2 * TEMPLATE_SIDE {
             let pixels = &self.pixels[along(1, row, self.height) * self.width..];
             for (column, &x) in columns.iter().enumerate() {
-                let sample = &mut template[3 * (row / 2 * SIDE + column / 2)..];
-                (0..3).for_each(|colour| sample[colour] += f32::from(pixels[x][colour]));
+                let sample = &mut template[3 * (row / 2 * TEMPLATE_SIDE + column / 2)..];
+                for colour in 0..3 {
+                    sample[colour] += f32::from(pixels[x][colour]);
+                }
             }
         }
         let mean = template.iter().sum::<f32>() / template.len() as f32;
@@ -104,12 +108,12 @@ fn normalised(template: Template) -> Template {
     template.map(|value| value / length)
 }
 
-/// The sum of a model's colour probabilities above and to the left of each cell of one frame.
+/// An integral image (summed-area table) of one model's colour probabilities over one frame.
 #[derive(Default)]
 pub struct Integral(Vec<f32>);
 
 impl Integral {
-    pub fn fill(&mut self, frame: &Reduced, model: &Appearance) {
+    pub fn fill(&mut self, frame: &Reduced, model: &AppearanceModel) {
         let stride = frame.width + 1;
         self.0.clear();
         self.0.resize(stride * (frame.height + 1), 0.0);
@@ -138,8 +142,8 @@ impl Integral {
 
 /// One object's appearance.
 #[derive(Clone, Copy)]
-pub struct Appearance {
-    /// As the detector last saw it, and as it has looked lately.
+pub struct AppearanceModel {
+    /// The template from the last detection, and the moving average of the templates since.
     anchor: Template,
     running: Template,
     detected_colours: [f32; BINS],
@@ -150,7 +154,7 @@ pub struct Appearance {
     pub size: [f32; 2],
 }
 
-impl Appearance {
+impl AppearanceModel {
     pub fn of(frame: &Reduced, rect: Rect) -> Self {
         let anchor = frame.template(rect);
         let colours = frame.colours(rect);
@@ -168,25 +172,27 @@ impl Appearance {
         let colours = (integral.contrast(frame, rect) / self.contrast).clamp(0.0, 1.1);
         // Colours that stand out say more than a template does, since they outlast a turn.
         let weight = (1.5 * self.contrast).clamp(0.3, 0.6);
-        weight * colours + (1.0 - weight) * (ANCHORED * anchor + (1.0 - ANCHORED) * running)
+        weight * colours + (1.0 - weight) * (ANCHOR_WEIGHT * anchor + (1.0 - ANCHOR_WEIGHT) * running)
     }
 
-    /// From 0 to 1: how far the same colours set it off from its surroundings, when it was detected, and another.
+    /// The cosine similarity, from 0 to 1, of the two models' colours as they were when detected.
     pub fn resemblance(&self, other: &Self) -> f32 {
         cosine(&self.detected_colours, &other.detected_colours)
     }
 
-    /// The same for a box. One that has only some of its colours scores well, but does not resemble it.
+    /// The same similarity for a box in a frame. Unlike [`Self::score`], it is low for a box with only some of the colours.
     pub fn resemblance_at(&self, frame: &Reduced, rect: Rect) -> f32 {
         cosine(&self.detected_colours, &frame.colours(rect))
     }
 
-    /// Takes in a frame in which it was found at `rect`.
+    /// Updates the model with a frame in which the object was found at `rect`.
     pub fn adapt(&mut self, frame: &Reduced, rect: Rect) {
         let template = frame.template(rect);
         self.running =
-            normalised(std::array::from_fn(|i| self.running[i] + RATES[0] * (template[i] - self.running[i])));
+            normalised(std::array::from_fn(|i| self.running[i] + TEMPLATE_RATE * (template[i] - self.running[i])));
         let colours = frame.colours(rect);
-        self.colours.iter_mut().zip(colours).for_each(|(known, now)| *known += RATES[1] * (now - *known));
+        for (known, now) in self.colours.iter_mut().zip(colours) {
+            *known += COLOUR_RATE * (now - *known);
+        }
     }
 }

@@ -8,7 +8,7 @@ use crate::Rect;
 pub const NAMES: [&str; 11] =
     ["black", "grey", "white", "brown", "red", "orange", "yellow", "green", "blue", "purple", "pink"];
 /// Colours that lighting turns into one another.
-const ALIKE: [[&str; 2]; 9] = [
+const CONFUSABLE: [[&str; 2]; 9] = [
     ["black", "grey"],
     ["grey", "white"],
     ["brown", "orange"],
@@ -22,7 +22,7 @@ const ALIKE: [[&str; 2]; 9] = [
 /// Points sampled along each side of a box.
 const SAMPLES: usize = 16;
 
-/// Each colour's share of a box, out of 255.
+/// A histogram over [`NAMES`]: each colour's share of a box, out of 255.
 pub type Palette = [u8; NAMES.len()];
 
 fn name(pixel: [u8; 3]) -> &'static str {
@@ -45,11 +45,11 @@ fn name(pixel: [u8; 3]) -> &'static str {
     }
 }
 
-fn place(name: &str) -> Option<usize> {
+fn index_of(name: &str) -> Option<usize> {
     NAMES.iter().position(|known| *known == name)
 }
 
-/// Of the ellipse within `rect`, since its corners are mostly background.
+/// The histogram of the ellipse within a box, since the box's corners are mostly background.
 pub(super) fn palette(picture: &RgbImage, Rect([x0, y0, x1, y1]): Rect) -> Palette {
     let points =
         (0..SAMPLES * SAMPLES).map(|at| [at % SAMPLES, at / SAMPLES].map(|n| (n as f32 + 0.5) / SAMPLES as f32));
@@ -57,7 +57,7 @@ pub(super) fn palette(picture: &RgbImage, Rect([x0, y0, x1, y1]): Rect) -> Palet
     for [u, v] in points.filter(|[u, v]| (u - 0.5).hypot(v - 0.5) <= 0.45) {
         let [x, y] = [(x0 + u * (x1 - x0), picture.width()), (y0 + v * (y1 - y0), picture.height())]
             .map(|(at, side)| ((at * side as f32) as u32).min(side - 1));
-        counts[place(name(picture[(x, y)].0)).unwrap_or(0)] += 1;
+        counts[index_of(name(picture[(x, y)].0)).unwrap_or(0)] += 1;
     }
     counts.map(|count| (255 * count / counts.iter().sum::<usize>()) as u8)
 }
@@ -66,9 +66,11 @@ pub(super) fn palette(picture: &RgbImage, Rect([x0, y0, x1, y1]): Rect) -> Palet
 pub fn distance(a: &Palette, b: &Palette) -> f32 {
     let mut excess: [f32; NAMES.len()] = std::array::from_fn(|i| (f32::from(a[i]) - f32::from(b[i])) / 255.0);
     let mut confused = 0.0;
-    for [i, j] in ALIKE.map(|pair| pair.map(|name| place(name).unwrap_or(0))) {
+    for [i, j] in CONFUSABLE.map(|pair| pair.map(|name| index_of(name).unwrap_or(0))) {
         let moved = if excess[i] * excess[j] < 0.0 { excess[i].abs().min(excess[j].abs()) } else { 0.0 };
-        [i, j].into_iter().for_each(|at| excess[at] -= moved.copysign(excess[at]));
+        for at in [i, j] {
+            excess[at] -= moved.copysign(excess[at]);
+        }
         confused += moved;
     }
     (excess.iter().map(|part| part.abs()).sum::<f32>() + confused) / 2.0
@@ -80,15 +82,15 @@ pub fn named(word: &str) -> Option<&'static str> {
         "gray" | "silver" => Some("grey"),
         "beige" | "tan" => Some("brown"),
         "violet" => Some("purple"),
-        _ => place(word).map(|index| NAMES[index]),
+        _ => index_of(word).map(|index| NAMES[index]),
     }
 }
 
 /// The share of a box that has `colour`. One that is easily taken for it counts a little.
 pub fn share(palette: &Palette, colour: &str) -> f32 {
-    let weight = |other: &str| match () {
-        () if other == colour => 1.0,
-        () => 0.15 * f32::from(ALIKE.iter().any(|pair| pair.contains(&colour) && pair.contains(&other))),
+    let weight = |other: &str| {
+        let is_confusable = CONFUSABLE.iter().any(|pair| pair.contains(&colour) && pair.contains(&other));
+        if other == colour { 1.0 } else { 0.15 * f32::from(is_confusable) }
     };
     NAMES.iter().zip(palette).map(|(other, &share)| weight(other) * f32::from(share) / 255.0).sum()
 }

@@ -1,55 +1,43 @@
-//! What has been seen: which frames are worth keeping, and what is kept of them.
+//! The scene memory: which frames become keyframes, what is stored of them, and how objects are followed through them.
+//!
+//! From the bottom up:
+//!
+//! - `observation`, `keyframe`, `movements` and `camera_path` are the plain data.
+//! - `budget` is the eviction policy over that data, and `store` reads and writes it in SQLite.
+//! - [`Memory`] owns the data and the store, and links detections into instances.
+//! - `tube` and `interpolation` follow one object through memory, and `box_tracker` follows it in live frames.
+//!
+//! The motion lane runs `selector`, `outage`, `pending`, `movements` and `box_tracker`. The rest is the query lane's.
 
 mod align;
 mod appearance;
+mod box_tracker;
 mod budget;
-mod closer;
+mod camera_path;
 pub mod colour;
-mod files;
-mod follower;
-mod forget;
-mod instance;
-mod intake;
+mod interpolation;
+mod keyframe;
 mod memory;
 mod movements;
 mod observation;
-mod originals;
 mod outage;
-mod path;
 mod pending;
-mod pictures;
+mod raw_frames;
 mod sampling;
 mod selector;
 mod store;
-mod track;
 mod tube;
 
 pub use appearance::{Integral, Reduced};
-pub use closer::{IdleTask, Zoom};
-pub use follower::{BoxTracker, TrackCorrection};
-pub use instance::{Instance, SAME_COLOURS, SAME_PLACE_M};
-pub use memory::{BoxRef, Memory, Networks};
+pub use box_tracker::{BoxTracker, TrackCorrection};
+pub use camera_path::Step;
+pub use keyframe::{BoxRef, KeyframeCandidate};
+pub use memory::{IdleTask, Instance, Memory, Pictures, SAME_COLOURS, SAME_PLACE_M, Zoom, carried_to};
 pub use movements::Movements;
 pub use observation::MOST_BOXES;
 pub use outage::{Outage, OutageMonitor};
-pub use path::Step;
 pub use pending::PendingKeyframes;
-pub use pictures::Pictures;
 pub use sampling::spread;
 pub use selector::KeyframeSelector;
-pub use track::carried_to;
-pub use tube::{Bearing, Tube};
-
-use crate::Frame;
-use crate::message::Movers;
-
-/// A frame that was chosen as a keyframe, and has yet to be looked at.
-#[derive(Clone)]
-pub struct KeyframeCandidate {
-    /// The picture.
-    pub frame: Frame,
-    /// What was moving in it.
-    pub movers: Movers,
-    /// The last moment at which the view was still that of the keyframe before.
-    pub unchanged_until: f64,
-}
+pub use store::Networks;
+pub use tube::Tube;

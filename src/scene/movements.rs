@@ -2,22 +2,24 @@
 
 use std::collections::VecDeque;
 
-use super::Outage;
-use super::path::{CameraPath, Step};
+use super::camera_path::{CameraPath, Step};
+use super::outage::Outage;
 use crate::message::{Direction, Forget, Subject};
 use crate::motion::{EventSegmenter, MAX_ONGOING_EVENTS};
 use crate::{Event, Motion};
 
-/// At about 120 bytes each. The oldest go first.
-const MOST_EVENTS: usize = 4096;
+/// The most ended events that are kept, at about 120 bytes each. The oldest are dropped first.
+const MAX_EVENTS: usize = 4096;
 
-/// Recording allocates nothing, so the motion lane can do it.
+/// The history of motion. Recording allocates nothing, so the motion lane can do it.
 #[derive(Clone)]
 pub struct Movements {
+    /// A ring buffer of the movements that have ended, oldest first.
     pub(super) ended: VecDeque<Event>,
     /// How many of the newest of those have yet to be stored.
     pub(super) unsaved: usize,
-    ongoing: Vec<Event>,
+    /// The movements that are in progress.
+    ongoing: Box<heapless::Vec<Event, MAX_ONGOING_EVENTS>>,
     /// The last erasure, since a movement that was under way then is reported again.
     forgotten: Option<Forget>,
     pub path: CameraPath,
@@ -40,9 +42,9 @@ pub struct Movements {
 impl Default for Movements {
     fn default() -> Self {
         Self {
-            ended: VecDeque::with_capacity(MOST_EVENTS),
+            ended: VecDeque::with_capacity(MAX_EVENTS),
             unsaved: 0,
-            ongoing: Vec::with_capacity(MAX_ONGOING_EVENTS),
+            ongoing: Box::default(),
             forgotten: None,
             path: CameraPath::default(),
             t: 0.0,
@@ -58,7 +60,7 @@ impl Default for Movements {
 }
 
 impl Movements {
-    /// Takes a frame's motion and what `events` made of it, and gives the step that the camera took.
+    /// Records a frame's motion and the segmenter's events, and returns the camera's step.
     pub fn record(&mut self, motion: &Motion, aspect: f32, events: &EventSegmenter) -> Step {
         let span = motion.t - self.t;
         self.arrived_ns = crate::frame::unix_ns();
@@ -71,37 +73,47 @@ impl Movements {
         if events.is_in_doubt() {
             self.doubted_at = motion.t;
         }
-        events.ended().iter().for_each(|event| self.push(*event));
+        for event in events.ended() {
+            self.push(*event);
+        }
         self.ongoing.clear();
-        self.ongoing.extend(events.ongoing());
+        for event in events.ongoing() {
+            // There is room for the most that the segmenter can give.
+            let _ = self.ongoing.push(event);
+        }
         let step = Step::of(motion, span as f32, aspect);
         self.path.record(step);
         step
     }
 
     fn push(&mut self, event: Event) {
-        if self.ended.len() == MOST_EVENTS {
+        if self.ended.len() == MAX_EVENTS {
             self.ended.pop_front();
         }
         self.ended.push_back(event);
         self.unsaved = (self.unsaved + 1).min(self.ended.len());
     }
 
-    /// How many of the oldest that have ended are stored.
+    /// How many of the ended movements are stored. They are the oldest.
     pub(super) fn saved(&self) -> usize {
         self.ended.len() - self.unsaved
     }
 
-    /// Takes what is under way to have ended, as at the end of a source.
+    /// Ends the movements that are in progress, as at the end of a source.
     pub fn finish(&mut self) {
-        std::mem::take(&mut self.ongoing).into_iter().for_each(|event| self.push(event));
+        for index in 0..self.ongoing.len() {
+            self.push(self.ongoing[index]);
+        }
+        self.ongoing.clear();
     }
 
     /// Takes over what `newer` has recorded since the last time.
     pub fn take_from(&mut self, newer: &mut Self) {
         let forgotten = self.forgotten;
         let is_kept = |event: &Event| forgotten.is_none_or(|forget| !forget.touches(event));
-        newer.ended.drain(..).filter(is_kept).for_each(|event| self.push(event));
+        for event in newer.ended.drain(..).filter(is_kept) {
+            self.push(event);
+        }
         self.ongoing.clone_from(&newer.ongoing);
         self.ongoing.retain(is_kept);
         self.path.take_from(&mut newer.path);
@@ -120,14 +132,14 @@ impl Movements {
         self.t + crate::frame::unix_ns().saturating_sub(self.arrived_ns) as f64 / 1e9
     }
 
-    /// What is under way now, with no past.
+    /// A copy with only the movements that are in progress, and no history.
     pub fn present(&self) -> Self {
         let ended = VecDeque::new();
         let ongoing = self.ongoing.clone();
         Self { ended, unsaved: 0, ongoing, path: CameraPath::default(), ..*self }
     }
 
-    /// The stored events must then be erased to match, or all be written again.
+    /// Erases a span. The caller must then erase the stored events to match, or write them all again.
     pub(super) fn forget(&mut self, forget: &Forget) {
         self.unsaved = self.ended.iter().rev().take(self.unsaved).filter(|event| !forget.touches(event)).count();
         self.ended.retain(|event| !forget.touches(event));
@@ -136,9 +148,9 @@ impl Movements {
         self.path.forget(forget);
     }
 
-    /// Those of one subject, ended or not.
+    /// The movements of one subject, whether ended or in progress.
     pub fn of(&self, subject: Subject) -> impl Iterator<Item = &Event> {
-        self.ended.iter().chain(&self.ongoing).filter(move |event| event.subject == subject)
+        self.ended.iter().chain(self.ongoing.iter()).filter(move |event| event.subject == subject)
     }
 
     /// How far the camera's motion carried the scene between two times, in picture widths.

@@ -1,4 +1,5 @@
-//! What one picture showed. Keyframes that show the same share one.
+//! An observation is one stored picture with everything that the networks found in it. Keyframes that show the same
+//! picture share one.
 
 use std::collections::BTreeMap;
 
@@ -6,46 +7,57 @@ use half::f16;
 use image::{ImageFormat, RgbImage, imageops};
 
 use super::colour::{self, Palette};
+use crate::capture::jpeg::encode_rgb;
 use crate::nets::detector::Detection;
 use crate::{Error, Frame, Rect, Result};
 
-/// Boxes kept of the hundreds that the detector gives for a whole picture.
-pub(super) const WHOLE_BOXES: usize = 64;
-/// The same with those of closer looks.
+/// The most boxes that are kept of the hundreds that the detector gives for a whole picture.
+pub(super) const MAX_WHOLE_BOXES: usize = 64;
+/// The most boxes in an observation, including those from zooms.
 pub const MOST_BOXES: usize = 192;
-/// Of two boxes that overlap this much, the weaker goes.
-const SAME_BOX: f32 = 0.7;
+/// The IoU threshold of non-maximum suppression (NMS).
+const NMS_IOU: f32 = 0.7;
 /// The longest side of a kept picture: enough for a crop of a quarter of it to fill the encoder.
-pub(super) const LONGEST_SIDE: usize = 1024;
+pub(super) const MAX_SIDE: usize = 1024;
 const JPEG_QUALITY: u8 = 85;
 /// Cells along a side of a thumbnail. One is about as small as a thing that the detector finds.
-const CELLS: u32 = 48;
+const THUMBNAIL_SIDE: u32 = 48;
 /// Two pictures are the same if no cell differs by more than this, which is above a codec's noise.
-const SAME_CELL: u8 = 10;
+const MAX_CELL_DIFFERENCE: u8 = 10;
 /// Samples along a side of a rough thumbnail's cell, and how far that cell may be from the exact one. The mean of 64
 /// samples of a harsh texture has a standard error of about 6.
 const ROUGH_SAMPLES: usize = 8;
 const ROUGH_ERROR: u8 = 24;
 
+/// When a picture was captured.
+#[derive(Clone, Copy, Default)]
+pub(super) struct CaptureTime {
+    /// Seconds from the first frame.
+    pub t: f64,
+    /// Unix time, in nanoseconds.
+    pub stamp_ns: u64,
+}
+
+/// A stored picture and its detections.
 #[derive(Clone, Default)]
 pub struct Observation {
     /// The number of the keyframe that first showed it.
     pub id: u64,
-    /// When the picture was taken, as `t` and `stamp_ns`.
-    pub(super) taken: (f64, u64),
+
+    pub(super) captured: CaptureTime,
     /// The picture's height over its width.
     pub aspect: f32,
     /// The share of its contrast that lies in the finest detail. Format 1 did not keep it.
     pub sharpness: Option<f32>,
     /// Whether the detector has looked at it. Until then it has no boxes.
     pub is_examined: bool,
-    /// The boxes that look most like things: those of the whole picture, the best first, and then those of `zooms`.
+    /// The detections: those of the whole picture, the highest logit first, and then those of `zooms`.
     pub boxes: Vec<Detection>,
-    /// One for each box.
+    /// Each box's colour histogram.
     pub palettes: Vec<Palette>,
     /// Each box's instance.
     pub(super) instances: Vec<u64>,
-    /// The instances whose places it shows without them.
+    /// The instances that should have been in view, but were not detected.
     pub(super) missed: Vec<u64>,
     /// How many of the boxes are from the whole picture.
     pub whole: usize,
@@ -60,30 +72,29 @@ pub struct Observation {
 }
 
 fn jpeg(picture: &RgbImage) -> Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let encoded = image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(picture);
-    encoded.map_err(|error| Error::Memory(format!("a picture cannot be compressed: {error}")))?;
-    bytes.shrink_to_fit();
-    Ok(bytes)
+    // The query lane survives a memory error, whereas a back-end error would stop it.
+    encode_rgb(picture, JPEG_QUALITY).map_err(|error| Error::Memory(format!("a picture cannot be compressed: {error}")))
 }
 
 pub(super) fn thumbnail(picture: &RgbImage) -> Vec<u8> {
-    imageops::thumbnail(picture, CELLS, CELLS).into_raw()
+    imageops::thumbnail(picture, THUMBNAIL_SIDE, THUMBNAIL_SIDE).into_raw()
 }
 
 /// An estimate of the thumbnail from a few of a frame's pixels, with no conversion of the rest.
 pub(super) fn rough_thumbnail(frame: &Frame) -> Vec<u8> {
-    const SIDE: usize = CELLS as usize * ROUGH_SAMPLES;
-    let mut sums = vec![[0_u16; 3]; (CELLS * CELLS) as usize];
+    const SIDE: usize = THUMBNAIL_SIDE as usize * ROUGH_SAMPLES;
+    let mut sums = vec![[0_u16; 3]; (THUMBNAIL_SIDE * THUMBNAIL_SIDE) as usize];
     frame.sampled([SIDE; 2]).enumerate().for_each(|(at, pixel)| {
-        let cell = at / SIDE / ROUGH_SAMPLES * CELLS as usize + at % SIDE / ROUGH_SAMPLES;
-        sums[cell].iter_mut().zip(pixel).for_each(|(sum, value)| *sum += u16::from(value));
+        let cell = at / SIDE / ROUGH_SAMPLES * THUMBNAIL_SIDE as usize + at % SIDE / ROUGH_SAMPLES;
+        for (sum, value) in sums[cell].iter_mut().zip(pixel) {
+            *sum += u16::from(value);
+        }
     });
     sums.into_iter().flatten().map(|sum| (usize::from(sum) / ROUGH_SAMPLES.pow(2)) as u8).collect()
 }
 
 /// The part of `picture` in `rect`, and at least a pixel.
-pub(super) fn cut_out(picture: &RgbImage, rect: Rect) -> RgbImage {
+pub(super) fn crop(picture: &RgbImage, rect: Rect) -> RgbImage {
     let [(x, width), (y, height)] = [(0, picture.width()), (1, picture.height())].map(|(axis, side)| {
         let [from, to] = [rect.0[axis], rect.0[axis + 2]].map(|at| (at * side as f32).round() as u32);
         (from.min(side - 1), to.saturating_sub(from).max(1))
@@ -91,7 +102,7 @@ pub(super) fn cut_out(picture: &RgbImage, rect: Rect) -> RgbImage {
     imageops::crop_imm(picture, x, y, width, height).to_image()
 }
 
-/// Along the axis that is more blurred: the energy of the steps between neighbouring pixels, over that of wider steps.
+/// The gradient energy between neighbouring pixels over that between pixels further apart, along the more blurred axis.
 fn sharpness(picture: &RgbImage) -> f32 {
     const WIDE: u32 = 4;
     let step = |x: u32, y: u32, [across, down]: [u32; 2]| {
@@ -106,41 +117,41 @@ fn sharpness(picture: &RgbImage) -> f32 {
 }
 
 impl Observation {
-    pub(super) fn new(id: u64, taken: (f64, u64), picture: &RgbImage, thumbnail: Vec<u8>) -> Result<Self> {
+    pub(super) fn new(id: u64, captured: CaptureTime, picture: &RgbImage, thumbnail: Vec<u8>) -> Result<Self> {
         let aspect = picture.height() as f32 / picture.width() as f32;
         let sharpness = Some(sharpness(picture));
-        Ok(Self { id, taken, aspect, sharpness, jpeg: jpeg(picture)?, thumbnail, ..Self::default() })
+        Ok(Self { id, captured, aspect, sharpness, jpeg: jpeg(picture)?, thumbnail, ..Self::default() })
     }
 
-    /// Adds the first `most` of `found` that are distinct from one another.
-    pub(super) fn keep(&mut self, picture: &RgbImage, found: Vec<Detection>, most: usize) {
+    /// Adds up to `limit` of `detections`, which come best first, with non-maximum suppression among them.
+    pub(super) fn add_detections(&mut self, picture: &RgbImage, detections: Vec<Detection>, limit: usize) {
         let start = self.boxes.len();
-        for detection in found {
-            let distinct = self.boxes[start..].iter().all(|kept| kept.rect.iou(detection.rect) < SAME_BOX);
-            if self.boxes.len() < start + most && detection.rect.area() > 0.0 && distinct {
+        for detection in detections {
+            let distinct = self.boxes[start..].iter().all(|kept| kept.rect.iou(detection.rect) < NMS_IOU);
+            if self.boxes.len() < start + limit && detection.rect.area() > 0.0 && distinct {
                 self.palettes.push(colour::palette(picture, detection.rect));
                 self.boxes.push(detection);
             }
         }
     }
 
-    /// The picture alone, with nothing that a network made of it.
+    /// A copy with only the picture, and none of the networks' results.
     pub(super) fn unexamined(&self) -> Self {
-        let Self { id, taken, aspect, sharpness, revision, .. } = *self;
+        let Self { id, captured, aspect, sharpness, revision, .. } = *self;
         let jpeg = self.jpeg.clone();
         let thumbnail = self.thumbnail.clone();
-        Self { id, taken, aspect, sharpness, revision, jpeg, thumbnail, ..Self::default() }
+        Self { id, captured, aspect, sharpness, revision, jpeg, thumbnail, ..Self::default() }
     }
 
-    /// From 0 to 255: how unlike a box of this picture is to a box of another, by their thumbnails.
+    /// The mean absolute difference, from 0 to 255, between a box of this thumbnail and a box of another.
     pub(super) fn difference(&self, rect: Rect, other: &Self, other_rect: Rect) -> f32 {
         const SAMPLES: usize = 4;
         let sample = |observation: &Self, rect: Rect, at: usize| {
             let [x, y] = [(0, at / 3 % SAMPLES), (1, at / 3 / SAMPLES)].map(|(axis, step)| {
                 let along = rect.0[axis] + (step + 1) as f32 / (SAMPLES + 1) as f32 * rect.size()[axis];
-                ((along * CELLS as f32) as usize).min(CELLS as usize - 1)
+                ((along * THUMBNAIL_SIDE as f32) as usize).min(THUMBNAIL_SIDE as usize - 1)
             });
-            observation.thumbnail.get(3 * (y * CELLS as usize + x) + at % 3).copied().unwrap_or(0)
+            observation.thumbnail.get(3 * (y * THUMBNAIL_SIDE as usize + x) + at % 3).copied().unwrap_or(0)
         };
         let count = 3 * SAMPLES * SAMPLES;
         let total: f32 =
@@ -148,29 +159,32 @@ impl Observation {
         total / count as f32
     }
 
+    /// Whether `thumbnail` is of the same picture.
     pub(super) fn looks_like(&self, thumbnail: &[u8]) -> bool {
-        self.thumbnail.iter().zip(thumbnail).all(|(a, b)| a.abs_diff(*b) <= SAME_CELL)
+        self.thumbnail.iter().zip(thumbnail).all(|(a, b)| a.abs_diff(*b) <= MAX_CELL_DIFFERENCE)
     }
 
-    /// The same for a [`rough_thumbnail`]. It errs towards yes.
+    /// Whether a [`rough_thumbnail`] may be of the same picture. It prefers false positives to false negatives.
     pub(super) fn may_look_like(&self, rough: &[u8]) -> bool {
-        self.thumbnail.iter().zip(rough).all(|(a, b)| a.abs_diff(*b) <= SAME_CELL + ROUGH_ERROR)
+        self.thumbnail.iter().zip(rough).all(|(a, b)| a.abs_diff(*b) <= MAX_CELL_DIFFERENCE + ROUGH_ERROR)
     }
 
-    /// How unlike the two pictures are, cell by cell.
+    /// The L1 distance between the two thumbnails.
     pub(super) fn distance(&self, other: &Self) -> u32 {
         self.thumbnail.iter().zip(&other.thumbnail).map(|(a, b)| u32::from(a.abs_diff(*b))).sum()
     }
 
+    /// Decodes the JPEG.
     pub fn picture(&self) -> Result<RgbImage> {
         let decoded = image::load_from_memory_with_format(&self.jpeg, ImageFormat::Jpeg);
         Ok(decoded.map_err(|error| Error::Memory(format!("a stored picture is damaged: {error}")))?.into_rgb8())
     }
 
     pub(super) fn bytes(&self) -> usize {
-        let each = |seen: &Detection| size_of::<Detection>() + size_of::<Palette>() + size_of_val(&*seen.embedding);
+        let box_bytes =
+            |detection: &Detection| size_of::<Detection>() + size_of::<Palette>() + size_of_val(&*detection.embedding);
         let crops: usize = self.crops.values().map(|embedding| size_of_val(&**embedding)).sum();
         let links = size_of_val(&self.instances[..]) + size_of_val(&self.missed[..]);
-        self.jpeg.len() + self.thumbnail.len() + self.boxes.iter().map(each).sum::<usize>() + crops + links
+        self.jpeg.len() + self.thumbnail.len() + self.boxes.iter().map(box_bytes).sum::<usize>() + crops + links
     }
 }

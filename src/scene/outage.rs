@@ -1,23 +1,23 @@
-//! Tells when a running source shows nothing of the present.
+//! Detects outages, in which a running source sends only frozen or black pictures, or none.
 
 use crate::Frame;
 
 /// Samples across and down a frame.
 const SAMPLES: [usize; 2] = [16, 12];
 /// No sample of a black picture is brighter than this, of 255. It is above a covered sensor's noise.
-const DARK: u8 = 20;
+const MAX_BLACK_LEVEL: u8 = 20;
 /// How long a picture must be black, and how long unchanged, to be an outage.
 const BLACK_S: f64 = 0.5;
 const FROZEN_S: f64 = 3.0;
-/// Every so-manyth byte is compared. It is a prime, so that no column is always missed.
-const STRIDE: usize = 61;
+/// A frame's hash takes one byte in this many. It is a prime, so that no column is always missed.
+const HASH_STRIDE: usize = 61;
 /// A video codec refines a frozen picture now and then, and a sensor's noise changes a live one in most frames. So a
 /// slight change counts only while more than this share of the last second's frames differ from the one before.
 /// Through x264 at a constant quality, it was under 0.35 for 8 of 10 frozen streams, and 0.6 or more with faint noise.
 const NOISY_SHARE: f64 = 0.45;
 /// A change is slight while none of so many bytes, evenly spread, is further than this from where it was.
 const PROBES: usize = 4096;
-const SLIGHT: u8 = 24;
+const MAX_SLIGHT_DIFFERENCE: u8 = 24;
 
 /// Why the present is not known.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -29,7 +29,7 @@ pub enum Outage {
     Black,
 }
 
-/// What is said of the source.
+/// Completes a sentence whose subject is the source.
 impl std::fmt::Display for Outage {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str(match self {
@@ -40,16 +40,16 @@ impl std::fmt::Display for Outage {
     }
 }
 
-/// It allocates nothing.
+/// Checks each frame for a frozen or black picture. It allocates nothing.
 pub struct OutageMonitor {
     /// The last frame's hash and its `t`.
     hash: u64,
     t: f64,
     /// A running mean of whether a frame differs from the one before.
     differing: f64,
-    /// Of the picture when it last changed.
+    /// Evenly spaced bytes of the picture, as they were when it last changed.
     probes: [u8; PROBES],
-    /// When that was, and when it was last lit.
+    /// When the picture last changed, and when it was last not black.
     changed_at: Option<f64>,
     lit_at: Option<f64>,
 }
@@ -63,17 +63,21 @@ impl Default for OutageMonitor {
 impl OutageMonitor {
     fn has_changed(&mut self, frame: &Frame) -> bool {
         let bytes = frame.bytes();
-        let hash = (bytes.iter().step_by(STRIDE))
+        let hash = (bytes.iter().step_by(HASH_STRIDE))
             .fold(0_u64, |hash, &byte| hash.wrapping_mul(0x100_0000_01b3) ^ u64::from(byte));
-        let differs = std::mem::replace(&mut self.hash, hash) != hash;
-        let weight = 1.0 - (std::mem::replace(&mut self.t, frame.t) - frame.t).exp();
+        let differs = self.hash != hash;
+        let weight = 1.0 - (self.t - frame.t).exp();
+        self.hash = hash;
+        self.t = frame.t;
         self.differing += weight * (f64::from(u8::from(differs)) - self.differing);
 
         let probes = || bytes.iter().step_by(bytes.len().div_ceil(PROBES) | 1);
-        let is_slight = || probes().zip(self.probes).all(|(now, then)| now.abs_diff(then) <= SLIGHT);
+        let is_slight = || probes().zip(self.probes).all(|(now, then)| now.abs_diff(then) <= MAX_SLIGHT_DIFFERENCE);
         let has_changed = differs && (self.differing > NOISY_SHARE || !is_slight());
         if has_changed {
-            self.probes.iter_mut().zip(probes()).for_each(|(then, now)| *then = *now);
+            for (then, now) in self.probes.iter_mut().zip(probes()) {
+                *then = *now;
+            }
         }
         has_changed
     }
@@ -83,15 +87,17 @@ impl OutageMonitor {
         if is_live && self.has_changed(frame) {
             self.changed_at = None;
         }
-        if frame.sampled(SAMPLES).flatten().any(|value| value > DARK) {
+        if frame.sampled(SAMPLES).flatten().any(|value| value > MAX_BLACK_LEVEL) {
             self.lit_at = None;
         }
         let changed_at = *self.changed_at.get_or_insert(frame.t);
         let lit_at = *self.lit_at.get_or_insert(frame.t);
-        match () {
-            () if frame.t - lit_at >= BLACK_S => Some((Outage::Black, lit_at)),
-            () if is_live && frame.t - changed_at >= FROZEN_S => Some((Outage::Frozen, changed_at)),
-            () => None,
+        if frame.t - lit_at >= BLACK_S {
+            Some((Outage::Black, lit_at))
+        } else if is_live && frame.t - changed_at >= FROZEN_S {
+            Some((Outage::Frozen, changed_at))
+        } else {
+            None
         }
     }
 }

@@ -1,23 +1,23 @@
-//! Chooses keyframes from the motion lane's deltas.
+//! Keyframe selection, from the camera's travel, the change in the motion tokens, and new movers.
 
 use std::sync::Arc;
 
-use super::KeyframeCandidate;
+use super::keyframe::KeyframeCandidate;
 use crate::message::{Direction, Motion, Movers};
 use crate::motion::{Components, Estimator, components};
 use crate::space::SpatialContext;
 use crate::{Frame, Result};
 
 /// Camera travel, in picture widths, after which the view is new. Any point then shows in about three keyframes.
-const NEW_VIEW: f32 = 0.3;
+const NEW_VIEW_TRAVEL: f32 = 0.3;
 /// A new view waits for the camera to slow, for a sharper picture, but not beyond this travel.
-const OVERDUE: f32 = 0.5;
+const MAX_TRAVEL: f32 = 0.5;
 /// The share of tokens that changes when something small is put down.
-const SOME_CHANGE: f32 = 0.01;
+const MIN_CHANGED_SHARE: f32 = 0.01;
 /// How often that may cause a keyframe.
 const CHANGE_INTERVAL_S: f64 = 1.5;
 /// The share that changes at a cut.
-const CUT: f32 = 0.5;
+const CUT_SHARE: f32 = 0.5;
 /// A mover that no keyframe shows gets one after it has lasted this long, so that it can be named,
 const MOVER_S: f64 = 0.3;
 /// but no more often than this.
@@ -27,24 +27,28 @@ const MOVER_INTERVAL_S: f64 = 4.0;
 #[derive(Default)]
 pub struct KeyframeSelector {
     travel: Components,
-    usual_speed: f32,
+    /// The moving average of the camera's speed.
+    mean_speed: f32,
     t: f64,
     unchanged_until: f64,
     last_keyframe: Option<f64>,
     movers: Movers,
-    /// The dominant mover and since when it has been that; and when a mover last caused a keyframe.
-    dominant: (Option<u64>, f64),
+    /// The id of the dominant mover, and the time since which it has been dominant.
+    dominant_id: Option<u64>,
+    dominant_since: f64,
+    /// When a mover last caused a keyframe.
     mover_keyframe: Option<f64>,
     /// The depth and pose of the last keyframe, and of the frame before this one.
-    surrounds: [Option<Arc<SpatialContext>>; 2],
+    keyframe_spatial: Option<Arc<SpatialContext>>,
+    previous_spatial: Option<Arc<SpatialContext>>,
 }
 
-fn size(parts: Components) -> f32 {
-    parts.iter().map(|part| part * part).sum::<f32>().sqrt()
+fn norm(components: Components) -> f32 {
+    components.iter().map(|component| component * component).sum::<f32>().sqrt()
 }
 
 impl KeyframeSelector {
-    /// Gives the frame that `estimator` last stepped as a view, if it is a keyframe.
+    /// Returns `frame`, which `estimator` has just stepped, if it should be a keyframe.
     pub fn consider(
         &mut self,
         estimator: &mut Estimator,
@@ -53,33 +57,40 @@ impl KeyframeSelector {
     ) -> Result<Option<KeyframeCandidate>> {
         let aspect = frame.layout.aspect();
         let speeds = components(&motion.camera, aspect);
-        let dt = (frame.t - std::mem::replace(&mut self.t, frame.t)) as f32;
-        self.travel.iter_mut().zip(speeds).for_each(|(travel, speed)| *travel += speed * dt);
-        let slowing = size(speeds) <= self.usual_speed;
-        self.usual_speed += 0.2 * (size(speeds) - self.usual_speed);
+        let dt = (frame.t - self.t) as f32;
+        self.t = frame.t;
+        for (travel, speed) in self.travel.iter_mut().zip(speeds) {
+            *travel += speed * dt;
+        }
+        let is_slowing = norm(speeds) <= self.mean_speed;
+        self.mean_speed += 0.2 * (norm(speeds) - self.mean_speed);
 
         let changed = estimator.changed_share();
-        if changed <= SOME_CHANGE && self.last_keyframe.is_some() {
+        if changed <= MIN_CHANGED_SHARE && self.last_keyframe.is_some() {
             self.unchanged_until = frame.t;
         }
         // A still camera's only keyframe may be from before its depth or its poses began to come.
-        let [kept, latest] =
-            self.surrounds.each_ref().map(|around| around.as_ref().map_or(0, |around| around.completeness()));
-        self.surrounds[1] = frame.spatial.clone();
-        let wanted = self.last_keyframe.is_none_or(|last| {
-            size(self.travel) > if slowing { NEW_VIEW } else { OVERDUE }
-                || ((changed > SOME_CHANGE || latest > kept) && frame.t - last >= CHANGE_INTERVAL_S)
-                || (changed > CUT && motion.camera.direction == Direction::Unknown)
-        });
+        let completeness =
+            |spatial: &Option<Arc<SpatialContext>>| spatial.as_deref().map_or(0, |known| known.completeness());
+        let has_more_spatial = completeness(&self.previous_spatial) > completeness(&self.keyframe_spatial);
+        self.previous_spatial = frame.spatial.clone();
+        let is_new_view = norm(self.travel) > if is_slowing { NEW_VIEW_TRAVEL } else { MAX_TRAVEL };
+        let has_changed = changed > MIN_CHANGED_SHARE || has_more_spatial;
+        let is_cut = changed > CUT_SHARE && motion.camera.direction == Direction::Unknown;
+        let wanted = self
+            .last_keyframe
+            .is_none_or(|last| is_new_view || is_cut || (has_changed && frame.t - last >= CHANGE_INTERVAL_S));
         self.movers = motion.movers;
-        (self.is_new_mover(motion) || wanted).then(|| self.take(estimator, frame)).transpose()
+        (self.is_new_mover(motion) || wanted).then(|| self.select(estimator, frame)).transpose()
     }
 
     fn is_new_mover(&mut self, motion: &Motion) -> bool {
-        if self.dominant.0 != motion.object.id {
-            self.dominant = (motion.object.id, motion.t);
+        let id = motion.object.id;
+        if self.dominant_id != id {
+            self.dominant_id = id;
+            self.dominant_since = motion.t;
         }
-        let (id, since) = self.dominant;
+        let since = self.dominant_since;
         let unseen = id.is_some() && motion.t - since >= MOVER_S && self.last_keyframe.is_some_and(|last| last < since);
         let wanted = unseen && self.mover_keyframe.is_none_or(|last| motion.t - last >= MOVER_INTERVAL_S);
         if wanted {
@@ -102,12 +113,12 @@ impl KeyframeSelector {
     /// Gives a stream's last frame, if it shows anything that the last keyframe does not.
     pub fn finish(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<Option<KeyframeCandidate>> {
         let wanted = self.last_keyframe.is_some() && self.unchanged_until < frame.t;
-        wanted.then(|| self.take(estimator, frame)).transpose()
+        wanted.then(|| self.select(estimator, frame)).transpose()
     }
 
-    fn take(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<KeyframeCandidate> {
+    fn select(&mut self, estimator: &mut Estimator, frame: &Frame) -> Result<KeyframeCandidate> {
         estimator.mark_keyframe()?;
-        self.surrounds[0] = frame.spatial.clone();
+        self.keyframe_spatial = frame.spatial.clone();
         self.travel = [0.0; 4];
         self.last_keyframe = Some(frame.t);
         let unchanged_until = std::mem::replace(&mut self.unchanged_until, frame.t);

@@ -1,42 +1,50 @@
-//! One object through time: the keyframes that show it, and where it is now.
+//! A tube is one object's boxes through time, as in spatio-temporal grounding: the keyframes that show it, and where it
+//! is now.
 
 use half::f16;
 
 use super::align::align;
-use super::track::{SHOWING, UNWATCHED_S, appearance, sighting, steps_between};
-use super::{BoxRef, Memory, SAME_COLOURS, Step};
+use super::camera_path::Step;
+use super::interpolation::{appearance, sighting};
+use super::keyframe::BoxRef;
+use super::memory::{FULLY_IN_VIEW, IN_VIEW, MAX_UNWATCHED_S, Memory, SAME_COLOURS, steps_between};
 use crate::Rect;
 use crate::compute::cpu::dot;
 use crate::message::{Appearance, Object, Position, Turn};
 use crate::nets::detector::Detection;
 use crate::space::Located;
 
-/// An object is still seen while its logit is within this of its best view's. It is missing below the second.
-const FADE: [f32; 2] = [2.0, 3.0];
-/// The least overlap with where it should be, for a box to be the same object: in the next keyframe, and later.
-const LEAST_OVERLAP: [f32; 2] = [0.1, 0.25];
-/// With no overlap, the least likeness of the two boxes' embeddings in neighbouring keyframes.
-const LEAST_LIKENESS: f32 = 0.9;
-/// A box with this logit for any name is a thing, which may hide another.
-const SOLID: f32 = -1.5;
-/// Only so many of the newest keyframes are searched for an empty place.
-const SEARCHED: usize = 256;
-/// An empty place is plain in a picture with this share of the sharpness of the one that showed the object, for an
-/// object with this share of the picture, and when its pixels differ by this much from the object's, of 255.
-const CLEAR_VIEW: f32 = 0.7;
-const LEAST_AREA: f32 = 0.004;
-const CHANGED: f32 = 18.0;
-/// In an answer: boxes in the main track, boxes in each other one, and other appearances.
-const MOST_BOXES: [usize; 2] = [900, 60];
-const MOST_OTHERS: usize = 16;
+/// A box can be the object while its logit is within this of the object's best view's.
+const SEEN_LOGIT_DROP: f32 = 2.0;
+/// A box of the same instance may drop by this much. Beyond that, the object counts as missing.
+const MISSING_LOGIT_DROP: f32 = 3.0;
+/// The IoU with the predicted box that makes a box the same object: in the next keyframe, and in later ones.
+const MIN_ADJACENT_IOU: f32 = 0.1;
+const MIN_LATER_IOU: f32 = 0.25;
+/// The cosine similarity of embeddings that re-identifies the object away from its predicted box.
+const MIN_COSINE: f32 = 0.9;
+/// A box with this logit for any name is a real object, which may occlude another.
+const OCCLUDER_LOGIT: f32 = -1.5;
+/// Only this many of the newest keyframes are searched for evidence that an object has gone.
+const GONE_SEARCH_KEYFRAMES: usize = 256;
+/// Such a keyframe needs this fraction of the sharpness of the one that showed the object. The object must cover this
+/// fraction of the picture, and the pixels in its box must have changed by this much, out of 255.
+const MIN_RELATIVE_SHARPNESS: f32 = 0.7;
+const MIN_GONE_AREA: f32 = 0.004;
+const MIN_GONE_DIFFERENCE: f32 = 18.0;
+/// An answer's limits: boxes in the main track, boxes in each other track, and the number of other tracks.
+const MAX_TRACK_BOXES: usize = 900;
+const MAX_OTHER_TRACK_BOXES: usize = 60;
+const MAX_OTHER_APPEARANCES: usize = 16;
 
 /// Where an object is in the newest frame.
 #[derive(Clone, Copy, Debug)]
 pub struct Bearing {
-    /// It may lie outside the picture. There is none once the way to it is lost.
+    /// Its predicted box, which may lie outside the picture. It is `None` once the camera's path since is unknown.
     pub(super) rect: Option<Rect>,
     /// It was not found where it should be.
     pub(super) hidden: bool,
+    /// A later keyframe showed clearly that it has left its place.
     pub gone: bool,
 }
 
@@ -45,21 +53,22 @@ impl Bearing {
         self.rect = self.rect.filter(|_| !step.is_lost()).map(|rect| step.carry(rect, 1.0, aspect));
     }
 
-    /// The way to it is no longer known.
+    /// Drops the predicted box, for when the camera's path is unknown.
     pub fn lose(&mut self) {
         self.rect = None;
     }
 
     /// Its box, if it is in view.
     pub fn in_view(&self) -> Option<Rect> {
-        self.rect.filter(|rect| !self.hidden && !self.gone && rect.showing() >= SHOWING[0]).map(Rect::clipped)
+        self.rect.filter(|rect| !self.hidden && !self.gone && rect.showing() >= IN_VIEW).map(Rect::clipped)
     }
 
     pub fn turn(&self) -> Option<Turn> {
-        self.rect.filter(|rect| !self.gone && rect.showing() < SHOWING[0]).map(Turn::towards)
+        self.rect.filter(|rect| !self.gone && rect.showing() < IN_VIEW).map(Turn::towards)
     }
 }
 
+/// One object's boxes in memory.
 pub struct Tube {
     /// In order of time, and at most one in a keyframe.
     pub places: Vec<BoxRef>,
@@ -81,14 +90,14 @@ fn is_empty(
     let now = &memory.keyframes()[keyframe];
     let covers = |rect: Rect| rect.area() > expected.area() && rect.overlap(expected) > 0.7;
     let is_new = |seen: &Detection| then.boxes.iter().all(|old| dot(&old.embedding, &seen.embedding) < 0.8);
-    expected.showing() >= SHOWING[1]
-        && expected.area() >= LEAST_AREA
-        && now.sharpness.zip(then.sharpness).is_none_or(|(now, then)| now >= CLEAR_VIEW * then)
-        && then.difference(memory.detection(known).rect, now, expected) >= CHANGED
+    expected.showing() >= FULLY_IN_VIEW
+        && expected.area() >= MIN_GONE_AREA
+        && now.sharpness.zip(then.sharpness).is_none_or(|(now, then)| now >= MIN_RELATIVE_SHARPNESS * then)
+        && then.difference(memory.detection(known).rect, now, expected) >= MIN_GONE_DIFFERENCE
         && !now.movers.iter().filter_map(|mover| mover.rect).any(|rect| rect.overlap(expected) > 0.5)
         && !now.boxes.iter().any(|seen| {
-            (seen.rect.iou(expected) > LEAST_OVERLAP[0] && remains(seen))
-                || (seen.best_logit > SOLID && covers(seen.rect) && is_new(seen))
+            (seen.rect.iou(expected) > MIN_ADJACENT_IOU && remains(seen))
+                || (seen.best_logit > OCCLUDER_LOGIT && covers(seen.rect) && is_new(seen))
         })
 }
 
@@ -96,7 +105,7 @@ fn is_empty(
 fn is_unmistakable(memory: &Memory, known: BoxRef, place: BoxRef) -> bool {
     let is_like = |a: BoxRef, b: BoxRef| {
         let (cosine, colours) = memory.likeness(a, b);
-        cosine > LEAST_LIKENESS && colours <= SAME_COLOURS
+        cosine > MIN_COSINE && colours <= SAME_COLOURS
     };
     let has_twin = |one: BoxRef| {
         let is_apart = |other: &BoxRef| memory.detection(*other).rect.overlap(memory.detection(one).rect) < 0.3;
@@ -132,34 +141,37 @@ fn sweep(
         let is_linked =
             |place: BoxRef| [best, known].iter().any(|own| memory.instance_id(*own) == memory.instance_id(place));
         let likely: Vec<(BoxRef, f32)> = (memory.places_in(keyframe))
-            .map(|place| (place, memory.detection(place).logit(name) - logit + FADE[0]))
-            .filter(|&(place, lead)| lead > if is_linked(place) { FADE[0] - FADE[1] } else { 0.0 })
+            .map(|place| (place, memory.detection(place).logit(name) - logit + SEEN_LOGIT_DROP))
+            .filter(|&(place, margin)| {
+                margin > if is_linked(place) { SEEN_LOGIT_DROP - MISSING_LOGIT_DROP } else { 0.0 }
+            })
             .collect();
-        let may_be_gone = forwards && keyframe + SEARCHED >= all.len();
+        let may_be_gone = forwards && keyframe + GONE_SEARCH_KEYFRAMES >= all.len();
         let aligned =
             (!likely.is_empty() || may_be_gone).then(|| align(&all[known.keyframe], &all[keyframe])).flatten();
         let aligned = aligned.map(|found| last.rect.moved(found.shift));
 
         let guesses = [aligned, if adjacent { carried } else { measured }];
         // A lookalike elsewhere is not the object if that should have left the picture, or may still be in its place.
-        let may_jump = bearing.gone || (aligned.is_none() && measured.is_none_or(|rect| rect.showing() >= SHOWING[1]));
-        let fit = |&(place, lead): &(BoxRef, f32)| {
+        let may_jump =
+            bearing.gone || (aligned.is_none() && measured.is_none_or(|rect| rect.showing() >= FULLY_IN_VIEW));
+        let min_iou = if adjacent { MIN_ADJACENT_IOU } else { MIN_LATER_IOU };
+        let fit = |&(place, margin): &(BoxRef, f32)| {
             let seen = memory.detection(place);
             let overlap = guesses.iter().flatten().map(|rect| rect.clipped().iou(seen.rect)).fold(0.0, f32::max);
-            let is_in_place = overlap > LEAST_OVERLAP[usize::from(!adjacent)]
-                && memory.likeness(known, place).1 <= SAME_COLOURS + overlap / 2.0;
+            let is_in_place = overlap > min_iou && memory.likeness(known, place).1 <= SAME_COLOURS + overlap / 2.0;
             let same = is_linked(place) || is_in_place || (may_jump && is_unmistakable(memory, known, place));
-            same.then_some((place, overlap + lead / FADE[0] / 2.0 + 0.5 * f32::from(is_linked(place))))
+            same.then_some((place, overlap + margin / SEEN_LOGIT_DROP / 2.0 + 0.5 * f32::from(is_linked(place))))
         };
         if let Some((place, _)) = likely.iter().filter_map(fit).max_by(|a, b| a.1.total_cmp(&b.1)) {
             known = place;
             places.push(place);
             bearing = Bearing { rect: Some(memory.detection(place).rect), hidden: false, gone: false };
         } else {
-            let remains = |seen: &Detection| seen.logit(name) > logit - FADE[1];
+            let remains = |seen: &Detection| seen.logit(name) > logit - MISSING_LOGIT_DROP;
             bearing.gone |= aligned.is_some_and(|rect| is_empty(memory, known, keyframe, rect, remains));
             bearing.rect = aligned.or(measured);
-            bearing.hidden = bearing.rect.is_some_and(|rect| rect.showing() >= SHOWING[1]);
+            bearing.hidden = bearing.rect.is_some_and(|rect| rect.showing() >= FULLY_IN_VIEW);
         }
         before = keyframe;
     }
@@ -198,7 +210,7 @@ impl Tube {
         bearing
     }
 
-    /// The latest that `express` gives, from a keyframe that has the object's depth. One that has gone is nowhere.
+    /// The object's latest 3D position, in the coordinate frame that `express` chooses. An object that has gone has none.
     fn position(
         &self,
         memory: &Memory,
@@ -212,18 +224,20 @@ impl Tube {
         })
     }
 
+    /// Describes the object for an answer.
     pub fn object(&self, memory: &Memory, label: String, score: f32) -> Object {
         let unbroken = |a: &BoxRef, b: &BoxRef| {
             let steps = steps_between(memory, a.keyframe, b.keyframe);
             let watched: f64 = steps.iter().map(Step::span).sum();
             let gap = memory.keyframes()[b.keyframe].t - memory.keyframes()[a.keyframe].t;
-            a.keyframe + 1 == b.keyframe && gap - watched < UNWATCHED_S
+            a.keyframe + 1 == b.keyframe && gap - watched < MAX_UNWATCHED_S
         };
         let (main, others): (Vec<&[BoxRef]>, Vec<_>) =
             self.places.chunk_by(unbroken).partition(|run| run.contains(&self.best));
-        let Appearance { start, end, track } = appearance(memory, main[0], MOST_BOXES[0]);
-        let newest = &others[others.len().saturating_sub(MOST_OTHERS)..];
-        let other_appearances: Vec<_> = newest.iter().map(|run| appearance(memory, run, MOST_BOXES[1])).collect();
+        let Appearance { start, end, track } = appearance(memory, main[0], MAX_TRACK_BOXES);
+        let newest = &others[others.len().saturating_sub(MAX_OTHER_APPEARANCES)..];
+        let other_appearances: Vec<_> =
+            newest.iter().map(|run| appearance(memory, run, MAX_OTHER_TRACK_BOXES)).collect();
         let ends = other_appearances.iter().filter_map(|other| other.track.last()).chain(track.last());
         let bearing = memory.movements.live.then(|| self.bearing(memory));
         Object {

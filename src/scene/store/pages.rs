@@ -10,20 +10,22 @@ use std::path::Path;
 use rusqlite::types::Value;
 
 const MAGIC: &[u8] = b"SQLite format 3\0";
-/// Where the header has these.
+/// Byte offsets in the database header.
 const PAGE_SIZE_AT: usize = 16;
 const USER_VERSION_AT: usize = 60;
 /// SQLite's default, which every release has used.
-const USUAL_PAGE_SIZE: usize = 4096;
-/// The first byte of a page that holds a table's rows.
+const DEFAULT_PAGE_SIZE: usize = 4096;
+/// The page type of a table B-tree's leaf, which holds rows. It is the page's first byte.
 const TABLE_LEAF: u8 = 13;
 /// SQLite leaves the page at this offset empty, for its locks.
 const LOCK_BYTE: u64 = 1 << 30;
 
+/// Raw access to the pages of a database file.
 pub struct Pages {
     file: File,
-    /// There is none unless it begins as it should.
+    /// The database header, or `None` if the file does not start with [`MAGIC`].
     header: Option<[u8; 100]>,
+    /// The page size, in bytes.
     size: usize,
 }
 
@@ -37,6 +39,7 @@ fn big_endian(bytes: &[u8]) -> u64 {
     bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte))
 }
 
+/// Consumes one of SQLite's variable-length integers.
 fn varint(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for _ in 0..8 {
@@ -49,6 +52,7 @@ fn varint(bytes: &mut &[u8]) -> Option<u64> {
     Some(value << 8 | u64::from(*bytes.split_off_first()?))
 }
 
+/// Consumes one column's value from a record's body.
 fn value(serial_type: u64, body: &mut &[u8]) -> Option<Value> {
     Some(match serial_type {
         0 => Value::Null,
@@ -66,6 +70,7 @@ fn value(serial_type: u64, body: &mut &[u8]) -> Option<Value> {
     })
 }
 
+/// Decodes a record: a header of serial types, and then the values.
 fn values(payload: &[u8]) -> Option<Vec<Value>> {
     let (mut header, mut body) = payload.split_at_checked(varint(&mut { payload })? as usize)?;
     varint(&mut header)?;
@@ -79,10 +84,11 @@ fn values(payload: &[u8]) -> Option<Vec<Value>> {
 impl Pages {
     pub fn open(path: &Path) -> std::io::Result<Self> {
         let file = File::open(path)?;
-        let mut header = [0; 100];
-        let header = file.read_exact_at(&mut header, 0).ok().map(|()| header).filter(|read| read.starts_with(MAGIC));
+        let mut bytes = [0; 100];
+        let has_header = file.read_exact_at(&mut bytes, 0).is_ok() && bytes.starts_with(MAGIC);
+        let header = has_header.then_some(bytes);
         let stated = header.map(|header| big_endian(&header[PAGE_SIZE_AT..][..2]) as usize);
-        let size = stated.filter(|size| size.is_power_of_two() && *size >= 512).unwrap_or(USUAL_PAGE_SIZE);
+        let size = stated.filter(|size| size.is_power_of_two() && *size >= 512).unwrap_or(DEFAULT_PAGE_SIZE);
         Ok(Self { file, header, size })
     }
 
@@ -91,10 +97,10 @@ impl Pages {
     }
 
     fn count(&self) -> u64 {
-        self.file.metadata().map_or(0, |about| about.len().div_ceil(self.size as u64))
+        self.file.metadata().map_or(0, |metadata| metadata.len().div_ceil(self.size as u64))
     }
 
-    /// They count from 1. There is none if it is cut short, unreadable or all zeros.
+    /// Reads a page. Pages are numbered from 1. Returns `None` for one that is truncated, unreadable or all zeros.
     fn page(&self, number: u64) -> Option<Vec<u8>> {
         let mut page = vec![0; self.size];
         self.file.read_exact_at(&mut page, number.checked_sub(1)? * self.size as u64).ok()?;
@@ -109,12 +115,13 @@ impl Pages {
 
     /// How much of a payload lies in its leaf. The rest is in a chain of overflow pages.
     fn local_length(&self, length: usize) -> usize {
-        let most = self.size - 35;
-        if length <= most {
+        let max_local = self.size - 35;
+        if length <= max_local {
             return length;
         }
-        let least = (self.size - 12) * 32 / 255 - 23;
-        Some(least + (length - least) % (self.size - 4)).filter(|local| *local <= most).unwrap_or(least)
+        let min_local = (self.size - 12) * 32 / 255 - 23;
+        let local = min_local + (length - min_local) % (self.size - 4);
+        if local <= max_local { local } else { min_local }
     }
 
     fn record(&self, mut cell: &[u8]) -> Option<Record> {
@@ -135,7 +142,7 @@ impl Pages {
         offsets.filter_map(|offset| self.record(leaf.get(big_endian(offset) as usize..)?)).collect()
     }
 
-    /// Every row that is whole, in no order. The first page has only the schema's.
+    /// Every intact row, in no particular order. The first page is skipped, since it holds only the schema.
     pub fn records(&self) -> impl Iterator<Item = Record> {
         let leaves = (2..=self.count()).filter_map(|number| self.page(number)).filter(|page| page[0] == TABLE_LEAF);
         leaves.flat_map(|leaf| self.records_in(&leaf))

@@ -1,4 +1,4 @@
-//! Memory as SQLite's tables, which change only by whole transactions. docs/memory.md gives the format.
+//! Reads and writes the SQLite tables, which change only by whole transactions. docs/memory.md describes the format.
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -8,17 +8,21 @@ use half::f16;
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params, params_from_iter};
 
+use super::data::{Loaded, Networks, Snapshot, SourceFile};
+use super::error::{StoreError, StoreResult};
 use super::pages::{Pages, Record};
 use crate::nets::detector::Detection;
-use crate::scene::files::StoredFile;
-use crate::scene::memory::{Keyframe, Memory, Networks};
-use crate::scene::observation::{MOST_BOXES, Observation};
-use crate::scene::{Step, budget};
+use crate::scene::budget;
+use crate::scene::camera_path::Step;
+use crate::scene::keyframe::{self, Keyframe};
+use crate::scene::observation::{CaptureTime, MOST_BOXES, Observation};
 use crate::space::Located;
-use crate::{Event, Rect, Result};
+use crate::{Event, Rect};
 
 pub const FORMAT_VERSION: u32 = 2;
-/// Format 1. A new file is made in it too, and then migrated.
+/// The schema of format 1. A new file is created with it too, and then migrated.
+///
+/// The table `sights` holds the [`Observation`]s, and `keyframes.sight` is an observation's id.
 const SCHEMA: &str = "
     CREATE TABLE about (detector TEXT, budget INTEGER, added INTEGER, watched_s REAL, measured_s REAL);
     CREATE TABLE sights (id INTEGER PRIMARY KEY, aspect REAL, boxes BLOB, embeddings BLOB, palettes BLOB,
@@ -43,46 +47,67 @@ const MIGRATION: &str = "
 /// A memory has this table once a file has been added to it.
 const FILES: &str = "CREATE TABLE IF NOT EXISTS files (digest TEXT, start REAL, end REAL, keyframes INTEGER);";
 
-pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+/// One element of the `boxes` blob, which takes 28 bytes. The fields are those of [`Detection`].
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct StoredBox {
+    corners: [f32; 4],
+    shift: f32,
+    scale: f32,
+    best_logit: f32,
+}
 
-fn number(connection: &Connection, query: &str) -> Outcome<u32> {
+impl StoredBox {
+    fn new(detection: &Detection) -> Self {
+        let Detection { rect, shift, scale, best_logit, .. } = *detection;
+        Self { corners: rect.0, shift, scale, best_logit }
+    }
+
+    fn with_embedding(self, embedding: &[f16]) -> Detection {
+        let Self { corners, shift, scale, best_logit } = self;
+        Detection { rect: Rect(corners), embedding: embedding.into(), best_logit, shift, scale }
+    }
+}
+
+fn query_u32(connection: &Connection, query: &str) -> StoreResult<u32> {
     Ok(connection.query_row(query, [], |row| row.get(0))?)
 }
 
-/// An empty database has none.
-pub fn version(connection: &Connection) -> Outcome<Option<u32>> {
-    let version = number(connection, "PRAGMA user_version")?;
-    Ok((version > 0 || number(connection, "SELECT count(*) FROM sqlite_schema")? > 0).then_some(version))
+/// The format version, or `None` for an empty database.
+pub fn version(connection: &Connection) -> StoreResult<Option<u32>> {
+    let version = query_u32(connection, "PRAGMA user_version")?;
+    Ok((version > 0 || query_u32(connection, "SELECT count(*) FROM sqlite_schema")? > 0).then_some(version))
 }
 
-pub fn create(connection: &Connection) -> Outcome<()> {
+pub fn create(connection: &Connection) -> StoreResult<()> {
     Ok(connection.execute_batch(&format!("PRAGMA auto_vacuum = FULL; BEGIN; {SCHEMA} {MIGRATION} COMMIT;"))?)
 }
 
-pub fn migrate(connection: &Connection) -> Outcome<()> {
-    if number(connection, "PRAGMA user_version")? == 1 {
+pub fn migrate(connection: &Connection) -> StoreResult<()> {
+    if query_u32(connection, "PRAGMA user_version")? == 1 {
         connection.execute_batch(&format!("BEGIN; {MIGRATION} COMMIT;"))?;
     }
     Ok(())
 }
 
 /// Finds damage that reading would not.
-pub fn check(connection: &Connection, pages: &Pages) -> Outcome<()> {
-    // SQLite takes zeros for the end of a long row. Only a free page is rightly blank.
-    let has_free_pages = number(connection, "PRAGMA freelist_count")? > 0;
+pub fn check(connection: &Connection, pages: &Pages) -> StoreResult<()> {
+    // SQLite does not notice a zeroed overflow page at the end of a long row. Only a free page may be blank.
+    let has_free_pages = query_u32(connection, "PRAGMA freelist_count")? > 0;
     if let Some(blank) = pages.first_blank().filter(|_| !has_free_pages) {
-        Err(format!("its page {blank} is lost"))?;
+        return Err(StoreError::LostPage(blank));
     }
     match connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))?.as_str() {
         "ok" => Ok(()),
-        report => Err(report.lines().next_back().unwrap_or_default())?,
+        report => Err(StoreError::IntegrityCheck(report.lines().next_back().unwrap_or_default().into())),
     }
 }
 
-fn values<T: bytemuck::Pod>(row: &Row, column: &str) -> Outcome<Vec<T>> {
+/// Reads a blob as an array of `T`.
+fn values<T: bytemuck::Pod>(row: &Row, column: &'static str) -> StoreResult<Vec<T>> {
     let bytes = row.get_ref(column)?.as_blob()?;
     if bytes.len() % size_of::<T>() != 0 {
-        Err(format!("a row's {column} is cut short"))?;
+        return Err(StoreError::TruncatedBlob(column));
     }
     Ok(pod_collect_to_vec(bytes))
 }
@@ -91,34 +116,30 @@ fn bytes<T: bytemuck::Pod>(values: &[T]) -> &[u8] {
     cast_slice(values)
 }
 
-fn read_sight(row: &Row) -> Outcome<Observation> {
-    let fields = values::<[f32; 7]>(row, "boxes")?;
+fn read_observation(row: &Row) -> StoreResult<Observation> {
+    let stored_boxes = values::<StoredBox>(row, "boxes")?;
     let embeddings = values::<f16>(row, "embeddings")?;
     let palettes = values(row, "palettes")?;
-    let width = embeddings.len() / fields.len().max(1);
+    let width = embeddings.len() / stored_boxes.len().max(1);
     let whole = row.get::<_, Option<u8>>("whole")?.map(usize::from);
     let instances = values::<u64>(row, "instances")?;
     let cropped = values::<u8>(row, "cropped")?;
     let crops = values::<f16>(row, "crops")?;
     let crops = crops.chunks((crops.len() / cropped.len().max(1)).max(1)).map(Box::from);
-    let is_linked = instances.len() == fields.len() || (instances.is_empty() && whole == Some(fields.len()));
-    let is_indexed = whole.unwrap_or(0) <= fields.len() && cropped.iter().all(|&at| usize::from(at) < fields.len());
-    let is_embedded = palettes.len() == fields.len() && (width == 0) == fields.is_empty();
-    if fields.len() > MOST_BOXES || !is_embedded || !is_linked || !is_indexed {
-        Err("a picture's boxes do not add up")?;
+    let is_linked =
+        instances.len() == stored_boxes.len() || (instances.is_empty() && whole == Some(stored_boxes.len()));
+    let is_indexed =
+        whole.unwrap_or(0) <= stored_boxes.len() && cropped.iter().all(|&at| usize::from(at) < stored_boxes.len());
+    let is_embedded = palettes.len() == stored_boxes.len() && (width == 0) == stored_boxes.is_empty();
+    if stored_boxes.len() > MOST_BOXES || !is_embedded || !is_linked || !is_indexed {
+        return Err(StoreError::InconsistentBoxes);
     }
-    let detection = |([x0, y0, x1, y1, shift, scale, best_logit], embedding): ([f32; 7], &[f16])| Detection {
-        rect: Rect([x0, y0, x1, y1]),
-        embedding: embedding.into(),
-        best_logit,
-        shift,
-        scale,
-    };
+    let boxes = stored_boxes.iter().zip(embeddings.chunks(width.max(1)));
     Ok(Observation {
         id: row.get::<_, i64>("id")? as u64,
-        taken: (row.get("t")?, row.get::<_, i64>("stamp_ns")? as u64),
+        captured: CaptureTime { t: row.get("t")?, stamp_ns: row.get::<_, i64>("stamp_ns")? as u64 },
         aspect: row.get("aspect")?,
-        boxes: fields.into_iter().zip(embeddings.chunks(width.max(1))).map(detection).collect(),
+        boxes: boxes.map(|(stored, embedding)| stored.with_embedding(embedding)).collect(),
         palettes,
         sharpness: row.get("sharpness")?,
         is_examined: whole.is_some(),
@@ -133,22 +154,23 @@ fn read_sight(row: &Row) -> Outcome<Observation> {
     })
 }
 
-fn read_about(row: &Row, memory: &mut Memory) -> Outcome<()> {
+fn read_about(row: &Row, memory: &mut Loaded) -> StoreResult<()> {
     memory.budget = row.get::<_, i64>("budget")? as usize;
-    memory.added = row.get::<_, i64>("added")? as u64;
+    memory.next_number = row.get::<_, i64>("added")? as u64;
     memory.movements.watched_s = row.get("watched_s")?;
     memory.movements.measured_s = row.get("measured_s")?;
-    let [detector, verifier] = ["detector", "verifier"].map(|column| row.get::<_, Option<String>>(column));
-    memory.networks = Networks { detector: detector?.unwrap_or_default(), verifier: verifier?.unwrap_or_default() };
+    let detector: Option<String> = row.get("detector")?;
+    let verifier: Option<String> = row.get("verifier")?;
+    memory.networks = Networks { detector: detector.unwrap_or_default(), verifier: verifier.unwrap_or_default() };
     Ok(())
 }
 
-fn read_keyframe(row: &Row, observations: &BTreeMap<u64, Arc<Observation>>) -> Outcome<Keyframe> {
+fn read_keyframe(row: &Row, observations: &BTreeMap<u64, Arc<Observation>>) -> StoreResult<Keyframe> {
     let observation =
-        observations.get(&(row.get::<_, i64>("sight")? as u64)).ok_or("a keyframe's picture is missing")?.clone();
+        observations.get(&(row.get::<_, i64>("sight")? as u64)).ok_or(StoreError::MissingObservation)?.clone();
     let mut located: Option<Box<Located>> = serde_json::from_str(row.get_ref("located")?.as_str()?)?;
     if let Some(located) = located.as_mut().filter(|located| located.boxes.is_empty()) {
-        located.boxes = observation.boxes.iter().map(|seen| seen.rect).collect();
+        located.boxes = observation.boxes.iter().map(|detection| detection.rect).collect();
     }
     Ok(Keyframe {
         number: row.get::<_, i64>("number")? as u64,
@@ -163,8 +185,9 @@ fn read_keyframe(row: &Row, observations: &BTreeMap<u64, Arc<Observation>>) -> O
     })
 }
 
+/// Rebuilds the keyframe that first showed an observation, for when that keyframe's row is lost.
 fn first_keyframe_of(observation: Arc<Observation>) -> Keyframe {
-    let (t, stamp_ns) = observation.taken;
+    let CaptureTime { t, stamp_ns } = observation.captured;
     let movers = Default::default();
     Keyframe {
         number: observation.id,
@@ -179,41 +202,44 @@ fn first_keyframe_of(observation: Arc<Observation>) -> Keyframe {
     }
 }
 
-/// Fills an empty memory. It passes over rows that cannot be used, and gives what was wrong with the first.
-pub fn read(connection: &Connection, memory: &mut Memory) -> Outcome<Option<String>> {
+/// Fills an empty `memory`. It skips rows that cannot be used, and returns the error of the first such row.
+pub fn read(connection: &Connection, memory: &mut Loaded) -> StoreResult<Option<StoreError>> {
     let mut fault = None;
-    let mut each = |query: &str, take: &mut dyn FnMut(&Row) -> Outcome<()>| -> Outcome<()> {
+    let mut for_each_row = |query: &str, read_row: &mut dyn FnMut(&Row) -> StoreResult<()>| -> StoreResult<()> {
         let mut statement = connection.prepare(query)?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
-            if let Err(why) = take(row) {
-                fault.get_or_insert(why.to_string());
+            if let Err(cause) = read_row(row) {
+                fault.get_or_insert(cause);
             }
         }
         Ok(())
     };
-    each("SELECT * FROM about", &mut |row| read_about(row, memory))?;
+    for_each_row("SELECT * FROM about", &mut |row| read_about(row, memory))?;
     let mut observations = BTreeMap::new();
-    each("SELECT * FROM sights", &mut |row| {
-        read_sight(row).map(|observation| drop(observations.insert(observation.id, observation.into())))
+    for_each_row("SELECT * FROM sights", &mut |row| {
+        let observation = read_observation(row)?;
+        observations.insert(observation.id, Arc::new(observation));
+        Ok(())
     })?;
-    each("SELECT * FROM keyframes ORDER BY number", &mut |row| {
-        memory.movements.path.0.extend(values::<Step>(row, "path")?);
-        read_keyframe(row, &observations).map(|keyframe| memory.keyframes.push(keyframe))
+    for_each_row("SELECT * FROM keyframes ORDER BY number", &mut |row| {
+        memory.movements.path.steps.extend(values::<Step>(row, "path")?);
+        memory.keyframes.push(read_keyframe(row, &observations)?);
+        Ok(())
     })?;
-    each("SELECT json FROM events ORDER BY rowid", &mut |row| {
+    for_each_row("SELECT json FROM events ORDER BY rowid", &mut |row| {
         memory.movements.ended.push_back(serde_json::from_str(row.get_ref(0)?.as_str()?)?);
         Ok(())
     })?;
     if connection.table_exists(None, "files")? {
-        each("SELECT * FROM files ORDER BY start", &mut |row| {
+        for_each_row("SELECT * FROM files ORDER BY start", &mut |row| {
             let span = row.get("start")?..=row.get("end")?;
-            memory.files.push(StoredFile { digest: row.get("digest")?, span, keyframes: row.get("keyframes")? });
+            memory.files.push(SourceFile { digest: row.get("digest")?, span, keyframes: row.get("keyframes")? });
             Ok(())
         })?;
     }
 
-    // A picture has its own time, so it outlasts its keyframe's row.
+    // An observation has its own time, so it can be kept even if its keyframe's row is lost.
     let shown: HashSet<u64> = memory.keyframes.iter().map(|keyframe| keyframe.id).collect();
     memory.keyframes.extend(
         observations.into_values().filter(|observation| !shown.contains(&observation.id)).map(first_keyframe_of),
@@ -221,17 +247,17 @@ pub fn read(connection: &Connection, memory: &mut Memory) -> Outcome<Option<Stri
     memory.keyframes.sort_by_key(|keyframe| keyframe.number);
 
     let movements = &mut memory.movements;
-    let ends = movements.ended.iter().map(|event| event.end).chain(movements.path.0.last().map(|step| step.t));
+    let ends = movements.ended.iter().map(|event| event.end).chain(movements.path.steps.last().map(|step| step.t));
     movements.t = ends.chain(memory.keyframes.last().map(|newest| newest.until)).fold(0.0, f64::max);
     if let Some(newest) = memory.keyframes.last() {
         movements.arrived_ns = newest.stamp_ns.saturating_add(((movements.t - newest.t) * 1e9) as u64);
-        memory.added = memory.added.max(newest.number.saturating_add(1));
+        memory.next_number = memory.next_number.max(newest.number.saturating_add(1));
     }
     Ok(fault)
 }
 
-/// Puts a row into the table that has such rows, in either format.
-fn restore(connection: &Connection, Record { rowid, mut values }: Record) -> Outcome<()> {
+/// Inserts a salvaged row of either format. Its table is inferred from the number and the types of its columns.
+fn restore_record(connection: &Connection, Record { rowid, mut values }: Record) -> StoreResult<()> {
     let (table, has_key) = match &values[..] {
         [Value::Text(_)] => ("events", false),
         [_, _, _, _] => ("files", false),
@@ -250,8 +276,8 @@ fn restore(connection: &Connection, Record { rowid, mut values }: Record) -> Out
         columns.insert(0, "rowid");
     }
     let Some(columns) = columns.get(..values.len()) else { return Ok(()) };
-    let places = vec!["?"; values.len()].join(", ");
-    let insert = format!("INSERT OR IGNORE INTO {table} ({}) VALUES ({places})", columns.join(", "));
+    let placeholders = vec!["?"; values.len()].join(", ");
+    let insert = format!("INSERT OR IGNORE INTO {table} ({}) VALUES ({placeholders})", columns.join(", "));
     connection.execute(&insert, params_from_iter(values))?;
     if is_format_1 {
         connection.execute("UPDATE sights SET whole = length(boxes) / 28 WHERE id = ?", [rowid])?;
@@ -259,29 +285,30 @@ fn restore(connection: &Connection, Record { rowid, mut values }: Record) -> Out
     Ok(())
 }
 
-/// Fills an empty memory with every row that is whole, without opening the file as a database.
-pub fn salvage(pages: &Pages, memory: &mut Memory) -> Outcome<()> {
+/// Fills an empty `memory` with every intact row, without opening the file as a database.
+pub fn salvage(pages: &Pages, memory: &mut Loaded) -> StoreResult<()> {
     let connection = Connection::open_in_memory()?;
     create(&connection)?;
     connection.execute_batch(FILES)?;
-    pages.records().try_for_each(|record| restore(&connection, record))?;
+    pages.records().try_for_each(|record| restore_record(&connection, record))?;
     read(&connection, memory)?;
-    if number(&connection, "SELECT count(*) FROM about")? == 0 {
-        memory.budget = memory.budget.max(budget::to_hold(memory.bytes()));
+    if query_u32(&connection, "SELECT count(*) FROM about")? == 0 {
+        // The stored budget is lost, and the default must not evict what was salvaged.
+        let used = budget::used_bytes(&memory.keyframes, &memory.movements.path);
+        memory.budget = memory.budget.max(budget::to_hold(used));
     }
     Ok(())
 }
 
-fn write_sight(connection: &Connection, observation: &Observation) -> Outcome<()> {
+fn write_observation(connection: &Connection, observation: &Observation) -> StoreResult<()> {
     let mut stored = connection.prepare_cached("SELECT 1 FROM sights WHERE id = ? AND revision = ?")?;
     if stored.exists([observation.id as i64, observation.revision.into()])? {
         return Ok(());
     }
-    let fields = |seen: &Detection| seen.rect.0.into_iter().chain([seen.shift, seen.scale, seen.best_logit]);
-    let boxes: Vec<f32> = observation.boxes.iter().flat_map(fields).collect();
-    let embeddings: Vec<f16> = observation.boxes.iter().flat_map(|seen| &seen.embedding).copied().collect();
-    let t = observation.taken.0;
-    let stamp_ns = observation.taken.1 as i64;
+    let boxes: Vec<StoredBox> = observation.boxes.iter().map(StoredBox::new).collect();
+    let embeddings: Vec<f16> = observation.boxes.iter().flat_map(|detection| &detection.embedding).copied().collect();
+    let t = observation.captured.t;
+    let stamp_ns = observation.captured.stamp_ns as i64;
     let zooms: Vec<[f32; 4]> = observation.zooms.iter().map(|region| region.0).collect();
     let cropped: Vec<u8> = observation.crops.keys().map(|&index| index as u8).collect();
     let crops: Vec<f16> = observation.crops.values().flatten().copied().collect();
@@ -310,16 +337,17 @@ fn write_sight(connection: &Connection, observation: &Observation) -> Outcome<()
     Ok(())
 }
 
-/// The steps that lead to a keyframe. The newest also has those since.
-fn path_to(memory: &Memory, keyframe: usize) -> &[u8] {
-    let end = if keyframe + 1 == memory.keyframes.len() { f64::MAX } else { memory.keyframes[keyframe].t };
-    bytes(memory.movements.path.between(memory.time_before(keyframe), end))
+/// The steps of the camera's path that lead to the keyframe at `index`. The newest keyframe also has the steps since.
+fn path_to<'a>(memory: &Snapshot<'a>, index: usize) -> &'a [u8] {
+    let start = keyframe::time_before(memory.keyframes, index);
+    let end = if index + 1 == memory.keyframes.len() { f64::MAX } else { memory.keyframes[index].t };
+    bytes(memory.movements.path.between(start, end))
 }
 
-fn write_keyframe(connection: &Connection, memory: &Memory, keyframe: usize) -> Outcome<()> {
+fn write_keyframe(connection: &Connection, memory: &Snapshot, keyframe: usize) -> StoreResult<()> {
     let Keyframe { number, t, stamp_ns, until, movers, repeated, observation, located, .. } =
         &memory.keyframes[keyframe];
-    write_sight(connection, observation)?;
+    write_observation(connection, observation)?;
     connection.execute(
         "INSERT OR REPLACE INTO keyframes VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
         params![
@@ -338,10 +366,10 @@ fn write_keyframe(connection: &Connection, memory: &Memory, keyframe: usize) -> 
 }
 
 /// Deletes the keyframes that memory no longer has, and the pictures that only they showed.
-fn delete_gone(connection: &Connection, memory: &Memory) -> Outcome<()> {
+fn delete_removed(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
     let mut numbers = connection.prepare_cached("SELECT number FROM keyframes")?;
     let stored = numbers.query_map([], |row| row.get(0))?.collect::<Result<Vec<i64>, _>>()?;
-    for number in stored.into_iter().filter(|&number| memory.numbered(number as u64).is_none()) {
+    for number in stored.into_iter().filter(|&number| keyframe::index_of(memory.keyframes, number as u64).is_none()) {
         connection.execute("DELETE FROM keyframes WHERE number = ?", [number])?;
     }
     connection.execute("DELETE FROM sights WHERE id NOT IN (SELECT sight FROM keyframes)", [])?;
@@ -349,7 +377,7 @@ fn delete_gone(connection: &Connection, memory: &Memory) -> Outcome<()> {
 }
 
 /// Keeps the newest `kept` rows of events, and adds `new` ones.
-fn write_events<'a>(connection: &Connection, kept: usize, new: impl Iterator<Item = &'a Event>) -> Outcome<()> {
+fn write_events<'a>(connection: &Connection, kept: usize, new: impl Iterator<Item = &'a Event>) -> StoreResult<()> {
     let older = "DELETE FROM events WHERE rowid NOT IN (SELECT rowid FROM events ORDER BY rowid DESC LIMIT ?)";
     connection.execute(older, [kept as i64])?;
     for event in new {
@@ -358,27 +386,29 @@ fn write_events<'a>(connection: &Connection, kept: usize, new: impl Iterator<Ite
     Ok(())
 }
 
-fn write_files(connection: &Connection, memory: &Memory) -> Outcome<()> {
+fn write_files(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
     if !memory.files.is_empty() {
         connection.execute_batch(&format!("{FILES} DELETE FROM files;"))?;
     }
-    for StoredFile { digest, span, keyframes } in memory.stored_files() {
+    // A file is dropped once none of its keyframes is left.
+    let remaining = memory.files.iter().filter(|file| keyframe::count_in(memory.keyframes, &file.span) > 0);
+    for SourceFile { digest, span, keyframes } in remaining {
         let row = params![digest, span.start(), span.end(), keyframes];
         connection.execute("INSERT INTO files VALUES (?, ?, ?, ?)", row)?;
     }
     Ok(())
 }
 
-fn write_about(connection: &Connection, memory: &Memory) -> Outcome<()> {
-    let movements = &memory.movements;
-    let Networks { detector, verifier } = &memory.networks;
+fn write_about(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
+    let movements = memory.movements;
+    let Networks { detector, verifier } = memory.networks;
     connection.execute("DELETE FROM about", [])?;
     connection.execute(
         "INSERT INTO about VALUES (?, ?, ?, ?, ?, ?)",
         params![
             detector,
             memory.budget as i64,
-            memory.added as i64,
+            memory.next_number as i64,
             movements.watched_s,
             movements.measured_s,
             verifier
@@ -388,40 +418,41 @@ fn write_about(connection: &Connection, memory: &Memory) -> Outcome<()> {
 }
 
 /// Fills empty tables.
-pub fn write_all(connection: &Connection, memory: &Memory) -> Outcome<()> {
-    let change = connection.unchecked_transaction()?;
-    (0..memory.keyframes.len()).try_for_each(|keyframe| write_keyframe(&change, memory, keyframe))?;
-    write_events(&change, 0, memory.movements.ended.iter())?;
-    write_files(&change, memory)?;
-    write_about(&change, memory)?;
-    Ok(change.commit()?)
+pub fn write_all(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
+    let transaction = connection.unchecked_transaction()?;
+    (0..memory.keyframes.len()).try_for_each(|keyframe| write_keyframe(&transaction, memory, keyframe))?;
+    write_events(&transaction, 0, memory.movements.ended.iter())?;
+    write_files(&transaction, memory)?;
+    write_about(&transaction, memory)?;
+    Ok(transaction.commit()?)
 }
 
-pub fn write_changes(connection: &Connection, memory: &Memory) -> Outcome<()> {
+/// Writes what has changed since the last save.
+pub fn write_changes(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
     migrate(connection)?;
-    let change = connection.unchecked_transaction()?;
-    for keyframe in memory.unsaved.iter().filter_map(|&number| memory.numbered(number)) {
-        write_keyframe(&change, memory, keyframe)?;
+    let transaction = connection.unchecked_transaction()?;
+    for keyframe in memory.unsaved.iter().filter_map(|&number| keyframe::index_of(memory.keyframes, number)) {
+        write_keyframe(&transaction, memory, keyframe)?;
     }
-    delete_gone(&change, memory)?;
+    delete_removed(&transaction, memory)?;
     let saved = memory.movements.saved();
-    write_events(&change, saved, memory.movements.ended.range(saved..))?;
-    write_files(&change, memory)?;
-    write_about(&change, memory)?;
-    Ok(change.commit()?)
+    write_events(&transaction, saved, memory.movements.ended.range(saved..))?;
+    write_files(&transaction, memory)?;
+    write_about(&transaction, memory)?;
+    Ok(transaction.commit()?)
 }
 
-/// Takes out all that `kept` lacks. It neither adds rows nor migrates, since the disk may be full.
-pub fn erase(connection: &Connection, kept: &Memory) -> Outcome<()> {
-    let change = connection.unchecked_transaction()?;
-    delete_gone(&change, kept)?;
+/// Deletes everything that is not in `kept`. It neither adds rows nor migrates, since the disk may be full.
+pub fn erase(connection: &Connection, kept: &Snapshot) -> StoreResult<()> {
+    let transaction = connection.unchecked_transaction()?;
+    delete_removed(&transaction, kept)?;
     for (index, keyframe) in kept.keyframes.iter().enumerate() {
-        change.execute(
+        transaction.execute(
             "UPDATE keyframes SET until = ?1, path = ?2 WHERE number = ?3 AND (until != ?1 OR path != ?2)",
             params![keyframe.until, path_to(kept, index), keyframe.number as i64],
         )?;
     }
-    write_events(&change, 0, kept.movements.ended.range(..kept.movements.saved()))?;
-    write_files(&change, kept)?;
-    Ok(change.commit()?)
+    write_events(&transaction, 0, kept.movements.ended.range(..kept.movements.saved()))?;
+    write_files(&transaction, kept)?;
+    Ok(transaction.commit()?)
 }

@@ -1,38 +1,44 @@
-//! Follows one object from frame to frame. The camera's motion says where to look, and its appearance where it is.
+//! A single-object tracker for live frames. The camera's motion predicts where the object is, and a local search with its
+//! appearance model refines that.
 
-use super::appearance::{Appearance, Integral, Reduced};
-use super::track::SHOWING;
-use super::{Bearing, Memory, Step, Tube};
+use super::appearance::{AppearanceModel, Integral, Reduced};
+use super::camera_path::Step;
+use super::memory::{IN_VIEW, Memory};
+use super::tube::{Bearing, Tube};
 use crate::message::Turn;
 use crate::{Rect, Result};
 
-/// The least score at which it is still held near its last place, and the least at which it is taken up elsewhere.
-const HELD: f32 = 0.45;
-const REACQUIRED: f32 = 0.62;
-/// A thing that is turned or half hidden scores only this much, and is held by its colours.
-const GLIMPSED: f32 = 0.33;
-/// The least resemblance of a box that is held, of one that is glimpsed or newly detected, and of one elsewhere.
-const RESEMBLES: [f32; 3] = [0.3, 0.55, 0.7];
+/// The appearance score and the colour resemblance that keep a track going near its last position.
+const TRACK_SCORE: f32 = 0.45;
+const TRACK_RESEMBLANCE: f32 = 0.3;
+/// An object that is turned or partly occluded scores less, and must make up for it with its colours. A new detection
+/// needs this resemblance too.
+const PARTIAL_SCORE: f32 = 0.33;
+const PARTIAL_RESEMBLANCE: f32 = 0.55;
+/// The score and the resemblance that re-acquire a lost object elsewhere in the picture.
+const REACQUIRE_SCORE: f32 = 0.62;
+const REACQUIRE_RESEMBLANCE: f32 = 0.7;
 /// A search of the whole picture divides each side into this many regions.
 const REGIONS: usize = 4;
 /// A box leaves the place that the camera's motion gives it only for a score that is this much better.
-const STEADY: f32 = 0.015;
+const HYSTERESIS: f32 = 0.015;
 /// With less of its box in the picture than this, its appearance is not compared.
-const COMPARABLE: f32 = 0.6;
+const MIN_VISIBLE_SHARE: f32 = 0.6;
 /// Steps of the search, as shares of the box's size, and the most that are taken at each.
 const STRIDES: [f32; 3] = [0.2, 0.08, 0.03];
-const MOST_STEPS: usize = 3;
-/// Its size changes by at most this factor in a frame, and by at most the second from one detection to the next.
-const GROWTH: [f32; 2] = [1.04, 1.8];
+const MAX_STEPS: usize = 3;
+/// A box's size changes by at most this factor in a frame, and by at most the second from one detection to the next.
+const SCALE_STEP: f32 = 1.04;
+const MAX_SCALE_CHANGE: f32 = 1.8;
 /// It has moved by itself once it is this many of its sizes from where the camera's motion alone would have left it.
-const DISPLACED: f32 = 1.0;
+const DISPLACED_SIZES: f32 = 1.0;
 
-/// What memory knows of an object, for a follower to start from or to be corrected by.
+/// What memory knows about an object. It starts a [`BoxTracker`], or corrects one.
 #[derive(Clone, Copy)]
 pub struct TrackCorrection {
     pub bearing: Bearing,
-    /// Its latest box's.
-    appearance: Appearance,
+    /// The appearance of its latest detection, and that box's id.
+    appearance: AppearanceModel,
     box_id: u64,
 }
 
@@ -41,61 +47,63 @@ impl TrackCorrection {
         let latest = tube.latest();
         let mut reduced = Reduced::default();
         reduced.fill(&*memory.frame(latest.keyframe)?);
-        let appearance = Appearance::of(&reduced, memory.detection(latest).rect);
+        let appearance = AppearanceModel::of(&reduced, memory.detection(latest).rect);
         Ok(Self { bearing: tube.bearing(memory), appearance, box_id: memory.id(latest) })
     }
 }
 
-/// It allocates nothing.
+/// Tracks one object from frame to frame. It allocates nothing.
 #[derive(Clone, Copy)]
 pub struct BoxTracker {
-    /// Memory's word, carried on by the camera's motion.
-    fix: TrackCorrection,
-    /// Where it was last found, carried on likewise. It may lie outside the picture.
+    /// The last correction from memory, propagated by the camera's motion.
+    correction: TrackCorrection,
+    /// Where the object was last found, propagated likewise. It may lie outside the picture.
     rect: Option<Rect>,
     /// Its own shift in the last frame, apart from the camera's.
     drift: [f32; 2],
     /// It has left the place where it was detected, so it may turn up anywhere.
-    is_loose: bool,
-    /// That `rect` is on it. It is 0 while it is not seen.
+    has_moved: bool,
+    /// The confidence that `rect` is on the object. It is 0 while the object is not seen.
     pub confidence: f32,
 }
 
-/// One frame, and one model's view of it.
+/// A search for one appearance model in one frame.
 struct Search<'a> {
     frame: &'a Reduced,
     integral: &'a Integral,
-    model: &'a Appearance,
+    model: &'a AppearanceModel,
 }
 
 impl Search<'_> {
     fn score(&self, rect: Rect) -> f32 {
-        if rect.showing() < COMPARABLE { 0.0 } else { self.model.score(self.frame, self.integral, rect) }
+        if rect.showing() < MIN_VISIBLE_SHARE { 0.0 } else { self.model.score(self.frame, self.integral, rect) }
     }
 
     /// Hill climbing in position, and then one step in size.
     fn climb(&self, start: Rect) -> (Rect, f32) {
         let mut best = (start, self.score(start));
-        let consider = |best: &mut (Rect, f32), rect: Rect, lead: f32| {
+        let consider = |best: &mut (Rect, f32), rect: Rect, margin: f32| {
             let score = self.score(rect);
-            let is_better = score > best.1 + lead;
-            *best = if is_better { (rect, score) } else { *best };
+            let is_better = score > best.1 + margin;
+            if is_better {
+                *best = (rect, score);
+            }
             is_better
         };
         for stride in STRIDES {
             let [x, y] = start.size().map(|side| stride * side);
-            for _ in 0..MOST_STEPS {
+            for _ in 0..MAX_STEPS {
                 let from = best.0;
                 let moves = [[x, 0.0], [-x, 0.0], [0.0, y], [0.0, -y]];
-                if !moves.map(|by| consider(&mut best, from.moved(by), STEADY / 3.0)).contains(&true) {
+                if !moves.map(|by| consider(&mut best, from.moved(by), HYSTERESIS / 3.0)).contains(&true) {
                     break;
                 }
             }
         }
         let from = best.0;
-        for rect in [from.scaled(GROWTH[0]), from.scaled(GROWTH[0].recip())] {
-            if (rect.size()[0] / self.model.size[0]).ln().abs() < GROWTH[1].ln() {
-                consider(&mut best, rect, STEADY / 3.0);
+        for rect in [from.scaled(SCALE_STEP), from.scaled(SCALE_STEP.recip())] {
+            if (rect.size()[0] / self.model.size[0]).ln().abs() < MAX_SCALE_CHANGE.ln() {
+                consider(&mut best, rect, HYSTERESIS / 3.0);
             }
         }
         best
@@ -105,8 +113,8 @@ impl Search<'_> {
         self.model.resemblance_at(self.frame, rect)
     }
 
-    /// The place in all the picture that most resembles it. Its colours propose one in each region, at each of four sizes.
-    fn anywhere(&self) -> Option<(Rect, f32)> {
+    /// The best match in the whole picture. The colour model proposes one box in each region, at each of four scales.
+    fn global_search(&self) -> Option<(Rect, f32)> {
         let proposals = [0.55, 0.75, 1.0, 1.35].into_iter().flat_map(|factor: f32| {
             let size = self.model.size.map(|side| (factor * side).clamp(0.01, 1.0));
             let steps = size.map(|side| (3.0 * (1.0 - side) / side) as usize + 1);
@@ -125,72 +133,81 @@ impl Search<'_> {
 }
 
 impl BoxTracker {
-    pub fn new(fix: TrackCorrection) -> Self {
-        Self { fix, rect: None, drift: [0.0; 2], is_loose: false, confidence: 0.0 }
+    pub fn new(correction: TrackCorrection) -> Self {
+        Self { correction, rect: None, drift: [0.0; 2], has_moved: false, confidence: 0.0 }
     }
 
     /// A new detection renews the appearance. Where it is now is settled by the next frame.
-    pub fn correct(&mut self, fix: TrackCorrection) {
-        let is_new = fix.box_id != self.fix.box_id;
-        // Memory may have taken another thing in its place for it.
-        if is_new && fix.appearance.resemblance(&self.fix.appearance) < RESEMBLES[1] {
+    pub fn correct(&mut self, correction: TrackCorrection) {
+        let is_new = correction.box_id != self.correction.box_id;
+        // Memory may have mistaken another object in the same position for this one.
+        if is_new && correction.appearance.resemblance(&self.correction.appearance) < PARTIAL_RESEMBLANCE {
             return;
         }
-        self.fix = if is_new { fix } else { TrackCorrection { bearing: fix.bearing, ..self.fix } };
+        self.correction =
+            if is_new { correction } else { TrackCorrection { bearing: correction.bearing, ..self.correction } };
         if is_new && self.confidence == 0.0 {
             self.rect = None;
-            self.is_loose = false;
+            self.has_moved = false;
         }
     }
 
     /// Takes over the detection that `other` began with.
     pub fn absorb(&mut self, other: &Self) {
-        *self = Self { is_loose: self.is_loose, ..*other };
+        *self = Self { has_moved: self.has_moved, ..*other };
     }
 
-    /// `integral` is working space.
+    /// Tracks the object into `frame`. `step` is the camera's motion since the last frame, and `integral` is scratch space.
     pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral) {
         let before = self.rect;
         let was_seen = self.confidence > 0.0;
-        self.fix.bearing.carry(step, aspect);
+        self.correction.bearing.carry(step, aspect);
         self.rect = before.filter(|_| was_seen || !step.is_lost()).map(|rect| step.carry_scene(rect, 1.0, aspect));
-        integral.fill(frame, &self.fix.appearance);
-        let search = Search { frame, integral, model: &self.fix.appearance };
+        integral.fill(frame, &self.correction.appearance);
+        let search = Search { frame, integral, model: &self.correction.appearance };
 
         // Where memory puts it, where it was, and where it would be had it gone on as it was going.
         let drifted = self.rect.filter(|_| was_seen && self.drift != [0.0; 2]).map(|rect| rect.moved(self.drift));
-        let detected = self.fix.bearing.rect.filter(|_| !self.fix.bearing.gone);
+        let detected = self.correction.bearing.rect.filter(|_| !self.correction.bearing.gone);
         let near = [detected, self.rect, drifted].into_iter().flatten().map(|start| search.climb(start));
-        let near = near.reduce(|best, other| if other.1 > best.1 + STEADY { other } else { best });
-        // One that is simply out of view is not sought in it, where a lookalike might be taken for it.
-        let is_away = !self.is_loose && self.expected().is_some_and(|rect| rect.showing() < COMPARABLE);
-        let least = if was_seen || self.rect.is_none() && !self.fix.bearing.hidden { HELD } else { REACQUIRED };
-        let is_held = |(rect, score): &(Rect, f32)| {
-            let resemblance = search.resemblance(*rect);
-            (*score >= least && resemblance >= RESEMBLES[0]) || (*score >= GLIMPSED && resemblance >= RESEMBLES[1])
+        let near = near.reduce(|best, other| if other.1 > best.1 + HYSTERESIS { other } else { best });
+        // An object that is simply out of view gets no global search, which might lock on to a lookalike.
+        let is_out_of_view = !self.has_moved && self.expected().is_some_and(|rect| rect.showing() < MIN_VISIBLE_SHARE);
+        let min_score = if was_seen || self.rect.is_none() && !self.correction.bearing.hidden {
+            TRACK_SCORE
+        } else {
+            REACQUIRE_SCORE
         };
-        let found = near.filter(is_held);
-        let is_plain = |(rect, score): &(Rect, f32)| *score >= REACQUIRED && search.resemblance(*rect) >= RESEMBLES[2];
-        let elsewhere = || search.anywhere().filter(is_plain);
-        let Some((rect, score)) = found.or_else(|| if is_away { None } else { elsewhere() }) else {
+        let is_tracked = |(rect, score): &(Rect, f32)| {
+            let resemblance = search.resemblance(*rect);
+            (*score >= min_score && resemblance >= TRACK_RESEMBLANCE)
+                || (*score >= PARTIAL_SCORE && resemblance >= PARTIAL_RESEMBLANCE)
+        };
+        let found = near.filter(is_tracked);
+        let is_confident = |(rect, score): &(Rect, f32)| {
+            *score >= REACQUIRE_SCORE && search.resemblance(*rect) >= REACQUIRE_RESEMBLANCE
+        };
+        let elsewhere = || search.global_search().filter(is_confident);
+        let Some((rect, score)) = found.or_else(|| if is_out_of_view { None } else { elsewhere() }) else {
             // At the picture's edge the camera's motion is all that there is to go by.
-            let is_leaving = is_away && (was_seen || !self.fix.bearing.hidden);
+            let is_leaving = is_out_of_view && (was_seen || !self.correction.bearing.hidden);
             self.rect = self.expected();
             self.confidence =
-                if is_leaving && self.rect.is_some_and(|rect| rect.showing() >= SHOWING[0]) { HELD } else { 0.0 };
+                if is_leaving && self.rect.is_some_and(|rect| rect.showing() >= IN_VIEW) { TRACK_SCORE } else { 0.0 };
             return;
         };
         let shift = |from: Rect| [0, 1].map(|axis| rect.centre()[axis] - from.centre()[axis]);
-        let is_displaced = |from: Rect| (0..2).any(|axis| shift(from)[axis].abs() > DISPLACED * rect.size()[axis]);
+        let is_displaced =
+            |from: Rect| (0..2).any(|axis| shift(from)[axis].abs() > DISPLACED_SIZES * rect.size()[axis]);
         self.drift = self.rect.filter(|from| was_seen && !is_displaced(*from)).map_or([0.0; 2], shift);
-        self.is_loose |= self.fix.bearing.rect.is_some_and(is_displaced);
-        self.fix.appearance.adapt(frame, rect);
+        self.has_moved |= self.correction.bearing.rect.is_some_and(is_displaced);
+        self.correction.appearance.adapt(frame, rect);
         self.rect = Some(rect);
         self.confidence = score.min(1.0);
     }
 
     fn expected(&self) -> Option<Rect> {
-        self.rect.or(self.fix.bearing.rect)
+        self.rect.or(self.correction.bearing.rect)
     }
 
     /// Its box, if it is seen.
@@ -199,11 +216,12 @@ impl BoxTracker {
     }
 
     pub fn is_gone(&self) -> bool {
-        self.confidence == 0.0 && self.fix.bearing.gone
+        self.confidence == 0.0 && self.correction.bearing.gone
     }
 
+    /// Which way to turn to see the object, if it is out of view.
     pub fn turn(&self) -> Option<Turn> {
-        self.expected().filter(|rect| !self.is_gone() && rect.showing() < SHOWING[0]).map(Turn::towards)
+        self.expected().filter(|rect| !self.is_gone() && rect.showing() < IN_VIEW).map(Turn::towards)
     }
 }
 
@@ -235,17 +253,17 @@ mod tests {
     fn it_follows_what_is_carried_boxes_no_bare_floor_and_finds_it_again() {
         let start = [30, 40];
         let bearing = Bearing { rect: Some(rect(start)), hidden: false, gone: false };
-        let mut follower = BoxTracker::new(TrackCorrection {
+        let mut tracker = BoxTracker::new(TrackCorrection {
             bearing,
-            appearance: Appearance::of(&frame(Some(start)), rect(start)),
+            appearance: AppearanceModel::of(&frame(Some(start)), rect(start)),
             box_id: 0,
         });
         let carried = (0..20).map(|step| Some([30 + 8 * step, 40 + 3 * step]));
         for corner in carried.chain([None; 5]).chain([Some([60, 170]); 3]) {
-            follower.step(&Step::default(), 0.75, &frame(corner), &mut Integral::default());
+            tracker.step(&Step::default(), 0.75, &frame(corner), &mut Integral::default());
             match corner {
-                Some(corner) => assert!(follower.in_view().unwrap().iou(rect(corner)) > 0.6, "{corner:?}"),
-                None => assert_eq!((follower.in_view(), follower.confidence), (None, 0.0)),
+                Some(corner) => assert!(tracker.in_view().unwrap().iou(rect(corner)) > 0.6, "{corner:?}"),
+                None => assert_eq!((tracker.in_view(), tracker.confidence), (None, 0.0)),
             }
         }
     }

@@ -1,24 +1,29 @@
-//! From a keyframe to its boxes. The detector reads the captured frame, and work on the stored picture runs beside it.
+//! Runs the detector on keyframes. It reads the raw frame, while another thread converts, compresses and saves the picture.
 
 use image::RgbImage;
 
-use super::observation::{self, WHOLE_BOXES};
-use super::{KeyframeCandidate, Memory};
+use super::Memory;
 use crate::nets::detector::Detection;
+use crate::scene::budget;
+use crate::scene::keyframe::KeyframeCandidate;
+use crate::scene::observation::{self, MAX_WHOLE_BOXES};
 use crate::{Error, Frame, Result};
 
-/// Does `aside` on another thread, and `here` on this one.
-fn join<A: Send, B>(aside: impl FnOnce() -> A + Send, here: impl FnOnce() -> B) -> Result<(A, B)> {
+/// Runs `background` on another thread, and `foreground` on this one.
+fn run_in_parallel<A: Send, B>(
+    background: impl FnOnce() -> A + Send,
+    foreground: impl FnOnce() -> B,
+) -> Result<(A, B)> {
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().name("picture".into());
-        let thread = builder.spawn_scoped(scope, aside).map_err(Error::at("a new thread"))?;
-        let done = here();
-        Ok((thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), done))
+        let thread = builder.spawn_scoped(scope, background).map_err(Error::at("a new thread"))?;
+        let result = foreground();
+        Ok((thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), result))
     })
 }
 
 impl Memory {
-    /// Adds a view and examines it, and gives its keyframe's number.
+    /// Adds a keyframe, runs the detector on it, and returns its number.
     pub fn digest(
         &mut self,
         view: &KeyframeCandidate,
@@ -27,29 +32,33 @@ impl Memory {
         let waiting = |memory: &Self, number| memory.numbered(number).filter(|&at| !memory.keyframes[at].is_examined);
         let rough = observation::rough_thumbnail(&view.frame);
         // A picture that is here already is not detected again, and only its exact thumbnail can tell.
-        if self.keyframes.iter().any(|seen| seen.may_look_like(&rough)) {
+        if self.keyframes.iter().any(|keyframe| keyframe.may_look_like(&rough)) {
             let number = self.add(view)?;
-            waiting(self, number).map_or(Ok(()), |keyframe| self.examine(keyframe, Some(&view.frame), detect))?;
+            if let Some(keyframe) = waiting(self, number) {
+                self.examine(keyframe, Some(&view.frame), detect)?;
+            }
             return Ok(number);
         }
-        let keep = || -> Result<(u64, RgbImage)> {
-            let picture = view.frame.to_rgb(observation::LONGEST_SIDE);
+        let store_picture = || -> Result<(u64, RgbImage)> {
+            let picture = view.frame.to_rgb(observation::MAX_SIDE);
             let number = self.add_picture(view, &picture)?;
             // The save that follows the detection tries again, and reports it.
-            self.save().unwrap_or_else(|error| tracing::debug!("{error}"));
+            if let Err(error) = self.save() {
+                tracing::debug!("{error}");
+            }
             Ok((number, picture))
         };
-        let (kept, found) = join(keep, || detect(&view.frame))?;
-        let found = found?;
-        let (number, picture) = kept?;
+        let (stored, detections) = run_in_parallel(store_picture, || detect(&view.frame))?;
+        let detections = detections?;
+        let (number, picture) = stored?;
         if let Some(keyframe) = waiting(self, number) {
-            self.keep_boxes(keyframe, &picture, found);
+            self.store_detections(keyframe, &picture, detections);
         }
         Ok(number)
     }
 
-    /// Takes a keyframe out of the backlog. The detector reads `frame`, which is its picture before compression; or else
-    /// the original that memory has; or else the JPEG. One whose JPEG is damaged leaves the backlog too, with no boxes.
+    /// Runs the detector on a keyframe in the backlog. It reads `frame` (the picture before compression) if that is given,
+    /// or else the cached raw frame, or else the JPEG. A keyframe whose JPEG is damaged leaves the backlog with no boxes.
     pub fn examine(
         &mut self,
         keyframe: usize,
@@ -57,24 +66,24 @@ impl Memory {
         detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>,
     ) -> Result<()> {
         let observation = &self.keyframes[keyframe].observation;
-        let examined = match frame.or(self.original(keyframe)) {
+        let examined = match frame.or(self.raw_frame(keyframe)) {
             Some(frame) => {
-                let (picture, found) = join(|| observation.picture(), || detect(frame))?;
-                picture.map(|picture| (picture, found))
+                let (picture, detections) = run_in_parallel(|| observation.picture(), || detect(frame))?;
+                picture.map(|picture| (picture, detections))
             }
             None => observation.picture().map(|picture| (picture.clone(), detect(&Frame::from_rgb(picture, 0.0)))),
         };
-        let (picture, found) =
-            examined.inspect_err(|_| self.revise(keyframe, |observation| observation.is_examined = true))?;
-        self.keep_boxes(keyframe, &picture, found?);
+        let (picture, detections) = examined
+            .inspect_err(|_| self.update_observation(keyframe, |observation| observation.is_examined = true))?;
+        self.store_detections(keyframe, &picture, detections?);
         Ok(())
     }
 
-    /// `picture` gives the boxes their colours.
-    fn keep_boxes(&mut self, keyframe: usize, picture: &RgbImage, mut found: Vec<Detection>) {
-        found.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
-        self.revise(keyframe, |observation| {
-            observation.keep(picture, found, WHOLE_BOXES);
+    /// Stores the detections of a whole picture, and links them into instances. Their colours are taken from `picture`.
+    fn store_detections(&mut self, keyframe: usize, picture: &RgbImage, mut detections: Vec<Detection>) {
+        detections.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
+        self.update_observation(keyframe, |observation| {
+            observation.add_detections(picture, detections, MAX_WHOLE_BOXES);
             observation.whole = observation.boxes.len();
             observation.is_examined = true;
         });
@@ -84,8 +93,8 @@ impl Memory {
                 self.locate(sharing);
             }
         }
-        self.link(keyframe);
-        self.note_repeats(keyframe);
+        self.assign_instances(keyframe);
+        budget::mark_repeats(&mut self.keyframes, keyframe, &mut self.unsaved);
         self.fit();
     }
 }
@@ -132,7 +141,7 @@ pub(super) mod tests {
     #[test]
     fn an_original_goes_when_its_keyframe_is_forgotten_or_evicted() {
         let mut memory = memory(4);
-        let held = |memory: &Memory| [0, 1, 2, 3].map(|number| memory.originals.get(number).is_some());
+        let held = |memory: &Memory| [0, 1, 2, 3].map(|number| memory.raw_frames.get(number).is_some());
         memory.forget(&Forget { from: Some(0.5), to: Some(1.5), ..Forget::default() }).unwrap();
         assert_eq!(held(&memory), [true, false, true, true]);
         memory.budget = 0;

@@ -1,8 +1,9 @@
 use std::path::Path;
 
-use super::{FILE, Memory};
+use super::Memory;
+use super::intake::tests::view;
 use crate::message::Forget;
-use crate::scene::intake::tests::view;
+use crate::scene::store::FILE;
 
 const KEYFRAMES: usize = 12;
 const PAGE: usize = 4096;
@@ -17,7 +18,7 @@ fn contents(memory: &Memory) -> Vec<(f64, Vec<u8>)> {
 }
 
 /// A sound file, and its contents.
-fn sound() -> (Vec<u8>, Vec<(f64, Vec<u8>)>) {
+fn intact_file() -> (Vec<u8>, Vec<(f64, Vec<u8>)>) {
     let folder = tempfile::tempdir().unwrap();
     let mut memory = open(folder.path());
     for number in 0..KEYFRAMES {
@@ -45,7 +46,7 @@ fn salvaged(bytes: &[u8]) -> Vec<(f64, Vec<u8>)> {
 
 #[test]
 fn a_lost_page_costs_only_the_pictures_that_were_on_it() {
-    let (bytes, all) = sound();
+    let (bytes, all) = intact_file();
     for page in 0..bytes.len() / PAGE {
         let mut damaged = bytes.clone();
         damaged[page * PAGE..][..PAGE].fill(0);
@@ -60,18 +61,18 @@ fn a_lost_page_costs_only_the_pictures_that_were_on_it() {
 
 #[test]
 fn a_file_that_is_cut_short_keeps_its_older_pictures() {
-    let (bytes, all) = sound();
-    for (length, least) in
+    let (bytes, all) = intact_file();
+    for (length, min_kept) in
         [(0, 0), (50, 0), (bytes.len() / 2, 3), (bytes.len() - PAGE, KEYFRAMES - 2), (bytes.len() - 1, KEYFRAMES - 2)]
     {
         let kept = salvaged(&bytes[..length]);
-        assert!(kept.len() >= least && all.starts_with(&kept), "{} are kept of {length} bytes", kept.len());
+        assert!(kept.len() >= min_kept && all.starts_with(&kept), "{} are kept of {length} bytes", kept.len());
     }
 }
 
 #[test]
 fn noise_anywhere_leaves_a_memory_that_can_be_saved() {
-    let (bytes, _) = sound();
+    let (bytes, _) = intact_file();
     let mut random = fastrand::Rng::with_seed(1);
     for page in 1..bytes.len() / PAGE {
         let mut damaged = bytes.clone();
@@ -88,7 +89,7 @@ fn noise_anywhere_leaves_a_memory_that_can_be_saved() {
 
 #[test]
 fn a_later_version_is_left_as_it_is_even_if_it_is_damaged() {
-    let (mut bytes, _) = sound();
+    let (mut bytes, _) = intact_file();
     bytes[63] = 3;
     bytes.truncate(bytes.len() / 2);
     let folder = tempfile::tempdir().unwrap();
@@ -105,7 +106,7 @@ fn a_memory_that_appears_after_the_start_is_not_written_over() {
     std::os::unix::fs::symlink(root.path().join("disk"), &folder).unwrap();
     let mut memory = open(&folder);
     assert!(memory.fault().is_some());
-    let (bytes, _) = sound();
+    let (bytes, _) = intact_file();
     std::fs::create_dir(root.path().join("disk")).unwrap();
     std::fs::write(folder.join(FILE), &bytes).unwrap();
     assert!(memory.save().is_err() && memory.save().is_err());
