@@ -1,32 +1,33 @@
-//! Conversations about a video: what is absent, what is so now, how many, what is there, where, and what was done.
+//! Conversations about a video, with questions about absence, current state, counts, lists, locations and actions.
 
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::grounded::words;
-use super::{Judged, Scores, rows_by_video};
+use super::dataset::{QueryRow, read_rows_by_video};
+use super::{Judged, Scores, normalise_text};
 use crate::message::AnswerStatus;
 use crate::query::same_name;
 use crate::{Answer, Observer, Query, Result, Settings, Source};
 
-/// What a right answer holds. Every part that is given must hold.
+/// The conditions on a right answer. It must meet every one that is given.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Expected {
-    /// It says that the thing was not seen.
+    /// Whether the answer must say that the object was not seen. This is ignored if `yes` is given.
     absent: bool,
+    /// Whether the answer must be "Yes" or "No".
     yes: Option<bool>,
-    /// The least and the most objects.
+    /// The minimum and the maximum number of objects.
     count: Option<[usize; 2]>,
-    /// Its words hold one of each list.
+    /// The answer's text must contain a phrase from each list.
     says: Vec<Vec<String>>,
-    /// A span that holds the first object's `best`.
+    /// The time of the first object's `best` view must lie in this span.
     at: Option<[f64; 2]>,
-    /// Words of which the first object's `where` holds one.
+    /// The first object's `where` must contain one of these phrases.
     #[serde(rename = "where")]
     location: Vec<String>,
-    /// Names that no object has.
+    /// No object's label may contain one of these names.
     never: Vec<String>,
 }
 
@@ -38,31 +39,45 @@ struct Row {
     expect: Expected,
 }
 
-/// Whether `text` holds one of the phrases, or its plural.
-fn holds(text: &str, phrases: &[String]) -> bool {
-    let text = words(text);
-    let all: Vec<&str> = text.split_whitespace().collect();
-    phrases.iter().map(|phrase| words(phrase)).any(|phrase| {
+impl QueryRow for Row {
+    fn query(&self) -> &str {
+        &self.query
+    }
+
+    fn video(&self) -> &Path {
+        &self.video
+    }
+}
+
+/// Whether `text` contains one of the phrases, or its plural.
+fn contains_any(text: &str, phrases: &[String]) -> bool {
+    let text = normalise_text(text);
+    let words: Vec<&str> = text.split_whitespace().collect();
+    phrases.iter().map(|phrase| normalise_text(phrase)).any(|phrase| {
         let length = phrase.split_whitespace().count().max(1);
-        all.windows(length).any(|window| same_name(&window.join(" "), phrase.trim()))
+        words.windows(length).any(|window| same_name(&window.join(" "), phrase.trim()))
     })
 }
 
 impl Expected {
     fn is_met(&self, answer: &Answer) -> bool {
         let first = answer.objects.first();
-        let said = answer.text.split('.').next().and_then(|word| ["No", "Yes"].iter().position(|one| *one == word));
-        let is_absent = answer.status == AnswerStatus::NotFound || said == Some(0) || answer.count == Some(0);
+        let location = first.and_then(|object| object.location.as_ref());
+        let said_yes = match answer.text.split('.').next() {
+            Some("Yes") => Some(true),
+            Some("No") => Some(false),
+            _ => None,
+        };
+        let is_absent = answer.status == AnswerStatus::NotFound || said_yes == Some(false) || answer.count == Some(0);
         let is_refusal = answer.status == AnswerStatus::Error || answer.text.starts_with("I cannot tell");
         !is_refusal
             && (self.absent == is_absent || self.yes.is_some())
-            && self.yes.is_none_or(|yes| said == Some(usize::from(yes)))
-            && self.count.is_none_or(|[least, most]| (least..=most).contains(&answer.objects.len()))
-            && self.says.iter().all(|phrases| holds(&answer.text, phrases))
+            && self.yes.is_none_or(|yes| said_yes == Some(yes))
+            && self.count.is_none_or(|[min, max]| (min..=max).contains(&answer.objects.len()))
+            && self.says.iter().all(|phrases| contains_any(&answer.text, phrases))
             && self.at.is_none_or(|[start, end]| first.is_some_and(|object| (start..=end).contains(&object.best.t)))
-            && (self.location.is_empty()
-                || first.and_then(|one| one.location.as_ref()).is_some_and(|at| holds(at, &self.location)))
-            && answer.objects.iter().all(|object| !holds(&object.label, &self.never))
+            && (self.location.is_empty() || location.is_some_and(|location| contains_any(location, &self.location)))
+            && answer.objects.iter().all(|object| !contains_any(&object.label, &self.never))
     }
 }
 
@@ -72,7 +87,7 @@ pub fn score(
     settings: &Settings,
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
-    let rows = rows_by_video(folder, "conversation.jsonl", |row: &Row| (&row.query, &row.video))?;
+    let rows = read_rows_by_video::<Row>(folder, "conversation.jsonl")?;
     let mut observer = Observer::new(settings)?;
     let mut scores = Scores::default();
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {

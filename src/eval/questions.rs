@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Judged, Scores, rows};
+use super::dataset::read_rows;
+use super::{Judged, Scores};
 use crate::message::Subject;
 use crate::{Error, Observer, Query, Result, Settings, Source};
 
@@ -30,28 +31,31 @@ struct Row {
     video: PathBuf,
     question_idx: u32,
     question: String,
-    /// MotionBlind's public file has none.
+    /// The label, which MotionBlind's public file leaves out.
     #[serde(skip_serializing_if = "Option::is_none")]
     answer: Option<Reply>,
-    /// How many times a thing moves in the video, if that is known.
+    /// How many times an object moves in the video, if that is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     movements: Option<usize>,
     #[serde(flatten)]
     rest: serde_json::Map<String, Value>,
 }
 
-/// A row, with what egosense said to it.
+/// A row, with egosense's answer to it.
 #[derive(Serialize)]
 pub struct Prediction {
     #[serde(flatten)]
     row: Row,
     prediction: Reply,
     text: String,
-    /// The movements of things that were measured in its video.
+    /// How many object movements were measured in its video.
     events: usize,
 }
 
-/// A group of items is right when all of them are.
+/// Computes MotionBlind's metrics, in which a group of rows is right only if all of them are.
+///
+/// An instance is two videos and two questions. `Acc` counts rows, `Q_Acc` one question on both videos, `V_Acc` both
+/// questions on one video, and `I_Acc` all four rows.
 fn tally(predictions: &[Prediction]) -> Scores {
     let mut groups = BTreeMap::<(String, String), bool>::new();
     for (index, Prediction { row, prediction, .. }) in predictions.iter().enumerate() {
@@ -68,7 +72,9 @@ fn tally(predictions: &[Prediction]) -> Scores {
         }
     }
     let mut scores = Scores::default();
-    groups.into_iter().for_each(|((metric, _), right)| scores.add(&metric, right));
+    for ((metric, _), right) in groups {
+        scores.add(&metric, right);
+    }
     for Prediction { row, prediction, .. } in predictions {
         scores.add("answered yes or no", *prediction != Reply::Unsure);
         if let Some(answer) = row.answer {
@@ -83,20 +89,20 @@ fn tally(predictions: &[Prediction]) -> Scores {
     scores
 }
 
-/// Asks every question in `folder/data/motionblind.jsonl`. `each` gets every result, and the number of questions.
+/// Asks every question in `folder/data/motionblind.jsonl`. `each` is called with every result and the number of questions.
 pub fn score(
     folder: &Path,
     settings: &Settings,
     mut each: impl FnMut(&Judged<&Prediction>, usize) -> Result<()>,
 ) -> Result<Scores> {
-    let mut rows: Vec<(usize, Row)> = rows(&folder.join(FILE))?;
+    let mut rows: Vec<(usize, Row)> = read_rows(&folder.join(FILE))?;
     rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
     let mut observer = Observer::new(settings)?;
     let mut predictions = Vec::new();
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
         let video = &group[0].1.video;
-        let path =
-            Some(folder.join("videos").join(video)).filter(|path| path.exists()).unwrap_or_else(|| folder.join(video));
+        let in_videos_folder = folder.join("videos").join(video);
+        let path = if in_videos_folder.exists() { in_videos_folder } else { folder.join(video) };
         observer.watch(&Source::Path(path), |_| {})?;
         let events = observer.memory.movements.of(Subject::Object).count();
         for (line, row) in group {
@@ -108,10 +114,8 @@ pub fn score(
                 _ => Reply::Unsure,
             };
             let result = Prediction { row: row.clone(), prediction, text, events };
-            each(
-                &Judged { line: *line, right: row.answer.map(|answer| answer == prediction), result: &result },
-                rows.len(),
-            )?;
+            let right = row.answer.map(|answer| answer == prediction);
+            each(&Judged { line: *line, right, result: &result }, rows.len())?;
             predictions.push(result);
         }
     }

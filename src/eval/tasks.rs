@@ -1,22 +1,27 @@
-//! Tasks on photos, with boxes; or on videos, with names, times and tubes.
+//! Task grounding: finding the objects that a task needs. Photos are labelled with boxes, and videos with names, time
+//! spans and tubes (an object's box over time).
 
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
 use super::baselines::detector_only;
-use super::{Judged, Scores, Variants, rows_by_video, shared_time};
+use super::dataset::{QueryRow, read_rows_by_video};
+use super::temporal::temporal_overlap;
+use super::{Judged, Scores, Variants};
 use crate::draw::box_at;
 use crate::message::{AnswerStatus, Object};
+use crate::query::same_name;
 use crate::{Answer, Observer, Query, Rect, Result, Settings, Source};
 
-const LEAST_IOU: f32 = 0.5;
+/// A predicted box matches a labelled one at this IoU or more.
+const MIN_IOU: f32 = 0.5;
 /// Spans are labelled from sampled frames, so their ends are this uncertain.
-const SLACK_S: f64 = 0.5;
+const SPAN_TOLERANCE_S: f64 = 0.5;
 
-/// A box at one moment.
+/// One box of a tube.
 #[derive(Deserialize, Serialize)]
-pub struct Mark {
+pub struct TimedBox {
     pub t: f64,
     #[serde(rename = "box")]
     pub rect: Rect,
@@ -24,63 +29,76 @@ pub struct Mark {
 
 /// The boxes of every acceptable instance in one frame.
 #[derive(Deserialize, Serialize)]
-pub struct Outlined {
+pub struct LabelledFrame {
     t: f64,
     boxes: Vec<Rect>,
 }
 
+/// The ground truth for one object that a task needs.
 #[derive(Deserialize, Serialize)]
 #[serde(untagged, expecting = "a target with `boxes`, with `frames`, or with `labels`, `visible` and perhaps `tube`")]
 pub enum Target {
-    Boxed {
-        boxes: Vec<Rect>,
-    },
-    Framed {
-        frames: Vec<Outlined>,
-    },
-    Timed {
+    /// The prediction's box must match one of these.
+    Boxes { boxes: Vec<Rect> },
+    /// The prediction's box must match one in the labelled frame that is nearest in time.
+    Frames { frames: Vec<LabelledFrame> },
+    /// The prediction must have one of the `labels`, at a time when the object is `visible`.
+    Spans {
         labels: Vec<String>,
         visible: Vec<[f64; 2]>,
         #[serde(default)]
-        tube: Vec<Mark>,
+        tube: Vec<TimedBox>,
     },
 }
 
+/// How well a predicted object overlaps a target. Each is `None` if the target has no labels to measure it by.
+#[derive(Default)]
+struct TargetIou {
+    temporal: Option<f64>,
+    /// The mean IoU over the boxes of the target's tube.
+    spatial: Option<f64>,
+}
+
 impl Target {
-    fn is_named(&self, name: &str) -> bool {
-        matches!(self, Self::Timed { labels, .. } if labels.iter().any(|label| crate::query::same_name(&label.trim().to_lowercase(), name)))
+    fn has_label(&self, name: &str) -> bool {
+        let Self::Spans { labels, .. } = self else { return false };
+        labels.iter().any(|label| same_name(&label.trim().to_lowercase(), name))
     }
 
-    pub fn is_met(&self, name: &str, t: f64, rect: Rect) -> bool {
-        let is_among = |boxes: &[Rect]| boxes.iter().any(|other| other.iou(rect) >= LEAST_IOU);
+    /// Whether a prediction with this name, time and box is right.
+    pub fn matches(&self, name: &str, t: f64, rect: Rect) -> bool {
+        let matches_any = |boxes: &[Rect]| boxes.iter().any(|other| other.iou(rect) >= MIN_IOU);
         match self {
-            Self::Boxed { boxes } => is_among(boxes),
-            Self::Framed { frames } => {
+            Self::Boxes { boxes } => matches_any(boxes),
+            Self::Frames { frames } => {
                 let nearest = frames.iter().min_by(|a, b| (a.t - t).abs().total_cmp(&(b.t - t).abs()));
-                nearest.is_some_and(|frame| is_among(&frame.boxes))
+                nearest.is_some_and(|frame| matches_any(&frame.boxes))
             }
-            Self::Timed { visible, .. } => {
-                self.is_named(name) && visible.iter().any(|[start, end]| (start - SLACK_S..=end + SLACK_S).contains(&t))
+            Self::Spans { visible, .. } => {
+                let contains_t =
+                    |[start, end]: &[f64; 2]| (start - SPAN_TOLERANCE_S..=end + SPAN_TOLERANCE_S).contains(&t);
+                self.has_label(name) && visible.iter().any(contains_t)
             }
         }
     }
 
-    fn is_met_by(&self, object: &Object) -> bool {
-        self.is_met(&object.label, object.best.t, object.best.rect)
+    fn matches_object(&self, object: &Object) -> bool {
+        self.matches(&object.label, object.best.t, object.best.rect)
     }
 
-    /// The temporal and the spatial IoU of the object with its name, where it has labels for them.
-    fn overlaps(&self, objects: &[Object]) -> [Option<f64>; 2] {
-        let Self::Timed { visible, tube, .. } = self else { return [None; 2] };
-        let object = objects.iter().find(|object| self.is_named(&object.label));
+    /// Measures the first object that has one of this target's labels. With no such object, the IoUs are 0.
+    fn iou(&self, objects: &[Object]) -> TargetIou {
+        let Self::Spans { visible, tube, .. } = self else { return TargetIou::default() };
+        let object = objects.iter().find(|object| self.has_label(&object.label));
         let spans: Vec<[f64; 2]> = object.into_iter().flat_map(Object::appearances).map(|(span, _)| span).collect();
-        let iou = |mark: &Mark| {
-            object.and_then(|object| box_at(object, mark.t)).map_or(0.0, |rect| f64::from(rect.iou(mark.rect)))
+        let box_iou = |labelled: &TimedBox| {
+            let predicted = object.and_then(|object| box_at(object, labelled.t));
+            predicted.map_or(0.0, |rect| f64::from(rect.iou(labelled.rect)))
         };
-        [
-            Some(shared_time(&spans, visible).iou),
-            (!tube.is_empty()).then(|| tube.iter().map(iou).sum::<f64>() / tube.len() as f64),
-        ]
+        TargetIou {
+            temporal: Some(temporal_overlap(&spans, visible).iou),
+            spatial: (!tube.is_empty()).then(|| tube.iter().map(box_iou).sum::<f64>() / tube.len() as f64),
+        }
     }
 }
 
@@ -90,72 +108,107 @@ pub struct Row {
     pub video: PathBuf,
     pub query: String,
     pub kind: String,
+    /// It is empty if nothing in the video serves the task.
     pub targets: Vec<Target>,
+}
+
+impl QueryRow for Row {
+    fn query(&self) -> &str {
+        &self.query
+    }
+
+    fn video(&self) -> &Path {
+        &self.video
+    }
 }
 
 impl Row {
     fn is_right(&self, status: AnswerStatus, objects: &[Object]) -> bool {
         match &self.targets[..] {
             [] => status == AnswerStatus::NotFound,
-            [only] => objects.first().is_some_and(|top| only.is_met_by(top)),
-            targets => targets.iter().all(|target| objects.iter().any(|object| target.is_met_by(object))),
+            [only] => objects.first().is_some_and(|top| only.matches_object(top)),
+            targets => targets.iter().all(|target| objects.iter().any(|object| target.matches_object(object))),
         }
     }
 
-    /// Its kind; and, if it needs objects, one or many of them, and all such tasks.
+    /// The groups that this row is scored in. `served` is every task that has a target.
     fn groups(&self) -> Vec<&str> {
-        let count = [&[][..], &["one object", "served"], &["many objects", "served"]][self.targets.len().min(2)];
-        [&[&self.kind[..]], count].concat()
+        match self.targets.len() {
+            0 => vec![&self.kind],
+            1 => vec![&self.kind, "one object", "served"],
+            _ => vec![&self.kind, "many objects", "served"],
+        }
     }
 
-    fn judge(&self, answer: &Answer, scores: &mut Scores, variant: &str) -> bool {
+    /// Adds an answer to the accuracies whose names start with `prefix`, and returns whether it is right.
+    fn score_accuracy(&self, answer: &Answer, scores: &mut Scores, prefix: &str) -> bool {
         let right = self.is_right(answer.status, &answer.objects);
         for group in self.groups() {
-            scores.add(&format!("{variant}{group}"), right);
-            for overlaps in
-                self.targets.iter().filter(|_| variant.is_empty()).map(|target| target.overlaps(&answer.objects))
-            {
-                let named = ["temporal IoU", "spatial IoU"].into_iter().zip(overlaps);
-                named
-                    .filter_map(|(name, value)| Some((name, value?)))
-                    .for_each(|(name, value)| scores.measure(&format!("{name}, {group}"), value));
-            }
-        }
-        if let Some(top) = answer.objects.first().filter(|_| variant.is_empty()) {
-            let band = ["below 0.5", "0.5 to 0.75", "0.75 to 1"]
-                [usize::from(top.score >= 0.5) + usize::from(top.score >= 0.75)];
-            scores.add(
-                &format!("top object, at a score of {band}"),
-                self.targets.iter().any(|target| target.is_met_by(top)),
-            );
+            scores.add(&format!("{prefix}{group}"), right);
         }
         right
     }
+
+    fn score_iou(&self, answer: &Answer, scores: &mut Scores) {
+        for group in self.groups() {
+            for target in &self.targets {
+                let TargetIou { temporal, spatial } = target.iou(&answer.objects);
+                if let Some(iou) = temporal {
+                    scores.add_to_mean(&format!("temporal IoU, {group}"), iou);
+                }
+                if let Some(iou) = spatial {
+                    scores.add_to_mean(&format!("spatial IoU, {group}"), iou);
+                }
+            }
+        }
+    }
+
+    /// Counts the top object in the bin of its score, which shows whether scores are calibrated.
+    fn score_calibration(&self, answer: &Answer, scores: &mut Scores) {
+        let Some(top) = answer.objects.first() else { return };
+        let bin = match top.score {
+            0.75.. => "0.75 to 1",
+            0.5.. => "0.5 to 0.75",
+            _ => "below 0.5",
+        };
+        let right = self.targets.iter().any(|target| target.matches_object(top));
+        scores.add(&format!("top object, at a score of {bin}"), right);
+    }
 }
 
-/// Asks every task of `folder/queries.jsonl` or `folder/tasks.jsonl`. `each` gets its line, its row, its answer and
-/// the number of tasks.
-pub(super) fn each_answer(
+/// One task of a data set, with its answer.
+pub(super) struct AnsweredTask<'a> {
+    pub line: usize,
+    pub row: &'a Row,
+    pub answer: Answer,
+    /// The number of tasks in the data set.
+    pub task_count: usize,
+}
+
+/// Asks every task of `folder/tasks.jsonl`, or else of `folder/queries.jsonl`, and calls `each` with its answer.
+///
+/// `configure` is called once, after the models have loaded.
+pub(super) fn answer_tasks(
     folder: &Path,
     settings: &Settings,
-    prepare: impl FnOnce(&mut Observer),
-    mut each: impl FnMut(&mut Observer, usize, &Row, Answer, usize) -> Result<()>,
+    configure: impl FnOnce(&mut Observer),
+    mut each: impl FnMut(&mut Observer, AnsweredTask) -> Result<()>,
 ) -> Result<()> {
     let name = if folder.join("tasks.jsonl").exists() { "tasks.jsonl" } else { "queries.jsonl" };
-    let rows = rows_by_video(folder, name, |row: &Row| (&row.query, &row.video))?;
+    let rows = read_rows_by_video::<Row>(folder, name)?;
     let mut observer = Observer::new(settings)?;
-    prepare(&mut observer);
+    configure(&mut observer);
     for group in rows.chunk_by(|a, b| a.1.video == b.1.video) {
         observer.watch(&Source::Path(folder.join(&group[0].1.video)), |_| {})?;
         for (line, row) in group {
             let answer = super::ask(&mut observer, &Query::new(&row.query)?)?;
-            each(&mut observer, *line, row, answer, rows.len())?;
+            each(&mut observer, AnsweredTask { line: *line, row, answer, task_count: rows.len() })?;
         }
     }
     Ok(())
 }
 
-/// `each` gets every result, and the number of tasks.
+/// Scores the tasks in `folder`. `each` is called with every result and the number of tasks.
 pub fn score(
     folder: &Path,
     settings: &Settings,
@@ -163,33 +216,32 @@ pub fn score(
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let mut scores = Scores::default();
-    each_answer(
-        folder,
-        settings,
-        |_| {},
-        |observer, line, row, result, count| {
-            let right = row.judge(&result, &mut scores, "");
-            let query = Query::new(&row.query)?;
-            variants.each(observer, &query, &result, |variant, answer| row.judge(answer, &mut scores, variant))?;
-            if row.targets.len() == 1 {
-                if let Some(is_listed) = sought_a_listed_name(observer, &result) {
-                    scores.add(if is_listed { "by a listed name" } else { "by another name" }, right);
-                }
-                let (answerer, mut scene) = observer.engine.split(&mut observer.memory);
-                let detected = detector_only(&mut answerer.models, &mut scene, &row.query)?;
-                scores.add(
-                    &format!("detector alone: {}", row.kind),
-                    row.is_right(AnswerStatus::Found, detected.as_slice()),
-                );
+    let score_task = |observer: &mut Observer, task: AnsweredTask| {
+        let AnsweredTask { line, row, answer, task_count } = task;
+        let right = row.score_accuracy(&answer, &mut scores, "");
+        row.score_iou(&answer, &mut scores);
+        row.score_calibration(&answer, &mut scores);
+        let query = Query::new(&row.query)?;
+        variants
+            .for_each(observer, &query, &answer, |prefix, answer| row.score_accuracy(answer, &mut scores, prefix))?;
+        if row.targets.len() == 1 {
+            if let Some(is_listed) = searched_for_listed_name(observer, &answer) {
+                scores.add(if is_listed { "by a listed name" } else { "by another name" }, right);
             }
-            each(&Judged { line, right: Some(right), result }, count)
-        },
-    )?;
+            let (answerer, mut scene) = observer.engine.split(&mut observer.memory);
+            let baseline = detector_only(&mut answerer.models, &mut scene, &row.query)?;
+            let baseline_is_right = row.is_right(AnswerStatus::Found, baseline.as_slice());
+            scores.add(&format!("detector alone: {}", row.kind), baseline_is_right);
+        }
+        each(&Judged { line, right: Some(right), result: answer }, task_count)
+    };
+    answer_tasks(folder, settings, |_| {}, score_task)?;
     Ok(scores)
 }
 
-/// Whether the first thing that an answer sought by name is among the listed names. `None` if it sought none.
-fn sought_a_listed_name(observer: &Observer, answer: &Answer) -> Option<bool> {
+/// Whether the name that an answer's first step searched for is in the list of names. It is `None` if that step was no
+/// search by name.
+fn searched_for_listed_name(observer: &Observer, answer: &Answer) -> Option<bool> {
     let first = answer.plan.get("steps")?.get(0).filter(|step| step["module"] == "locate")?;
     Some(observer.engine.answerer.models.lexicon.listed(first["text"].as_str()?).is_some())
 }

@@ -2,20 +2,20 @@
 
 use crate::query::Strategy;
 
-/// A part of the reasoning that can be switched off.
+/// A part of the reasoning that [`Settings::without`](crate::Settings::without) can switch off, to measure what it adds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Ablation {
-    /// Relations, attributes and times. Without it a query is one plain task or question.
+    /// Parsing relations, attributes and times. Without it a query is one plain task or question.
     Parser,
-    /// The second look at an object that is in doubt.
+    /// The verifier's second look at an object that is in doubt.
     Check,
-    /// Trying other plans when the first is unsure.
+    /// Trying other plans when the first has low confidence.
     Reflection,
 }
 
 impl Ablation {
-    /// `strategy` with this step switched off.
+    /// Returns `strategy` with this step switched off.
     pub(crate) fn apply(self, strategy: Strategy) -> Strategy {
         match self {
             Self::Parser => Strategy { uses_constraints: false, ..strategy },

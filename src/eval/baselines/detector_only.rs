@@ -5,16 +5,16 @@ use crate::message::Object;
 use crate::query::score::chance;
 use crate::query::{Found, Models, Scene};
 
-/// The box that the detector finds most like the raw text, under the name that it would give that box.
+/// Returns the box with the highest detector logit for the query's raw text, labelled with the detector's best name for it.
 pub fn detector_only(models: &mut Models, scene: &mut Scene, text: &str) -> Result<Option<Object>> {
     let embedding = models.lexicon.embed(scene.stream, text.into())?;
     let memory = &*scene.memory;
+    // Only boxes from whole frames count, and not those from zooming in.
     let logits = memory
         .places()
-        .filter(|place| place.index < memory.keyframes()[place.keyframe].whole)
-        .map(|place| (place, memory.detection(place).logit(&embedding)));
-    Ok(logits.max_by(|a, b| a.1.total_cmp(&b.1)).and_then(|(place, logit)| {
-        let name = models.lexicon.label(memory.detection(place))?.clone();
-        Some(Found::new(name, place, chance(logit)).object(memory))
-    }))
+        .filter(|box_ref| box_ref.index < memory.keyframes()[box_ref.keyframe].whole)
+        .map(|box_ref| (box_ref, memory.detection(box_ref).logit(&embedding)));
+    let Some((best, logit)) = logits.max_by(|a, b| a.1.total_cmp(&b.1)) else { return Ok(None) };
+    let name = models.lexicon.label(memory.detection(best));
+    Ok(name.map(|name| Found::new(name.clone(), best, chance(logit)).object(memory)))
 }

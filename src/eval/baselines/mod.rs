@@ -1,7 +1,7 @@
 //! Baselines and ablations: what the product is compared with.
 //!
-//! Released settings (`head`, `unmeasured` and `without`) select them, so the runtime plugs them in. This module
-//! therefore lies below `runtime`, unlike the rest of `eval`. `motion` and `query` know only the hooks that it fills:
+//! Public settings (`head`, `unmeasured` and `without`) select them, so the runtime plugs them in. This module must
+//! therefore import neither `runtime` nor the rest of `eval`. `motion` and `query` know only the hooks that it fills:
 //! [`Readout`](crate::motion::Readout), [`MotionAnswerer`](crate::query::MotionAnswerer) and
 //! [`Strategy`](crate::query::Strategy).
 

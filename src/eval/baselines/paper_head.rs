@@ -1,7 +1,7 @@
 //! DeltaDirect's head, as the baseline: one linear layer on the token-mean delta of the Video-LLM's projector.
 //!
-//! It gives one displacement and cannot say whose it is, so that is reported as the object's, and its
-//! opposite as the camera's.
+//! It predicts one displacement, and cannot tell camera motion from object motion. So the displacement is reported as the
+//! object's, and its negation as the camera's.
 
 use crate::compute::{Buffer, ComputeStream, Transfer};
 use crate::message::Motion;
@@ -10,7 +10,7 @@ use crate::nets::Model;
 use crate::nets::encoder::{Encoder, Sampling, Tokens};
 use crate::{Frame, Result};
 
-/// What reads the deltas.
+/// The head that estimates motion from deltas, which are the differences between consecutive frames' tokens.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 #[non_exhaustive]
 pub enum Head {
@@ -22,7 +22,7 @@ pub enum Head {
 }
 
 impl Head {
-    /// What takes the place of the flow readout, if anything does.
+    /// Loads the readout that replaces the built-in flow readout. It is `None` for [`Self::Flow`].
     pub(crate) fn readout(self, stream: &dyn ComputeStream, model: &Model) -> Result<Option<Box<dyn Readout>>> {
         Ok(match self {
             Self::Flow => None,
@@ -33,11 +33,11 @@ impl Head {
 
 struct PaperHead {
     encoder: Encoder,
-    before: Option<Tokens>,
+    previous_tokens: Option<Tokens>,
     delta: Buffer<f32>,
-    /// From the delta to a displacement in picture widths.
+    /// The linear layer, of shape `[2, width]`, from the delta to a displacement in picture widths.
     weight: Vec<f32>,
-    /// The share of held-out generated pairs whose direction it named, which is all the confidence it has.
+    /// Its accuracy on held-out generated pairs. The head predicts no confidence, so this is reported instead.
     accuracy: f32,
 }
 
@@ -50,7 +50,7 @@ impl PaperHead {
             weight: weights.get("weight", &[2, width])?.values(),
             accuracy: weights.get("accuracy", &[1])?.values()[0],
             delta: stream.alloc_shared(width)?,
-            before: None,
+            previous_tokens: None,
             encoder,
         })
     }
@@ -64,25 +64,27 @@ impl Readout for PaperHead {
         span: Option<f64>,
         motion: &mut Motion,
     ) -> Result<()> {
-        let before = self.before.take();
-        let now = self.encoder.encode(stream, frame)?;
-        if let Some((before, span)) = before.zip(span) {
-            stream.mean_delta(now.shape, &before.buffer, &now.buffer, &mut self.delta)?;
-            let delta: Vec<f32> = stream.download(&self.delta, now.shape[1])?;
+        let previous = self.previous_tokens.take();
+        let current = self.encoder.encode(stream, frame)?;
+        if let Some((previous, span)) = previous.zip(span) {
+            stream.mean_delta(current.shape, &previous.buffer, &current.buffer, &mut self.delta)?;
+            let delta: Vec<f32> = stream.download(&self.delta, current.shape[1])?;
             let [x, y] = [0, 1].map(|axis| {
-                self.weight[axis * delta.len()..].iter().zip(&delta).map(|(a, b)| a * b).sum::<f32>() / span as f32
+                let weights = &self.weight[axis * delta.len()..];
+                let displacement: f32 = weights.iter().zip(&delta).map(|(a, b)| a * b).sum();
+                displacement / span as f32
             });
-            let name = |x, y| strongest([x, y, 0.0, 0.0], f32::MIN_POSITIVE).0;
+            let direction = |x, y| strongest([x, y, 0.0, 0.0], f32::MIN_POSITIVE).0;
             let camera = &mut motion.camera;
-            let object = &mut motion.object;
-            camera.direction = name(-x, -y);
+            camera.direction = direction(-x, -y);
             camera.velocity = [-x, -y];
             camera.confidence = self.accuracy;
-            object.direction = name(x, y);
+            let object = &mut motion.object;
+            object.direction = direction(x, y);
             object.velocity = [x, y];
             object.confidence = self.accuracy;
         }
-        self.before = Some(now);
+        self.previous_tokens = Some(current);
         Ok(())
     }
 }

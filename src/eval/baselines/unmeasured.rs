@@ -9,7 +9,7 @@ use crate::query::{Finding, MotionAnswerer, MotionQuestion, VideoLlm};
 use crate::scene::spread;
 use crate::{Frame, Result};
 
-/// The most frames that are held while a file is read.
+/// The maximum number of frames that are held while a file is read.
 const MAX_FRAMES: usize = 32;
 
 /// Keeps every nth frame of a file of unknown length. When it fills up, it doubles n.
@@ -31,7 +31,7 @@ impl FrameSampler {
     }
 }
 
-/// Shows the Video-LLM a clip of the last file, and gives its answer with no hedging.
+/// Shows the Video-LLM a clip of the last file, and returns its answer however unsure it is.
 pub struct UnmeasuredMotion {
     encoder: Encoder,
     clip_length: usize,
@@ -63,7 +63,7 @@ impl UnmeasuredMotion {
         Ok(())
     }
 
-    /// `None` until a file has been read.
+    /// Returns `None` until a file has been read.
     pub fn answerer(&self) -> Option<&dyn MotionAnswerer> {
         self.clip.is_some().then_some(self)
     }

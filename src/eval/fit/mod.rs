@@ -1,55 +1,59 @@
-//! Fits the weights of the scores to a labelled set of tasks.
+//! Fits the weights of the object scores to a labelled set of tasks.
 
+mod grounding;
 mod regression;
 
 use std::path::Path;
 
-use regression::Trial;
+use grounding::{LabelledBox, LabelledSearch};
 
 use super::Judged;
-use super::tasks::{Row, each_answer};
+use super::tasks::{AnsweredTask, Row, answer_tasks};
 use crate::query::score::{Grounding, Weighed};
 use crate::{Answer, Error, Observer, Result, Settings};
 
-/// With fewer searches the weights would be little but those that it started from.
-const LEAST_TRIALS: usize = 10;
+/// With fewer searches than this, the weights would barely move from their initial values.
+const MIN_SEARCHES: usize = 10;
 
-/// There is none unless the query made one plain search, since landmarks and attributes have no fitted weights.
-fn trial(row: &Row, answer: &Answer) -> Option<Trial> {
-    let is_plain = answer.plan.get("steps")?.as_array()?.len() == 1 && row.targets.len() <= 1;
-    let weighed: Vec<Weighed> =
-        serde_json::from_value(answer.plan.get("weighed").filter(|_| is_plain)?.clone()).ok()?;
-    let label = |one: Weighed| {
-        let is_right = row.targets.iter().any(|target| target.is_met(&one.name, one.t, one.rect));
-        (one, is_right)
+/// Labels the boxes that an answer's search considered.
+///
+/// Returns `None` unless the query made a single plain search, since landmarks and attributes have no fitted weights.
+fn label_search(row: &Row, answer: &Answer) -> Option<LabelledSearch> {
+    if answer.plan.get("steps")?.as_array()?.len() != 1 || row.targets.len() > 1 {
+        return None;
+    }
+    let candidates: Vec<Weighed> = serde_json::from_value(answer.plan.get("weighed")?.clone()).ok()?;
+    let label = |candidate: Weighed| LabelledBox {
+        is_right: row.targets.iter().any(|target| target.matches(&candidate.name, candidate.t, candidate.rect)),
+        claims: candidate.claims,
     };
-    Some(Trial { boxes: weighed.into_iter().map(label).collect(), is_served: !row.targets.is_empty() })
+    Some(LabelledSearch { boxes: candidates.into_iter().map(label).collect(), has_target: !row.targets.is_empty() })
 }
 
-/// The text of a file for `--scores`. It starts from the weights that `settings` give.
+/// Fits the weights, starting from those in `settings`, and returns the text of a file for `--scores`.
 pub fn fit(
     folder: &Path,
     settings: &Settings,
     mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
 ) -> Result<String> {
-    let mut trials = Vec::new();
-    let prepare = |observer: &mut Observer| observer.engine.answerer.strategy.records_evidence = true;
-    each_answer(folder, settings, prepare, |_, line, row, result, count| {
-        trials.extend(trial(row, &result));
-        each(&Judged { line, right: None, result }, count)
+    let mut searches = Vec::new();
+    let configure = |observer: &mut Observer| observer.engine.answerer.strategy.records_evidence = true;
+    answer_tasks(folder, settings, configure, |_, AnsweredTask { line, row, answer, task_count }| {
+        searches.extend(label_search(row, &answer));
+        each(&Judged { line, right: None, result: answer }, task_count)
     })?;
-    if trials.len() < LEAST_TRIALS {
+    if searches.len() < MIN_SEARCHES {
         return Err(Error::Source(format!(
-            "{} has {} tasks that seek one thing with no landmark, and fitting needs {LEAST_TRIALS}",
+            "{} has {} tasks that seek one thing with no landmark, and fitting needs {MIN_SEARCHES}",
             folder.display(),
-            trials.len()
+            searches.len()
         )));
     }
-    let fitted = regression::fitted(Grounding::load(settings.scores.as_deref())?, &trials);
+    let fitted = grounding::fit(Grounding::load(settings.scores.as_deref())?, &searches);
     let text =
         toml::to_string(&fitted).map_err(|error| Error::Setting(format!("the scores cannot be written: {error}")))?;
     Ok(format!(
         "# Fitted to {} searches by `egosense eval fit`. src/query/score.rs explains each weight.\n{text}",
-        trials.len()
+        searches.len()
     ))
 }

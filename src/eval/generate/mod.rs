@@ -1,11 +1,13 @@
-//! Generates sets to score, in the style of MoDirect and of MotionBlind. A clip is a folder of frames.
+//! Generates evaluation sets in the style of the MoDirect and MotionBlind benchmarks. Each clip is a folder of frames.
 
 mod clips;
 mod directions;
 mod library;
 mod pairs;
+mod random;
 mod retimed;
 mod stage;
+mod template;
 
 use std::path::Path;
 
@@ -14,31 +16,23 @@ use library::Library;
 
 use crate::{Error, Result, Settings};
 
-/// Clips, and pairs, in each group that is made from photos.
-const CLIPS: usize = 48;
-const PAIRS: usize = 9;
+/// The default numbers of clips and of pairs in each group of a set that is made from photos.
+const DEFAULT_CLIP_COUNT: usize = 48;
+const DEFAULT_PAIR_COUNT: usize = 9;
 
-/// What to generate.
+/// The kind of set to generate.
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Style {
-    /// One thing goes one way, in four domains; also with a moving camera and with a poor one. For `eval motion`.
+    /// One object moves in one direction, in four domains; also with a moving camera and with a poor one. For `eval motion`.
     Directions,
     /// Pairs of clips that differ only in motion, with opposite questions, from outlined photos or from real clips. For `eval questions`.
     Pairs,
 }
 
-fn between(random: &mut Rng, low: f32, high: f32) -> f32 {
-    low + (high - low) * random.f32()
-}
-
-fn pick<'a, T>(random: &mut Rng, all: &'a [T]) -> &'a T {
-    &all[random.usize(..all.len())]
-}
-
-/// What is asked for.
+/// The options of [`generate`].
 pub struct Order {
     pub style: Style,
-    /// The most clips or pairs in each group.
+    /// The maximum number of clips or pairs in each group.
     pub count: Option<usize>,
     pub seed: u64,
 }
@@ -52,11 +46,11 @@ pub fn generate(order: &Order, folder: &Path, out: &Path, settings: &Settings, e
     let has_photos = ["classes.json", "images"].iter().any(|name| folder.join(name).exists());
     let (file, rows) = match order.style {
         Style::Directions => {
-            let count = order.count.unwrap_or(CLIPS);
+            let count = order.count.unwrap_or(DEFAULT_CLIP_COUNT);
             (super::motion::FILE, directions::make(&Library::load(folder)?, out, count, random, &each)?)
         }
         Style::Pairs if has_photos => {
-            let count = order.count.unwrap_or(PAIRS);
+            let count = order.count.unwrap_or(DEFAULT_PAIR_COUNT);
             (super::questions::FILE, pairs::make(&Library::load(folder)?, out, count, random, &each)?)
         }
         Style::Pairs => {
@@ -65,8 +59,8 @@ pub fn generate(order: &Order, folder: &Path, out: &Path, settings: &Settings, e
             (super::questions::FILE, retimed::make(&clips, out, settings, random, &each)?)
         }
     };
-    let (path, text): (_, String) = (out.join(file), rows.iter().map(|row| format!("{row}\n")).collect());
-    std::fs::create_dir_all(path.parent().unwrap_or(out))
-        .and_then(|()| std::fs::write(&path, text))
-        .map_err(Error::at(&path))
+    let path = out.join(file);
+    let text: String = rows.iter().map(|row| format!("{row}\n")).collect();
+    std::fs::create_dir_all(path.parent().unwrap_or(out)).map_err(Error::at(&path))?;
+    std::fs::write(&path, text).map_err(Error::at(&path))
 }
