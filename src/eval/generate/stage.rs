@@ -5,6 +5,7 @@ use std::path::Path;
 use fastrand::Rng;
 use image::{Rgb, RgbImage, RgbaImage};
 
+use crate::capture::jpeg;
 use crate::{Error, Result};
 
 const WIDTH: u32 = 384;
@@ -101,9 +102,7 @@ fn add_noise(frame: &mut RgbImage, sigma: f32, random: &mut Rng) {
 
 pub fn write_frame(folder: &Path, index: usize, frame: &RgbImage) -> Result<()> {
     let path = folder.join(format!("{index:03}.jpg"));
-    let mut bytes = Vec::new();
-    let encoded = image::codecs::jpeg::JpegEncoder::new_with_quality(&mut bytes, JPEG_QUALITY).encode_image(frame);
-    encoded.map_err(std::io::Error::other).and_then(|()| std::fs::write(&path, bytes)).map_err(Error::at(&path))
+    std::fs::write(&path, jpeg::encode_rgb(frame, JPEG_QUALITY)?).map_err(Error::at(&path))
 }
 
 impl Stage<'_> {
