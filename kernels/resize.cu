@@ -22,9 +22,9 @@ __device__ inline const float* taps_of(const float* table, Axis axis, int output
     return table + axis.table + output * (axis.count + 1);
 }
 
-// A block makes `tile` pixels of one output row. Its threads first filter vertically, side by side
-// along the source row so that their reads coalesce; then each filters one pixel from shared memory.
-// The picture's address comes from memory, so a captured graph serves every buffer of a camera.
+// One block computes `tile` pixels of one output row. Its threads first filter vertically, side by side along the
+// source row so that their reads coalesce. Each then filters one pixel horizontally from shared memory. The picture's
+// address is read from memory, so one captured graph serves all of a camera's buffers.
 extern "C" __global__ void resize(const ResizeParams params, const unsigned char* const* __restrict__ address,
                                   const float* __restrict__ table, float* __restrict__ out) {
     __shared__ float columns[3][TILE_SAMPLES];

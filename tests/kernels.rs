@@ -1,4 +1,4 @@
-//! The SIMD twins against the plain references, and both against values known beforehand.
+//! Tests the kernels' SIMD implementations against the scalar references, and against values that are known in advance.
 
 use egosense::Frame;
 use egosense::compute::check::{Case, TOLERANCE, difference};
@@ -13,14 +13,14 @@ fn cpu() -> CpuStream {
     CpuStream::new(Priority::Motion, Precision::F32)
 }
 
-fn assert_twin_matches(case: &Case) {
-    let apart = difference(&case.reference(), &case.run(&mut cpu(), 0).unwrap().0);
-    assert!(apart <= TOLERANCE, "{} is off by {apart}", case.name);
+fn assert_matches_reference(case: &Case) {
+    let error = difference(&case.reference(), &case.run(&mut cpu(), 0).unwrap().0);
+    assert!(error <= TOLERANCE, "{} is off by {error}", case.name);
 }
 
 #[test]
 fn every_twin_matches_its_reference() {
-    Case::awkward().iter().chain(&Case::realistic()).for_each(assert_twin_matches);
+    Case::edge_cases().iter().chain(&Case::realistic()).for_each(assert_matches_reference);
 }
 
 proptest! {
@@ -38,7 +38,7 @@ proptest! {
         padding in 0..9_usize,
         size in 1..40_usize,
     ) {
-        assert_twin_matches(&Case::resize(format, shape, padding, size, filter));
+        assert_matches_reference(&Case::resize(format, shape, padding, size, filter));
     }
 }
 

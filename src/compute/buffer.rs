@@ -1,4 +1,4 @@
-//! Memory on the host or on the GPU.
+//! Typed buffers in host or GPU memory, and their bindings to a network's inputs and outputs.
 
 use std::ffi::c_char;
 use std::marker::PhantomData;
@@ -11,14 +11,14 @@ use super::cuda::Allocation;
 use super::graph::{Element, MAX_RANK, Port};
 use crate::{Error, Result};
 
-/// Aligned to a cache line, so that no vector load straddles two.
+/// The unit in which host memory is allocated. Its alignment keeps SIMD loads from straddling two cache lines.
 #[derive(Clone, Copy, Pod, bytemuck::Zeroable)]
 #[repr(C, align(64))]
-pub(super) struct Line([u8; 64]);
+pub(super) struct CacheLine([u8; 64]);
 
 /// A type that a buffer can hold.
 pub trait Scalar: Pod {
-    /// What a graph calls it.
+    /// The matching ONNX element type.
     const ELEMENT: Element;
 }
 
@@ -31,21 +31,21 @@ macro_rules! scalars {
 }
 scalars!(u8: U8, i32: I32, i64: I64, f16: F16, f32: F32);
 
-/// Who reads and writes a buffer.
+/// Which processors access a buffer directly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Access {
-    /// Kernels and networks. The host reaches it by a copy and a wait.
+    /// Only kernels and networks do. The host needs a copy and a synchronisation.
     Device,
-    /// The host too, in every run. On a GPU it is pinned memory that is mapped, so nothing is copied.
+    /// The host also does, in every run. On a GPU this is mapped pinned memory, so no transfer is needed.
     Shared,
 }
 
 enum Storage {
-    Host(Vec<Line>),
+    Host(Vec<CacheLine>),
     Gpu(Allocation),
 }
 
-/// The memory of a [`Buffer`], as a back end sees it.
+/// The untyped memory of a [`Buffer`].
 pub struct Bytes {
     storage: Storage,
     len: usize,
@@ -57,14 +57,14 @@ fn wrong_device() -> Error {
 
 impl Bytes {
     pub(super) fn on_host(len: usize) -> Self {
-        Self { storage: Storage::Host(bytemuck::zeroed_vec(len.div_ceil(size_of::<Line>()))), len }
+        Self { storage: Storage::Host(bytemuck::zeroed_vec(len.div_ceil(size_of::<CacheLine>()))), len }
     }
 
     pub(super) fn on_gpu(allocation: Allocation, len: usize) -> Self {
         Self { storage: Storage::Gpu(allocation), len }
     }
 
-    fn holds(&self, bytes: usize) -> Result<()> {
+    fn check_holds(&self, bytes: usize) -> Result<()> {
         if bytes > self.len {
             return Err(Error::Backend(format!("a buffer of {} bytes was used for {bytes}", self.len)));
         }
@@ -73,7 +73,7 @@ impl Bytes {
 
     /// The first `count` values of host memory.
     pub(super) fn host<T: Pod>(&self, count: usize) -> Result<&[T]> {
-        self.holds(count * size_of::<T>())?;
+        self.check_holds(count * size_of::<T>())?;
         match &self.storage {
             Storage::Host(lines) => Ok(&bytemuck::cast_slice(lines)[..count]),
             Storage::Gpu(_) => Err(wrong_device()),
@@ -81,16 +81,16 @@ impl Bytes {
     }
 
     pub(super) fn host_mut<T: Pod>(&mut self, count: usize) -> Result<&mut [T]> {
-        self.holds(count * size_of::<T>())?;
+        self.check_holds(count * size_of::<T>())?;
         match &mut self.storage {
             Storage::Host(lines) => Ok(&mut bytemuck::cast_slice_mut(lines)[..count]),
             Storage::Gpu(_) => Err(wrong_device()),
         }
     }
 
-    /// GPU memory that must hold `bytes`.
+    /// The GPU allocation, after checking that it holds at least `bytes`.
     pub(super) fn gpu(&self, bytes: usize) -> Result<&Allocation> {
-        self.holds(bytes)?;
+        self.check_holds(bytes)?;
         match &self.storage {
             Storage::Gpu(allocation) => Ok(allocation),
             Storage::Host(_) => Err(wrong_device()),
@@ -98,15 +98,15 @@ impl Bytes {
     }
 
     fn address(&self, on_gpu: bool) -> Result<u64> {
-        if on_gpu { Ok(self.gpu(0)?.lend()) } else { Ok(self.host::<u8>(self.len)?.as_ptr() as u64) }
+        if on_gpu { Ok(self.gpu(0)?.mark_in_use()) } else { Ok(self.host::<u8>(self.len)?.as_ptr() as u64) }
     }
 
     fn address_mut(&mut self, on_gpu: bool) -> Result<u64> {
-        if on_gpu { Ok(self.gpu(0)?.lend()) } else { Ok(self.host_mut::<u8>(self.len)?.as_mut_ptr() as u64) }
+        if on_gpu { Ok(self.gpu(0)?.mark_in_use()) } else { Ok(self.host_mut::<u8>(self.len)?.as_mut_ptr() as u64) }
     }
 }
 
-/// Values that a lane's kernels and networks read and write.
+/// An array that a compute stream's kernels and networks read and write.
 pub struct Buffer<T> {
     pub(super) bytes: Bytes,
     element: PhantomData<T>,
@@ -117,12 +117,12 @@ impl<T: Scalar> Buffer<T> {
         Self { bytes, element: PhantomData }
     }
 
-    /// How many values it holds.
+    /// The number of elements.
     pub fn count(&self) -> usize {
         self.bytes.len / size_of::<T>()
     }
 
-    /// Some of its values, as one input of a network.
+    /// Borrows a range of the elements as a network input.
     pub fn part(&self, range: Range<usize>) -> Input<'_> {
         Input {
             bytes: &self.bytes,
@@ -131,12 +131,12 @@ impl<T: Scalar> Buffer<T> {
         }
     }
 
-    /// All of them.
+    /// Borrows the whole buffer as a network input.
     pub fn input(&self) -> Input<'_> {
         self.part(0..self.count())
     }
 
-    /// As one output of a network.
+    /// Borrows the buffer as a network output.
     pub fn output(&mut self) -> Output<'_> {
         Output { bytes: &mut self.bytes, element: T::ELEMENT }
     }
@@ -150,13 +150,13 @@ impl<T: Scalar> Buffer<T> {
         self.bytes.host_mut(count)
     }
 
-    /// The address of a GPU buffer that must hold `count` values, for work that is about to be queued.
+    /// The device address, for work that is about to be enqueued. It checks that the buffer holds `count` elements.
     pub(super) fn gpu(&self, count: usize) -> Result<u64> {
-        Ok(self.bytes.gpu(count * size_of::<T>())?.lend())
+        Ok(self.bytes.gpu(count * size_of::<T>())?.mark_in_use())
     }
 }
 
-/// What a network reads.
+/// A range of a buffer, borrowed as a network input.
 #[derive(Clone)]
 pub struct Input<'a> {
     pub(super) bytes: &'a Bytes,
@@ -164,13 +164,13 @@ pub struct Input<'a> {
     pub(super) element: Element,
 }
 
-/// What a network writes.
+/// A buffer, borrowed as a network output.
 pub struct Output<'a> {
     pub(super) bytes: &'a mut Bytes,
     pub(super) element: Element,
 }
 
-/// One tensor of one run. It mirrors `Binding` in kernels/tensorrt/runtime.cpp.
+/// The name, address and shape of one tensor in one run. It mirrors `Binding` in kernels/tensorrt/runtime.cpp.
 #[derive(Clone, Copy, Hash)]
 #[repr(C)]
 pub struct Binding {
@@ -188,14 +188,9 @@ unsafe impl Send for Binding {}
 
 impl Binding {
     pub(super) fn input(port: &Port, sizes: &[usize], input: &Input, on_gpu: bool) -> Result<Self> {
-        input.bytes.holds(input.range.end)?;
-        Self::new(
-            port,
-            sizes,
-            input.element,
-            input.bytes.address(on_gpu)? + input.range.start as u64,
-            input.range.len(),
-        )
+        input.bytes.check_holds(input.range.end)?;
+        let address = input.bytes.address(on_gpu)? + input.range.start as u64;
+        Self::new(port, sizes, input.element, address, input.range.len())
     }
 
     pub(super) fn output(port: &Port, sizes: &[usize], output: &mut Output, on_gpu: bool) -> Result<Self> {

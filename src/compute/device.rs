@@ -1,67 +1,71 @@
-//! What a back end offers: memory and kernels, in one ordered queue.
+//! The interface that each back end implements: memory and kernels, in one ordered queue.
 
 use std::ops::Range;
 use std::time::Duration;
 
 use half::f16;
 
-use super::{Access, Buffer, Bytes, Picture, ResizeParams, Scalar};
+use super::buffer::{Access, Buffer, Bytes, Scalar};
+use super::resize::{Picture, ResizeParams};
 use crate::Result;
 
-/// How many moments a device can note.
-pub const TIMESTAMPS: usize = 5;
-
-/// Work for [`Device::replay`].
+/// A closure that enqueues operations on a device, for [`Device::replay`].
 pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Device) -> Result<()>;
 
-/// The shape of a KV cache: f16 `[slots, heads, capacity, size]`, with a slot for each layer's keys and one for its values.
+/// The shape of a KV cache, which is f16 `[slots, heads, capacity, size]`.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs)]
 pub struct CacheShape {
+    /// Twice the number of layers: each has one slot for its keys and one for its values.
     pub slots: usize,
+    /// The number of key-value heads.
     pub heads: usize,
+    /// The maximum number of tokens.
     pub capacity: usize,
+    /// The head dimension.
     pub size: usize,
 }
 
 impl CacheShape {
-    /// The values that one token takes.
+    /// The number of elements that one token occupies.
     pub fn per_token(self) -> usize {
         self.slots * self.heads * self.size
     }
 }
 
-/// Vectors that are each followed by two numbers of their own.
+/// A batch of embeddings, with the coefficients that turn their dot products into logits.
 #[derive(Clone, Copy)]
 pub struct Embeddings<'a> {
-    /// How many there are.
+    /// The number of embeddings.
     pub count: usize,
-    /// `[count, width]`.
+    /// The embeddings, `[count, width]`.
     pub vectors: &'a Buffer<f16>,
-    /// `[count, 2]` for boxes: a shift and a scale. `[count]` for names: an offset.
+    /// The coefficients. For boxes they are `[count, 2]`, a shift and a scale. For names they are `[count]`, an offset.
     pub terms: &'a Buffer<f32>,
 }
 
-/// Memory and kernels, in one ordered queue. Work may run later; reading what it writes waits for it.
+/// Memory and kernels, in one ordered queue. Work may run asynchronously, and reading its output waits for it.
 pub trait Device: Send {
-    /// Whether its memory is a GPU's.
+    /// Whether this device's buffers are in GPU memory.
     fn is_gpu(&self) -> bool;
-    /// Memory that holds zeros.
+    /// Allocates zeroed memory.
     fn alloc_bytes(&self, len: usize, access: Access) -> Result<Bytes>;
-    /// Copies `from` to the memory, `offset` bytes in.
+    /// Copies `from` into `to`, starting at byte `offset`.
     fn write_bytes(&self, from: &[u8], to: &mut Bytes, offset: usize) -> Result<()>;
-    /// Fills `to` from the start of the memory.
+    /// Fills `to` from the start of `from`.
     fn read_bytes(&self, from: &Bytes, to: &mut [u8]) -> Result<()>;
     /// Copies a range of bytes on the device.
     fn copy_bytes(&self, from: &Bytes, range: Range<usize>, to: &mut Bytes, offset: usize) -> Result<()>;
-    /// Waits for all queued work.
+    /// Synchronises: waits for all the work that has been enqueued.
     fn finish(&self) -> Result<()>;
 
-    /// Queues `work`, as one CUDA graph if the same launches on the same memory have been queued before.
-    /// `work` may be called twice. It may launch kernels and networks, and copy on the device, but not read or write.
+    /// Enqueues `work`, as one CUDA graph if the same launches on the same memory have been enqueued before.
+    ///
+    /// `work` may be called twice. It may launch kernels and networks and copy on the device, but it must not transfer
+    /// data to or from the host.
     fn replay(&mut self, work: Work<'_>) -> Result<()>;
-    /// Notes when the queue gets to this point, under a number below [`TIMESTAMPS`]. It waits for nothing.
-    fn timestamp(&mut self, number: usize) -> Result<()>;
+    /// Records the time at which the queue reaches this point, without waiting. `slot` must be below
+    /// [`TIMESTAMPS`](super::TIMESTAMPS).
+    fn timestamp(&mut self, slot: usize) -> Result<()>;
     /// The time between two timestamps that the queue has passed.
     fn elapsed(&self, from: usize, to: usize) -> Result<Duration>;
 
@@ -73,11 +77,11 @@ pub trait Device: Send {
         taps: &Buffer<f32>,
         out: &mut Buffer<f32>,
     ) -> Result<()>;
-    /// Compares two `[grid, grid, CHANNELS]` token grids, in cells of 2×2 tokens.
+    /// Estimates optical flow between two `[grid, grid, CHANNELS]` token grids, for each cell of 2×2 tokens.
     ///
-    /// `out` is `[EVIDENCE, grid / 2, grid / 2]`: flow in tokens (x, y), its information
-    /// (xx, xy, yy), and the mean squared delta after the flow, with no flow, at the best match,
-    /// and over all matches.
+    /// `out` is `[EVIDENCE, grid / 2, grid / 2]`. Its planes are the flow in tokens (x, y), the flow's information
+    /// matrix (xx, xy, yy), and four mean squared deltas: after warping by the flow, with no displacement, at the best
+    /// match, and averaged over all displacements.
     fn token_deltas(
         &mut self,
         grid: usize,
@@ -85,7 +89,8 @@ pub trait Device: Send {
         after: &Buffer<f16>,
         out: &mut Buffer<f32>,
     ) -> Result<()>;
-    /// For `[tokens, width]`: each token's squared delta over its energy.
+    /// For two `[tokens, width]` tensors, computes each token's squared delta divided by the sum of its two squared
+    /// norms.
     fn token_change(
         &mut self,
         shape: [usize; 2],
@@ -93,7 +98,8 @@ pub trait Device: Send {
         after: &Buffer<f16>,
         out: &mut Buffer<f32>,
     ) -> Result<()>;
-    /// DeltaDirect's δ. For `[tokens, width]`: the delta's mean over tokens.
+    /// For two `[tokens, width]` tensors, computes the mean of `after - before` over the tokens. This is DeltaDirect's
+    /// δ.
     fn mean_delta(
         &mut self,
         shape: [usize; 2],
@@ -102,8 +108,8 @@ pub trait Device: Send {
         out: &mut Buffer<f32>,
     ) -> Result<()>;
 
-    /// Writes `new`, which is `[tokens, slots, heads, size]`, into `cache` from the place that `start` holds.
-    /// Tokens past its capacity are left out, and values that are not finite become 0.
+    /// Appends `new`, which is `[tokens, slots, heads, size]`, to the KV cache at the position that `start` holds.
+    /// Tokens beyond the capacity are dropped, and values that are not finite are stored as 0.
     fn append_kv(
         &mut self,
         shape: CacheShape,
@@ -112,8 +118,10 @@ pub trait Device: Send {
         start: &Buffer<i32>,
         cache: &mut Buffer<f16>,
     ) -> Result<()>;
-    /// Greedy decoding. `out` gets the first of the `count` tokens with the highest log-probability, and that.
-    /// A token whose byte in `banned` is not zero is passed over. With none left, it gets -1.
+    /// Greedy decoding: an argmax over `count` log-probabilities, in which the lowest token wins a tie.
+    ///
+    /// `out` receives the token and its log-probability. A token whose byte in `banned` is not zero is skipped, and if
+    /// none is left the token is -1.
     fn pick_token(
         &mut self,
         count: usize,
@@ -121,15 +129,16 @@ pub trait Device: Send {
         banned: &Buffer<u8>,
         out: &mut Buffer<f32>,
     ) -> Result<()>;
-    /// Looks up `count` log-probabilities, such as those of names' tokens. A place outside them gives `f32::MIN`.
+    /// Gathers the log-probabilities at `count` indices, such as those of names' tokens. An index that is out of range
+    /// gives `f32::MIN`.
     fn score_tokens(
         &mut self,
         count: usize,
         log_probs: &Buffer<f32>,
-        places: &Buffer<i32>,
+        indices: &Buffer<i32>,
         out: &mut Buffer<f32>,
     ) -> Result<()>;
-    /// For each box, the highest over the names of `(box · name + shift) * scale + offset`.
+    /// For each box, computes the maximum over the names of the logit `(box · name + shift) * scale + offset`.
     fn score_boxes(
         &mut self,
         width: usize,
@@ -139,14 +148,14 @@ pub trait Device: Send {
     ) -> Result<()>;
 }
 
-/// Typed memory, for any [`Device`].
+/// Typed allocation and copying, for any [`Device`].
 pub trait Transfer: Device {
-    /// `count` zeros, for kernels and networks.
+    /// Allocates `count` zeros, for kernels and networks.
     fn alloc<T: Scalar>(&self, count: usize) -> Result<Buffer<T>> {
         self.alloc_bytes(count * size_of::<T>(), Access::Device).map(Buffer::new)
     }
 
-    /// The same for values that the host writes or reads in every run.
+    /// Allocates `count` zeros that the host also reads or writes in every run. See [`Access::Shared`].
     fn alloc_shared<T: Scalar>(&self, count: usize) -> Result<Buffer<T>> {
         self.alloc_bytes(count * size_of::<T>(), Access::Shared).map(Buffer::new)
     }
@@ -156,7 +165,7 @@ pub trait Transfer: Device {
         self.write_at(values, to, 0)
     }
 
-    /// Copies `values` to the buffer, `offset` values in.
+    /// Copies `values` into the buffer, starting at element `offset`.
     fn write_at<T: Scalar>(&self, values: &[T], to: &mut Buffer<T>, offset: usize) -> Result<()> {
         self.write_bytes(bytemuck::cast_slice(values), &mut to.bytes, offset * size_of::<T>())
     }
@@ -172,14 +181,14 @@ pub trait Transfer: Device {
         self.copy_bytes(&from.bytes, range.start * size..range.end * size, &mut to.bytes, offset * size)
     }
 
-    /// A new buffer that holds `values`.
+    /// Allocates a buffer and copies `values` into it.
     fn upload<T: Scalar>(&self, values: &[T]) -> Result<Buffer<T>> {
         let mut buffer = self.alloc(values.len())?;
         self.write(values, &mut buffer)?;
         Ok(buffer)
     }
 
-    /// The buffer's first `count` values.
+    /// Copies the buffer's first `count` values to the host.
     fn download<T: Scalar>(&self, from: &Buffer<T>, count: usize) -> Result<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
         self.read(from, &mut values)?;

@@ -1,16 +1,17 @@
-//! Each kernel in its plainest form. The fast versions are tested and timed against these.
+//! Scalar reference implementations of the kernels. The SIMD and CUDA implementations are tested and timed against
+//! these.
 
 use half::f16;
 
-use super::{
-    CHANGE_FLOOR, CHANNELS, CacheShape, DAMPING, EVIDENCE, FAR_PENALTY, Preprocess, RADIUS, ResizeParams, SPAN, STEPS,
-};
+use super::constants::{CHANGE_FLOOR, CHANNELS, DAMPING, EVIDENCE, FAR_PENALTY, RADIUS, SPAN, STEPS};
+use super::device::CacheShape;
+use super::resize::{Preprocess, ResizeParams};
 use crate::Frame;
 
 /// See [`super::Device::resize`].
-pub fn resize(frame: &Frame, wanted: &Preprocess) -> Vec<f32> {
-    let (params, table) = ResizeParams::plan(&frame.layout, wanted);
-    let size = wanted.size;
+pub fn resize(frame: &Frame, preprocess: &Preprocess) -> Vec<f32> {
+    let (params, table) = ResizeParams::plan(&frame.layout, preprocess);
+    let size = preprocess.size;
     let mut out = vec![0.0; 3 * size * size];
     for (y, x) in (0..size).flat_map(|y| (0..size).map(move |x| (y, x))) {
         let sample = params.channels.map(|channel| {
@@ -27,11 +28,38 @@ pub fn resize(frame: &Frame, wanted: &Preprocess) -> Vec<f32> {
         });
         for (c, m) in params.to_rgb.iter().enumerate() {
             let value = (m[0] * sample[0] + m[1] * sample[1] + m[2] * sample[2] + m[3]).clamp(0.0, 255.0);
-            let value = if wanted.round { value.round_ties_even() } else { value };
+            let value = if preprocess.round { value.round_ties_even() } else { value };
             out[(c * size + y) * size + x] = value * params.scale[c] + params.bias[c];
         }
     }
     out
+}
+
+/// The features of one cell in the output of [`super::Device::token_deltas`]. Each cost is a mean squared delta.
+pub(super) struct CellFeatures {
+    /// The flow (x, y), in tokens.
+    pub flow: [f32; 2],
+    /// The flow's information matrix (xx, xy, yy), which is the structure tensor of the earlier tokens.
+    pub information: [f32; 3],
+    /// The cost in the last Gauss-Newton step, after warping by the flow.
+    pub residual: f32,
+    /// The cost with no displacement.
+    pub zero_shift_cost: f32,
+    /// The minimum and the mean of the pooled costs over all displacements.
+    pub min_cost: f32,
+    pub mean_cost: f32,
+}
+
+impl CellFeatures {
+    /// Writes the features into `out`, which is `[EVIDENCE, cells]`, in the order that the motion head was trained on.
+    #[inline(always)]
+    pub fn write(self, out: &mut [f32], cells: usize, cell: usize) {
+        let Self { flow: [u, v], information: [xx, xy, yy], residual, zero_shift_cost, min_cost, mean_cost } = self;
+        let planes: [f32; EVIDENCE] = [u, v, xx, xy, yy, residual, zero_shift_cost, min_cost, mean_cost];
+        for (plane, value) in planes.into_iter().enumerate() {
+            out[plane * cells + cell] = value;
+        }
+    }
 }
 
 /// See [`super::Device::token_deltas`].
@@ -72,8 +100,11 @@ pub fn token_deltas(grid: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
         let xy = cell_mean(cell, &|x, y, c| gx(x, y, c) * gy(x, y, c));
         let yy = cell_mean(cell, &|x, y, c| gy(x, y, c).powi(2));
         let determinant = (xx + DAMPING) * (yy + DAMPING) - xy * xy;
-        let start = (shift(best).0 as f32, shift(best).1 as f32);
-        let (mut u, mut v) = start;
+        let (best_dx, best_dy) = shift(best);
+        let start_u = best_dx as f32;
+        let start_v = best_dy as f32;
+        let mut u = start_u;
+        let mut v = start_v;
         let mut residual = 0.0;
         for _ in 0..STEPS {
             let fx = u - u.floor();
@@ -87,26 +118,30 @@ pub fn token_deltas(grid: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
             let bx = cell_mean(cell, &|x, y, c| gx(x, y, c) * delta(x, y, c));
             let by = cell_mean(cell, &|x, y, c| gy(x, y, c) * delta(x, y, c));
             residual = cell_mean(cell, &|x, y, c| delta(x, y, c).powi(2));
-            u = (u - ((yy + DAMPING) * bx - xy * by) / determinant).clamp(start.0 - 1.0, start.0 + 1.0);
-            v = (v - ((xx + DAMPING) * by - xy * bx) / determinant).clamp(start.1 - 1.0, start.1 + 1.0);
+            u = (u - ((yy + DAMPING) * bx - xy * by) / determinant).clamp(start_u - 1.0, start_u + 1.0);
+            v = (v - ((xx + DAMPING) * by - xy * bx) / determinant).clamp(start_v - 1.0, start_v + 1.0);
         }
-        let unmoved = costs[cell as usize][SPAN * SPAN / 2];
-        let mean = pooled.iter().sum::<f32>() / pooled.len() as f32;
-        for (k, value) in [u, v, xx, xy, yy, residual, unmoved, pooled[best], mean].into_iter().enumerate() {
-            out[k * costs.len() + cell as usize] = value;
-        }
+        let features = CellFeatures {
+            flow: [u, v],
+            information: [xx, xy, yy],
+            residual,
+            zero_shift_cost: costs[cell as usize][SPAN * SPAN / 2],
+            min_cost: pooled[best],
+            mean_cost: pooled.iter().sum::<f32>() / pooled.len() as f32,
+        };
+        features.write(&mut out, costs.len(), cell as usize);
     }
     out
 }
 
 /// See [`super::Device::token_change`].
 pub fn token_change(width: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
-    let one = |(before, after): (&[f16], &[f16])| {
+    let change_of = |(before, after): (&[f16], &[f16])| {
         let pairs = || before.iter().zip(after).map(|(a, b)| (a.to_f32(), b.to_f32()));
         let energy: f32 = pairs().map(|(a, b)| a * a + b * b).sum();
         pairs().map(|(a, b)| (b - a) * (b - a)).sum::<f32>() / (energy + CHANGE_FLOOR)
     };
-    before.chunks(width).zip(after.chunks(width)).map(one).collect()
+    before.chunks(width).zip(after.chunks(width)).map(change_of).collect()
 }
 
 /// See [`super::Device::mean_delta`].
@@ -116,7 +151,7 @@ pub fn mean_delta(width: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
     (0..width).map(|c| (0..tokens).map(|token| delta(token * width + c)).sum::<f32>() / tokens as f32).collect()
 }
 
-/// See [`super::Device::append_kv`]. It gives a cache that was empty before.
+/// See [`super::Device::append_kv`]. It returns the result of appending to an empty KV cache.
 pub fn append_kv(shape: CacheShape, new: &[f16], start: usize) -> Vec<f32> {
     let value = |index: usize| {
         let head = index / (shape.capacity * shape.size);
@@ -135,12 +170,24 @@ pub fn pick_token(log_probs: &[f32], banned: &[u8]) -> [f32; 2] {
     best.map_or([-1.0, f32::MIN], |token| [token as f32, log_probs[token]])
 }
 
+/// The contents of an [`Embeddings`](super::Embeddings), in host memory.
+#[derive(Clone, Copy)]
+pub struct HostEmbeddings<'a> {
+    /// The embeddings, `[count, width]`.
+    pub vectors: &'a [f16],
+    /// A shift and a scale for each box, or an offset for each name.
+    pub terms: &'a [f32],
+}
+
 /// See [`super::Device::score_boxes`].
-pub fn score_boxes(width: usize, (boxes, lines): (&[f16], &[f32]), (names, offsets): (&[f16], &[f32])) -> Vec<f32> {
-    let logit = |seen: usize, name: usize| {
-        let product: f32 =
-            (0..width).map(|c| f32::from(boxes[seen * width + c]) * f32::from(names[name * width + c])).sum();
-        (product + lines[2 * seen]) * lines[2 * seen + 1] + offsets[name]
+pub fn score_boxes(width: usize, boxes: HostEmbeddings<'_>, names: HostEmbeddings<'_>) -> Vec<f32> {
+    let logit = |index: usize, name: usize| {
+        let product = |c| f32::from(boxes.vectors[index * width + c]) * f32::from(names.vectors[name * width + c]);
+        let dot: f32 = (0..width).map(product).sum();
+        let shift = boxes.terms[2 * index];
+        let scale = boxes.terms[2 * index + 1];
+        (dot + shift) * scale + names.terms[name]
     };
-    (0..lines.len() / 2).map(|seen| (0..offsets.len()).map(|name| logit(seen, name)).fold(f32::MIN, f32::max)).collect()
+    let max_logit = |index| (0..names.terms.len()).map(|name| logit(index, name)).fold(f32::MIN, f32::max);
+    (0..boxes.terms.len() / 2).map(max_logit).collect()
 }

@@ -37,22 +37,22 @@ struct Block {
 
 inline thread_local dim3 threadIdx, blockIdx, blockDim, gridDim;
 inline thread_local Block* this_block;
-// Two sets of slots take turns, so that one barrier is enough for a shuffle.
-inline thread_local int turn;
+// A warp's slots are double-buffered, so that a shuffle needs only one barrier. This is the buffer in use.
+inline thread_local int slot_buffer;
 
 inline void __syncthreads() { this_block->barrier.arrive_and_wait(); }
 
 template <typename T>
 T __shfl_xor_sync(unsigned, T value, int mask) {
-    turn ^= 1;
+    slot_buffer ^= 1;
     const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
     Warp& warp = this_block->warps[thread / 32];
-    warp.slots[turn][thread % 32] = std::bit_cast<uint32_t>(value);
+    warp.slots[slot_buffer][thread % 32] = std::bit_cast<uint32_t>(value);
     warp.barrier.arrive_and_wait();
-    return std::bit_cast<T>(warp.slots[turn][(thread % 32) ^ mask]);
+    return std::bit_cast<T>(warp.slots[slot_buffer][(thread % 32) ^ mask]);
 }
 
-inline float widen(unsigned short bits) {
+inline float half_to_float(unsigned short bits) {
     const int exponent = bits >> 10 & 31, fraction = bits & 1023;
     const float size = exponent == 0    ? std::ldexp(float(fraction), -24)
                        : exponent == 31 ? (fraction ? NAN : INFINITY)

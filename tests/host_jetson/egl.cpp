@@ -21,7 +21,7 @@ struct Resource {
 };
 
 template <typename... Args>
-int pass_on(const char* name, Args... args) {
+int call_next(const char* name, Args... args) {
     return reinterpret_cast<int (*)(Args...)>(dlsym(RTLD_NEXT, name))(args...);
 }
 
@@ -31,42 +31,42 @@ extern "C" {
 
 int cuGraphicsEGLRegisterImage(Resource** resource, const Picture* image, unsigned) {
     if (!image) return INVALID_VALUE;
-    note("register");
+    log_event("register");
     *resource = new Resource{image, map(*image, image->size, image->size)};
     return OK;
 }
 
 int cuGraphicsResourceGetMappedEglFrame(EglFrame* frame, const Resource* resource, unsigned, unsigned) {
     const Picture& picture = *resource->picture;
-    uint8_t* chroma = resource->pixels + (fault("planes apart") ? picture.size : picture.planes.offset[1]);
+    uint8_t* chroma = resource->pixels + (has_fault("planes apart") ? picture.size : picture.planes.offset[1]);
     *frame = {{resource->pixels, chroma}, picture.width, picture.height, 1, picture.pitch, 2, 1, PITCHED, 1, 1};
     return OK;
 }
 
 int cuGraphicsUnregisterResource(Resource* resource) {
-    note("unregister");
+    log_event("unregister");
     munmap(resource->pixels, resource->picture->size);
     delete resource;
     return OK;
 }
 
 int cuMemHostAlloc(void** memory, size_t bytes, unsigned flags) {
-    note("pin " + std::to_string(bytes));
-    return pass_on(__func__, memory, bytes, flags);
+    log_event("pin " + std::to_string(bytes));
+    return call_next(__func__, memory, bytes, flags);
 }
 
-// The query lane never gets its stream. So it builds no large engine, and its keyframes stay held.
+// Blocks the query lane for ever as it creates its stream, so that it builds no large engine and releases no keyframe.
 int cuStreamCreateWithPriority(void** stream, unsigned flags, int priority) {
     char thread[16];
     pthread_getname_np(pthread_self(), thread, sizeof thread);
     while (std::string(thread) == "query") pause();
-    return pass_on(__func__, stream, flags, priority);
+    return call_next(__func__, stream, flags, priority);
 }
 
 // Kernels take seconds on the host, so they run only with STAND_IN_KERNELS.
 int cuLaunchKernel(void* kernel, unsigned gx, unsigned gy, unsigned gz, unsigned bx, unsigned by, unsigned bz,
                    unsigned shared, void* stream, void** args, void** extra) {
     if (!std::getenv("STAND_IN_KERNELS")) return OK;
-    return pass_on(__func__, kernel, gx, gy, gz, bx, by, bz, shared, stream, args, extra);
+    return call_next(__func__, kernel, gx, gy, gz, bx, by, bz, shared, stream, args, extra);
 }
 }

@@ -29,7 +29,7 @@ void describe(gpointer type, const char* sink, const char* source) {
 // nvarguscamerasrc: sensor 0 shows reddish blocks, and has panned right by a pixel for each byte
 // of the file STAND_IN_PAN. Only nvvidconv can read its buffers.
 
-constexpr int FASTEST_FPS = 60;
+constexpr int MAX_FPS = 60;
 constexpr uint8_t BLUE = 112, RED = 160;
 
 struct Argus {
@@ -46,45 +46,45 @@ struct ArgusClass {
 
 G_DEFINE_TYPE(Argus, argus, GST_TYPE_PUSH_SRC)
 
-Argus& camera(void* object) { return *static_cast<Argus*>(object); }
+Argus& as_argus(void* object) { return *static_cast<Argus*>(object); }
 
 // The session starts here, not in `start`. A failure is printed, and the stream then just ends.
 gboolean open_session(GstBaseSrc* source, GstCaps* caps) {
-    Argus& self = camera(source);
+    Argus& self = as_argus(source);
     gst_video_info_from_caps(&self.info, caps);
-    const char* complaint = fault("no daemon")   ? "Failed to create CameraProvider"
-                            : fault("no camera") ? "No cameras available"
+    const char* error = has_fault("no daemon")   ? "Failed to create CameraProvider"
+                            : has_fault("no camera") ? "No cameras available"
                             : self.sensor > 0    ? "Invalid camera device specified 1 specified, 0 max index"
-                            : fault("busy")      ? "Failed to create CaptureSession"
-                            : fault("unheard of") ? "Failed to create Event Provider"
+                            : has_fault("busy")      ? "Failed to create CaptureSession"
+                            : has_fault("unheard of") ? "Failed to create Event Provider"
                                                   : nullptr;
-    if (complaint) {
-        std::fprintf(stderr, "Error generated. gstnvarguscamerasrc.cpp, execute:751 %s\n", complaint);
+    if (error) {
+        std::fprintf(stderr, "Error generated. gstnvarguscamerasrc.cpp, execute:751 %s\n", error);
         self.flow = GST_FLOW_EOS;
         return TRUE;
     }
-    note("start");
+    log_event("start");
     self.has_session = true;
     std::printf("GST_ARGUS: Creating output stream\nCONSUMER: Waiting until producer is connected...\n");
     std::fflush(stdout);
-    if (self.info.fps_n > FASTEST_FPS) {
+    if (self.info.fps_n > MAX_FPS) {
         std::printf("ARGUS_ERROR: Error generated. execute: 900 Frame Rate specified is greater than supported\n");
         self.flow = GST_FLOW_ERROR;
     }
     return TRUE;
 }
 
-// It takes a while, as it does for Argus, so a process that does not wait for it is caught.
+// Closing takes a while, as it does for Argus, so that a test catches a process that does not wait for it.
 gboolean close_session(GstBaseSrc* source) {
-    if (!camera(source).has_session) return TRUE;
+    if (!as_argus(source).has_session) return TRUE;
     g_usleep(200'000);
     std::printf("GST_ARGUS: Cleaning up\nGST_ARGUS: Done Success\n");
-    note("stop");
+    log_event("stop");
     return TRUE;
 }
 
-GstFlowReturn expose(GstPushSrc* source, GstBuffer** buffer) {
-    Argus& self = camera(source);
+GstFlowReturn create_frame(GstPushSrc* source, GstBuffer** buffer) {
+    Argus& self = as_argus(source);
     if (self.flow != GST_FLOW_OK) return self.flow;
     const GstVideoInfo& info = self.info;
     g_usleep(G_USEC_PER_SEC / info.fps_n);
@@ -111,12 +111,12 @@ void argus_class_init(ArgusClass* type) {
     describe(type, nullptr, IN_NVMM ",width=[1,4096],height=[1,4096],framerate=[30/1,1000/1]");
     GObjectClass* object = G_OBJECT_CLASS(type);
     object->set_property = [](GObject* self, guint, const GValue* value, GParamSpec*) {
-        camera(self).sensor = g_value_get_int(value);
+        as_argus(self).sensor = g_value_get_int(value);
     };
     g_object_class_install_property(object, 1, g_param_spec_int("sensor-id", "", "", 0, 255, 0, G_PARAM_WRITABLE));
     GST_BASE_SRC_CLASS(type)->set_caps = open_session;
     GST_BASE_SRC_CLASS(type)->stop = close_session;
-    GST_PUSH_SRC_CLASS(type)->create = expose;
+    GST_PUSH_SRC_CLASS(type)->create = create_frame;
 }
 
 // A fixed number of surfaces, with padded rows and a gap between the planes.
@@ -135,7 +135,7 @@ G_DEFINE_TYPE(Pool, pool, GST_TYPE_BUFFER_POOL)
 void destroy_surface(gpointer data) {
     auto* surface = static_cast<Surface*>(data);
     Picture* picture = surface->list;
-    if (picture->mapped.egl_image || picture->mapped.planes[0]) note("destroyed while mapped");
+    if (picture->mapped.egl_image || picture->mapped.planes[0]) log_event("destroyed while mapped");
     munmap(picture->reserved[0], 2 * picture->size);
     close(picture->descriptor);
     delete picture;
@@ -151,7 +151,7 @@ GstFlowReturn allocate_surface(GstBufferPool* base, GstBuffer** buffer, GstBuffe
     picture->size = 2 * plane;
     picture->planes = {.count = 2, .pitch = {pitch, pitch}, .offset = {0, plane}, .size = {plane, plane}};
     if (ftruncate(picture->descriptor, 2 * picture->size)) return GST_FLOW_ERROR;
-    // The video engine's own way in.
+    // The writable mapping that the stand-in for nvvidconv uses.
     picture->reserved[0] = map(*picture, 0, 2 * picture->size, PROT_READ | PROT_WRITE);
     auto* surface = new Surface{0, 1, 1, false, SURFACE_ARRAY, picture};
     *buffer = gst_buffer_new_wrapped_full(GST_MEMORY_FLAG_NO_SHARE, surface, sizeof(Surface), 0, sizeof(Surface),
@@ -178,9 +178,9 @@ struct ConverterClass {
 
 G_DEFINE_TYPE(Converter, converter, GST_TYPE_BASE_TRANSFORM)
 
-Converter& engine(void* object) { return *static_cast<Converter*>(object); }
+Converter& as_converter(void* object) { return *static_cast<Converter*>(object); }
 
-GstCaps* other_caps(GstBaseTransform* base, GstPadDirection direction, GstCaps* caps, GstCaps* filter) {
+GstCaps* transform_caps(GstBaseTransform* base, GstPadDirection direction, GstCaps* caps, GstCaps* filter) {
     GstCaps* any_memory = gst_caps_copy(caps);
     for (guint index = 0; index < gst_caps_get_size(any_memory); ++index) {
         gst_structure_remove_field(gst_caps_get_structure(any_memory, index), "format");
@@ -192,28 +192,28 @@ GstCaps* other_caps(GstBaseTransform* base, GstPadDirection direction, GstCaps* 
 }
 
 gboolean configure(GstBaseTransform* base, GstCaps* from, GstCaps* to) {
-    Converter& self = engine(base);
+    Converter& self = as_converter(base);
     gst_video_info_from_caps(&self.from, from);
     gst_video_info_from_caps(&self.to, to);
     if (!gst_caps_features_contains(gst_caps_get_features(to, 0), "memory:NVMM")) return TRUE;
-    if (fault("no rows") && !self.block_linear) return FALSE;
+    if (has_fault("no rows") && !self.block_linear) return FALSE;
     auto* pool = static_cast<Pool*>(g_object_new(pool_get_type(), nullptr));
     pool->width = self.to.width;
     pool->height = self.to.height;
-    pool->layout = self.block_linear || fault("block linear") ? BLOCK_LINEAR : PITCH_LINEAR;
+    pool->layout = self.block_linear || has_fault("block linear") ? BLOCK_LINEAR : PITCH_LINEAR;
     self.pool = GST_BUFFER_POOL(pool);
     GstStructure* config = gst_buffer_pool_get_config(self.pool);
     gst_buffer_pool_config_set_params(config, to, sizeof(Surface), self.buffers, self.buffers);
     return gst_buffer_pool_set_config(self.pool, config) && gst_buffer_pool_set_active(self.pool, TRUE);
 }
 
-GstFlowReturn take_output(GstBaseTransform* base, GstBuffer* input, GstBuffer** output) {
-    Converter& self = engine(base);
+GstFlowReturn prepare_output(GstBaseTransform* base, GstBuffer* input, GstBuffer** output) {
+    Converter& self = as_converter(base);
     GstBufferPoolAcquireParams at_once = {.flags = GST_BUFFER_POOL_ACQUIRE_FLAG_DONTWAIT};
     if (!self.pool) {
         *output = gst_buffer_new_allocate(nullptr, self.to.size, nullptr);
     } else if (gst_buffer_pool_acquire_buffer(self.pool, output, &at_once) != GST_FLOW_OK) {
-        note("starved");
+        log_event("starved");
         return GST_FLOW_ERROR;
     }
     gst_buffer_copy_into(*output, input, GST_BUFFER_COPY_TIMESTAMPS, 0, -1);
@@ -264,8 +264,8 @@ std::array<Component, 3> components(GstBuffer* buffer, const GstVideoInfo& info)
 }
 
 GstFlowReturn convert(GstBaseTransform* base, GstBuffer* input, GstBuffer* output) {
-    const Converter& self = engine(base);
-    if (fault("silent") && !self.block_linear) return GST_BASE_TRANSFORM_FLOW_DROPPED;
+    const Converter& self = as_converter(base);
+    if (has_fault("silent") && !self.block_linear) return GST_BASE_TRANSFORM_FLOW_DROPPED;
     const auto from = components(input, self.from);
     const auto to = components(output, self.to);
     for (int index : {0, 1, 2}) {
@@ -277,12 +277,12 @@ GstFlowReturn convert(GstBaseTransform* base, GstBuffer* input, GstBuffer* outpu
         }
     }
     if (self.pool) mirror_for_cuda(*reinterpret_cast<Surface*>(contents(output))->list);
-    note(self.pool ? "into NVMM" : "out of NVMM");
+    log_event(self.pool ? "into NVMM" : "out of NVMM");
     return GST_FLOW_OK;
 }
 
 gboolean drop_pool(GstBaseTransform* base) {
-    GstBufferPool*& pool = engine(base).pool;
+    GstBufferPool*& pool = as_converter(base).pool;
     if (pool) gst_buffer_pool_set_active(pool, FALSE);
     gst_clear_object(&pool);
     return TRUE;
@@ -297,20 +297,21 @@ void converter_class_init(ConverterClass* type) {
     describe(type, IN_NVMM ";video/x-raw,format={I420,NV12}", IN_NVMM ";video/x-raw,format=NV12");
     GObjectClass* object = G_OBJECT_CLASS(type);
     object->set_property = [](GObject* self, guint id, const GValue* value, GParamSpec*) {
-        if (id == 1) engine(self).block_linear = g_value_get_boolean(value);
-        if (id == 2) engine(self).buffers = g_value_get_uint(value);
+        if (id == 1) as_converter(self).block_linear = g_value_get_boolean(value);
+        if (id == 2) as_converter(self).buffers = g_value_get_uint(value);
     };
     g_object_class_install_property(object, 1, g_param_spec_boolean("bl-output", "", "", TRUE, G_PARAM_WRITABLE));
     g_object_class_install_property(object, 2, g_param_spec_uint("output-buffers", "", "", 1, 99, 4, G_PARAM_WRITABLE));
     GstBaseTransformClass* transform = GST_BASE_TRANSFORM_CLASS(type);
-    transform->transform_caps = other_caps;
+    transform->transform_caps = transform_caps;
     transform->set_caps = configure;
-    transform->prepare_output_buffer = take_output;
+    transform->prepare_output_buffer = prepare_output;
     transform->transform = convert;
     transform->stop = drop_pool;
 }
 
-// The decoder is there in name only. With no rank it is never chosen, so a software one feeds nvvidconv.
+// The decoder is registered only so that it is found. It has no rank and is never chosen, so a software decoder feeds
+// nvvidconv.
 gboolean register_elements(GstPlugin* plugin) {
     return gst_element_register(plugin, "nvarguscamerasrc", GST_RANK_NONE, argus_get_type()) &&
            gst_element_register(plugin, "nvvidconv", GST_RANK_NONE, converter_get_type()) &&

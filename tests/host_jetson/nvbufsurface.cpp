@@ -1,4 +1,4 @@
-// A libnvbufsurface whose DMA-BUFs are memory files. Like the real one, it maps each plane apart.
+// A libnvbufsurface whose DMA-BUFs are memfd files. Like the real library, it maps each plane separately.
 #include "surface.hpp"
 
 extern "C" {
@@ -21,12 +21,12 @@ int NvBufSurfaceUnMap(Surface* surface, int, int) {
 }
 
 int NvBufSurfaceSyncForCpu(Surface* surface, int, int) {
-    note("sync");
+    log_event("sync");
     return surface->list->mapped.planes[0] ? 0 : -1;
 }
 
 int NvBufSurfaceMapEglImage(Surface* surface, int) {
-    if (fault("no display")) return -1;
+    if (has_fault("no display")) return -1;
     surface->list->mapped.egl_image = surface->list;
     return 0;
 }

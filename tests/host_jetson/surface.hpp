@@ -39,7 +39,7 @@ struct Surface {
 };
 
 // Adds a line to the file that STAND_IN_LOG names.
-inline void note(const std::string& event) {
+inline void log_event(const std::string& event) {
     const std::string line = event + "\n";
     const int log = open(std::getenv("STAND_IN_LOG"), O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     if (write(log, line.data(), line.size()) < 0) std::abort();
@@ -47,7 +47,7 @@ inline void note(const std::string& event) {
 }
 
 // Whether STAND_IN_JETSON names this fault.
-inline bool fault(const std::string& name) {
+inline bool has_fault(const std::string& name) {
     const char* chosen = std::getenv("STAND_IN_JETSON");
     return chosen && name == chosen;
 }

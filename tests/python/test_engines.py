@@ -1,4 +1,4 @@
-"""TensorRT's graphs, and what happens when their engines are built, refused or cannot be built."""
+"""Tests TensorRT's graphs, and what happens when their engines are built, refused or cannot be built."""
 
 import os
 import platform
@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 import pytest
@@ -34,20 +35,20 @@ GRAPHS = {
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="TensorRT-RTX is published for x86-64 only")
-@pytest.mark.parametrize(("flags", "most_mb"), [([], 1550), full_case(["--mixed"], 2700)])
-def test_tensorrt_builds_every_graph_through_the_shim(flags, most_mb, tmp_path):
+@pytest.mark.parametrize(("flags", "max_mb"), [([], 1550), full_case(["--mixed"], 2700)])
+def test_tensorrt_builds_every_graph_through_the_shim(flags, max_mb, tmp_path):
     folders = [TARGET / "tensorrt" / part for part in ("include/TRT-RTX-1.7", "include", "tensorrt_rtx_libs")]
     env = {"EGOSENSE_TENSORRT_PATH": ":".join(map(str, folders)), "EGOSENSE_CACHE": tmp_path / "cache"}
     built = probe("engines", tmp_path, *flags, env=env)
     assert built["version"] == 10701
     assert set(built["engines"]) == GRAPHS
     # The estimate of an Orin Nano's memory in docs/performance.md rests on the first figure.
-    assert most_mb / 2 < sum(built["engines"].values()) / 1e6 < most_mb
+    assert max_mb / 2 < sum(built["engines"].values()) / 1e6 < max_mb
 
 
 @pytest.fixture(scope="module")
 def graphs(tmp_path_factory):
-    """Each graph's cost, and the graph with its types and shapes."""
+    """Maps each graph's name to its cost and to the ONNX graph with inferred types and shapes."""
     folder = tmp_path_factory.mktemp("graphs")
     found = {}
     for name, cost in probe("costs", folder).items():
@@ -63,13 +64,14 @@ def types(graph):
 @pytest.mark.parametrize("name", ["encoder", "detector", "verifier-image", "speech-encoder"])
 def test_an_encoder_is_f16_throughout_with_attention_in_the_form_that_is_fused(name, graphs):
     graph = graphs[name][1]
-    known, counts = types(graph), Counter(node.op_type for node in graph.node)
+    tensor_types = types(graph)
+    counts = Counter(node.op_type for node in graph.node)
     assert counts["Cast"] < 15 and counts["Softmax"] >= 6
-    makers = {node.output[0]: node for node in graph.node}
+    producers = {node.output[0]: node for node in graph.node}
     for softmax in (node for node in graph.node if node.op_type == "Softmax"):
-        scores = known[softmax.input[0]]
+        scores = tensor_types[softmax.input[0]]
         assert (scores.elem_type, len(scores.shape.dim)) == (onnx.TensorProto.FLOAT16, 4)
-        assert makers[softmax.input[0]].op_type == "MatMul"
+        assert producers[softmax.input[0]].op_type == "MatMul"
         assert [node.op_type for node in graph.node if softmax.output[0] in node.input] == ["MatMul"]
 
 
@@ -89,6 +91,15 @@ def test_the_default_models_are_in_8_bits_where_it_pays(graphs):
     assert shares["decoder"] > 0.8 and min(shares[name] for name in ("detector", "encoder", "verifier-image")) > 0.25
 
 
+class Build(NamedTuple):
+    """The arguments of one run of the engine builder."""
+
+    engine: str
+    timing_cache: str
+    workspace_mib: int
+    tactic_dram_mib: int
+
+
 @pytest.fixture
 def building(emulated, tmp_path):
     """A command that builds two small engines in a cache of its own, its environment, and the builder's arguments."""
@@ -97,13 +108,16 @@ def building(emulated, tmp_path):
 
     def builds():
         lines = [line.split() for line in (tmp_path / "builds").read_text().splitlines()]
-        return [(line[0].rsplit("/", 1)[1], line[1].rsplit("/", 1)[-1], *map(int, line[2:4])) for line in lines]
+        return [
+            Build(Path(engine).name, Path(timing_cache).name, int(workspace_mib), int(tactic_dram_mib))
+            for engine, timing_cache, workspace_mib, tactic_dram_mib, _ in lines
+        ]
 
     return ("motion", tmp_path / "one.png", *SMALL), env, builds
 
 
 def doctor_on_engines(env, *flags):
-    """Its exit code on a Jetson, and that check."""
+    """Runs `doctor` with a Jetson's profile, and returns its exit code and its `engines` check."""
     done = run(BINARY, "doctor", "--profile", "orin-nano", *flags, "--json", env=env, check=False)
     return done.returncode, next(check for check in records(done) if check["name"] == "engines")
 
@@ -129,14 +143,15 @@ def test_a_build_that_runs_out_of_memory_is_tried_again_and_its_warnings_are_kep
 def test_a_refused_engine_is_built_again_at_a_safer_precision(building):
     command, env, builds = building
     logs = [run(BINARY, *command, env=env | {"STAND_IN_WRONG": "F16.engine"}).stderr for _ in range(2)]
-    assert [build[0] for build in builds()] == ["F16.engine", "Mixed.engine"] * 2
+    assert [build.engine for build in builds()] == ["F16.engine", "Mixed.engine"] * 2
     assert "was refused" in logs[0] and "safer precision" in logs[0] and "ON THE CPU" not in "".join(logs)
     assert "motion-head is at a safer precision" in doctor_on_engines(env)[1]["detail"]
 
 
 def test_a_network_with_no_engine_runs_on_the_cpu_and_status_and_doctor_say_so(emulated, pan, tmp_path):
     ffmpeg("-i", pan, "-frames:v", "2", tmp_path / "two.mp4")
-    command, wrong = ("motion", tmp_path / "two.mp4", *SMALL), {"STAND_IN_WRONG": "motion-head"}
+    command = ("motion", tmp_path / "two.mp4", *SMALL)
+    wrong = {"STAND_IN_WRONG": "motion-head"}
     egosense(*command, env=emulated | SLOW_KERNELS)
     cache = shutil.copytree(emulated["EGOSENSE_CACHE"], tmp_path / "cache", copy_function=os.link)
     for entry in cache.glob("engines/*/motion-head-*/"):

@@ -1,4 +1,4 @@
-"""The CUDA kernels and the GPU check, with no GPU."""
+"""Tests the CUDA kernels and the GPU check without a GPU, by compiling them with NVRTC and running them on the host."""
 
 import shutil
 import struct
@@ -33,7 +33,7 @@ def test_nvrtc_compiles_every_kernel(nvrtc, arch, tmp_path):
 
 
 @pytest.mark.parametrize("sanitizer", ["address", "thread"])
-def test_the_kernels_match_their_twins_under_the_sanitizers(sanitizer, tmp_path):
+def test_the_kernels_match_their_cpu_implementations_under_the_sanitizers(sanitizer, tmp_path):
     done = check_kernels(tmp_path, sanitizer)
     assert done.returncode == 0, done.stderr[-4000:] + done.stdout
     assert done.stdout.count("\nok ") >= 37 and done.stdout.count("graph of a") == 2
@@ -44,7 +44,7 @@ def test_the_kernels_match_their_twins_under_the_sanitizers(sanitizer, tmp_path)
     [
         full_case("thread", "__syncthreads();", "", "data race"),
         full_case("address", "i < samples;", "i < samples + 64;", "overflow"),
-        ("address", "+ params.bias[c]", "", "differ from their CPU twins"),
+        ("address", "+ params.bias[c]", "", "differ from their CPU implementations"),
     ],
 )
 def test_a_faulty_kernel_is_caught(sanitizer, old, new, report, tmp_path):

@@ -1,4 +1,4 @@
-"""The GPU back end on an emulated GPU: what it answers, and the launches, copies, waits and allocations that takes."""
+"""Tests the GPU back end on an emulated GPU: its answers, and its launches, copies, waits and allocations."""
 
 import subprocess
 
@@ -11,9 +11,11 @@ from support import BINARY, PATIENCE, Process, cosine, egosense, ffmpeg, free_po
 ONE_GRAPH = ["graph", "wait"]
 
 
-def test_motion_is_the_cpus(emulated, pan, tmp_path):
+def test_motion_matches_the_cpu(emulated, pan, tmp_path):
     ffmpeg("-i", pan, "-frames:v", "2", tmp_path / "two.mp4")
-    on_cpu, on_gpu = (egosense("motion", tmp_path / "two.mp4", *SMALL, env=env)[1] for env in ({}, emulated))
+    command = ("motion", tmp_path / "two.mp4", *SMALL)
+    on_cpu = egosense(*command)[1]
+    on_gpu = egosense(*command, env=emulated)[1]
     assert on_gpu["camera"]["direction"] == "right"
     assert on_gpu["camera"]["velocity"] == pytest.approx(on_cpu["camera"]["velocity"], abs=0.002)
 
@@ -38,18 +40,20 @@ def test_a_driver_that_captures_nothing_still_gives_motion(emulated, pan, tmp_pa
 def test_a_token_is_one_graph_and_one_wait_with_nothing_copied(emulated, coffee, tmp_path):
     calls = Calls(tmp_path)
     command = ("video-llm", coffee, "Describe this picture.", " A cup of coffee", *SMALL)
-    on_cpu, on_gpu = probe(*command, "--exact"), probe(*command, env=emulated | calls.env)
+    on_cpu = probe(*command, "--exact")
+    on_gpu = probe(*command, env=emulated | calls.env)
     assert cosine(on_gpu["tokens"], on_cpu["tokens"]) >= 0.995
     assert cosine(*(np.array(one["next"]) - np.mean(one["next"]) for one in (on_gpu, on_cpu))) >= 0.99
     assert on_gpu["scores"] == pytest.approx(on_cpu["scores"], abs=0.7)
-    # Replies part ways at a near tie. The third token is the first that a graph gives.
+    # The replies diverge at a near tie, so only three tokens are compared. The third is the first from a replayed
+    # graph.
     assert on_gpu["reply"][:3] == on_cpu["reply"][:3] and len(set(on_gpu["reply"])) >= 12
-    # The first token runs as it is, and the second is captured.
+    # The first token runs without a graph, and the second is captured.
     assert calls.rounds("query")[-9:] == [ONE_GRAPH] * 9
     assert not list(emulated["EGOSENSE_CACHE"].glob("engines/*/*/Mixed.engine"))
 
 
-def test_speech_is_the_cpus_and_each_token_is_one_graph(emulated, spoken, tmp_path):
+def test_speech_matches_the_cpu_and_each_token_is_one_graph(emulated, spoken, tmp_path):
     calls = Calls(tmp_path)
     on_gpu = probe("speech", spoken, env=emulated | calls.env)
     assert "spoon" in on_gpu["text"] and on_gpu["text"] == probe("speech", spoken)["text"]
@@ -70,12 +74,13 @@ def test_queries_are_answered_as_on_the_cpu_and_allocate_nothing_once_warm(emula
         on_gpu = ask("Hand me the spoon")["objects"][0]
         assert on_gpu["label"] == on_cpu["label"] == "spoon"
         assert on_gpu["best"]["box"] == pytest.approx(on_cpu["best"]["box"], abs=0.02)
-        warm, done = calls.count("query"), len(calls.of("query"))
+        warm = calls.count("query")
+        warm_calls = len(calls.of("query"))
         assert ask("I need something to drink from")["objects"] and ask("Is the cup empty?")["text"]
         added = calls.count("query") - warm
     assert added["engine"] and not added.keys() & {"alloc", "free", "download"}
-    # What is uploaded is a query's names, a zoom's boxes and a crop's filter taps: never a picture or a cache.
-    assert max(size for name, size in calls.of("query")[done:] if name == "upload") < 200_000
+    # Only a query's names, a zoom's boxes and a crop's filter taps are uploaded, never a picture or a KV cache.
+    assert max(size for name, size in calls.of("query")[warm_calls:] if name == "upload") < 200_000
 
 
 @pytest.mark.parametrize(("fault", "cause"), [("error", "illegal"), full_case("hang", "has finished nothing")])

@@ -1,6 +1,8 @@
-//! Stands in for kernels/tensorrt/runtime.cpp where there is no GPU. With the driver of
-//! tests/host_cuda, whose GPU memory is the host's, it lets the whole GPU back end run: an
-//! "engine" is the path of one of TensorRT's graphs, and ONNX Runtime runs that. An empty one is wrong.
+//! Stands in for kernels/tensorrt/runtime.cpp where there is no GPU.
+//!
+//! With the driver in tests/host_cuda, whose GPU memory is host memory, it lets the whole GPU back end run. An "engine"
+//! file holds the path of the ONNX graph that TensorRT would have built, and ONNX Runtime runs that graph. An empty
+//! file simulates an engine with wrong outputs.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr::null;
@@ -9,7 +11,7 @@ use std::slice::from_raw_parts;
 use egosense::compute::Binding;
 use egosense::compute::cpu::onnxruntime::Session;
 
-fn fault(result: egosense::Result<()>) -> *const c_char {
+fn error_message(result: egosense::Result<()>) -> *const c_char {
     result.map_or_else(|error| CString::new(error.to_string()).unwrap().into_raw().cast_const(), |()| null())
 }
 
@@ -31,20 +33,20 @@ unsafe extern "C" fn egosense_trt_open(
     if path.trim().is_empty() {
         return null();
     }
-    fault(Session::open(path.trim().as_ref(), 0).map(|session| *out = Box::into_raw(Box::new(session))))
+    error_message(Session::open(path.trim().as_ref(), 0).map(|session| *out = Box::into_raw(Box::new(session))))
 }
 
-/// One run of an engine, which the driver does now or keeps in a CUDA graph.
+/// One run of an engine, which the driver executes at once or captures in a CUDA graph.
 struct Run {
     session: *mut Session,
     inputs: Vec<Binding>,
     outputs: Vec<Binding>,
 }
 
-/// Gives a CUDA status.
+/// Executes a run, and returns a CUDA status code.
 extern "C" fn run(run: &mut Run) -> c_int {
     const ILLEGAL_ADDRESS: c_int = 700;
-    // The test makes this file to have the GPU fail, or writes `hang` in it.
+    // A test creates this file to make the GPU fail, or writes `hang` in it to make the GPU hang.
     match std::env::var_os("STAND_IN_FAULT").and_then(|path| std::fs::read_to_string(path).ok()).as_deref() {
         Some("hang") => loop {
             std::thread::park();
@@ -53,14 +55,18 @@ extern "C" fn run(run: &mut Run) -> c_int {
         None => {}
     }
     // SAFETY: the engine outlives its graphs' launches, its bindings were checked, and the emulated GPU's memory is the host's.
-    unsafe { (*run.session).run(&run.inputs, &run.outputs) }
-        .inspect_err(|error| eprintln!("{error}"))
-        .map_or(ILLEGAL_ADDRESS, |()| 0)
+    match unsafe { (*run.session).run(&run.inputs, &run.outputs) } {
+        Ok(()) => 0,
+        Err(error) => {
+            eprintln!("{error}");
+            ILLEGAL_ADDRESS
+        }
+    }
 }
 
-extern "C" fn forget(_: Box<Run>) {}
+extern "C" fn free_run(_: Box<Run>) {}
 
-type Queue =
+type EnqueueEngine =
     unsafe extern "C" fn(*mut c_void, extern "C" fn(&mut Run) -> c_int, extern "C" fn(Box<Run>), Box<Run>) -> c_int;
 
 #[unsafe(no_mangle)]
@@ -73,7 +79,7 @@ unsafe extern "C" fn egosense_trt_enqueue(
     output_count: usize,
     stream: *mut c_void,
 ) -> *const c_char {
-    // An engine that runs and writes nothing.
+    // This is the wrong engine, which succeeds without writing its outputs.
     if session.is_null() {
         return null();
     }
@@ -82,12 +88,8 @@ unsafe extern "C" fn egosense_trt_enqueue(
         let inputs = from_raw_parts(inputs, input_count).into();
         let outputs = from_raw_parts(outputs, output_count).into();
         let driver = libloading::Library::new("libcuda.so").unwrap();
-        driver.get::<Queue>(c"hostQueueEngine").unwrap()(
-            stream,
-            run,
-            forget,
-            Box::new(Run { session, inputs, outputs }),
-        )
+        let enqueue = driver.get::<EnqueueEngine>(c"hostQueueEngine").unwrap();
+        enqueue(stream, run, free_run, Box::new(Run { session, inputs, outputs }))
     };
     if status == 0 { null() } else { c"an illegal memory access was encountered".as_ptr() }
 }

@@ -1,9 +1,10 @@
-//! The cases for the kernels of decode.cu and boxes.cu.
+//! The test cases for the kernels in decode.cu and boxes.cu.
 
 use half::f16;
 
-use super::{Case, time};
-use crate::compute::{CacheShape, Embeddings, Transfer, reference};
+use super::case::{Case, time};
+use crate::compute::reference::{self, HostEmbeddings};
+use crate::compute::{CacheShape, Embeddings, Transfer};
 
 fn noise(count: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(count as u64);
@@ -18,21 +19,48 @@ fn floats(halves: Vec<f16>) -> Vec<f32> {
     halves.into_iter().map(f32::from).collect()
 }
 
-/// Log-probabilities with many ties, of which every third is banned.
-fn vocabulary(count: usize) -> (Vec<f32>, Vec<u8>) {
-    (
-        noise(count).iter().map(|value| (40.0 * value).round() - 40.0).collect(),
-        (0..count).map(|token| u8::from(token % 3 == 0)).collect(),
-    )
+/// The input of greedy decoding.
+struct Vocabulary {
+    log_probs: Vec<f32>,
+    banned: Vec<u8>,
 }
 
-/// A token's number is exact, so it is spread over digits that the tolerance cannot blur.
+impl Vocabulary {
+    /// Log-probabilities with many ties. Every third token is banned.
+    fn random(count: usize) -> Self {
+        Self {
+            log_probs: noise(count).iter().map(|value| (40.0 * value).round() - 40.0).collect(),
+            banned: (0..count).map(|token| u8::from(token % 3 == 0)).collect(),
+        }
+    }
+
+    fn expected_pick(&self) -> Vec<f32> {
+        digits(&reference::pick_token(&self.log_probs, &self.banned))
+    }
+}
+
+struct RandomEmbeddings {
+    vectors: Vec<f16>,
+    terms: Vec<f32>,
+}
+
+impl RandomEmbeddings {
+    fn new(count: usize, width: usize, terms_each: usize) -> Self {
+        Self { vectors: half_noise(count * width), terms: noise(count * terms_each) }
+    }
+
+    fn on_host(&self) -> HostEmbeddings<'_> {
+        HostEmbeddings { vectors: &self.vectors, terms: &self.terms }
+    }
+}
+
+/// Splits a picked token's id into base-100 digits, so that the relative tolerance cannot hide a wrong id.
 fn digits(picked: &[f32]) -> Vec<f32> {
     vec![picked[0] % 100.0, (picked[0] / 100.0).trunc() % 100.0, (picked[0] / 1e4).trunc(), picked[1]]
 }
 
 impl Case {
-    /// So many `tokens` into an empty cache, from `start` on.
+    /// Appends `tokens` tokens to an empty KV cache, at position `start`.
     pub fn append_kv(shape: CacheShape, tokens: usize, start: usize) -> Self {
         let mut new = half_noise(tokens * shape.per_token());
         new[..2].copy_from_slice(&[f16::NAN, f16::NEG_INFINITY]);
@@ -46,78 +74,80 @@ impl Case {
                 let new = device.upload(new)?;
                 let start = device.upload(&[start as i32])?;
                 let mut cache = device.alloc(shape.capacity * shape.per_token())?;
-                let took =
+                let elapsed =
                     time(device, repeats, &mut |device| device.append_kv(shape, tokens, &new, &start, &mut cache))?;
-                Ok((floats(device.download(&cache, cache.count())?), took))
+                Ok((floats(device.download(&cache, cache.count())?), elapsed))
             },
         )
     }
 
-    /// From a vocabulary of `count`.
+    /// Picks a token from a vocabulary of `count` tokens.
     pub fn pick_token(count: usize) -> Self {
-        let expected = |(log_probs, banned): &(Vec<f32>, Vec<u8>)| digits(&reference::pick_token(log_probs, banned));
         Self::new(
             format!("pick_token {count}"),
             5 * count,
-            vocabulary(count),
-            expected,
-            move |(log_probs, banned), device, repeats| {
+            Vocabulary::random(count),
+            Vocabulary::expected_pick,
+            move |Vocabulary { log_probs, banned }, device, repeats| {
                 let log_probs = device.upload(log_probs)?;
                 let banned = device.upload(banned)?;
                 let mut out = device.alloc_shared(2)?;
-                let took =
+                let elapsed =
                     time(device, repeats, &mut |device| device.pick_token(count, &log_probs, &banned, &mut out))?;
-                Ok((digits(&device.download(&out, 2)?), took))
+                Ok((digits(&device.download(&out, 2)?), elapsed))
             },
         )
     }
 
-    /// `count` places in a vocabulary, of which a few lie outside it.
+    /// Gathers `count` log-probabilities from a vocabulary. A few of the indices are out of range.
     pub fn score_tokens(vocabulary: usize, count: usize) -> Self {
-        let places = Vec::from_iter((0..count).map(|index| (index * 7919 % (vocabulary + 2)) as i32 - 1));
-        let expected = |(log_probs, places): &(Vec<f32>, Vec<i32>)| {
-            Vec::from_iter(places.iter().map(|&place| log_probs.get(place as usize).copied().unwrap_or(f32::MIN)))
+        let indices = Vec::from_iter((0..count).map(|index| (index * 7919 % (vocabulary + 2)) as i32 - 1));
+        let expected = |(log_probs, indices): &(Vec<f32>, Vec<i32>)| {
+            Vec::from_iter(indices.iter().map(|&index| log_probs.get(index as usize).copied().unwrap_or(f32::MIN)))
         };
         let name = format!("score_tokens {count} of {vocabulary}");
         Self::new(
             name,
             12 * count,
-            (noise(vocabulary), places),
+            (noise(vocabulary), indices),
             expected,
-            move |(log_probs, places), device, repeats| {
+            move |(log_probs, indices), device, repeats| {
                 let log_probs = device.upload(log_probs)?;
-                let places = device.upload(places)?;
+                let indices = device.upload(indices)?;
                 let mut out = device.alloc_shared(count)?;
-                let took =
-                    time(device, repeats, &mut |device| device.score_tokens(count, &log_probs, &places, &mut out))?;
-                Ok((device.download(&out, count)?, took))
+                let elapsed =
+                    time(device, repeats, &mut |device| device.score_tokens(count, &log_probs, &indices, &mut out))?;
+                Ok((device.download(&out, count)?, elapsed))
             },
         )
     }
 
-    /// So many boxes against so many names.
-    pub fn score_boxes(boxes: usize, names: usize, width: usize) -> Self {
-        let input = ([half_noise(boxes * width), half_noise(names * width)], [noise(2 * boxes), noise(names)]);
-        let name = format!("score_boxes {boxes}x{names}x{width}");
-        let expected = move |(vectors, terms): &([Vec<f16>; 2], [Vec<f32>; 2])| {
-            reference::score_boxes(width, (&vectors[0], &terms[0]), (&vectors[1], &terms[1]))
+    /// Scores `box_count` boxes against `name_count` names.
+    pub fn score_boxes(box_count: usize, name_count: usize, width: usize) -> Self {
+        let input = [RandomEmbeddings::new(box_count, width, 2), RandomEmbeddings::new(name_count, width, 1)];
+        let name = format!("score_boxes {box_count}x{name_count}x{width}");
+        let expected = move |[boxes, names]: &[RandomEmbeddings; 2]| {
+            reference::score_boxes(width, boxes.on_host(), names.on_host())
         };
-        Self::new(name, 2 * (boxes + names) * width, input, expected, move |(vectors, terms), device, repeats| {
-            let vectors = [device.upload(&vectors[0])?, device.upload(&vectors[1])?];
-            let terms = [device.upload(&terms[0])?, device.upload(&terms[1])?];
-            let stored = Embeddings { count: boxes, vectors: &vectors[0], terms: &terms[0] };
-            let sought = Embeddings { count: names, vectors: &vectors[1], terms: &terms[1] };
-            let mut out = device.alloc_shared(boxes)?;
-            let took = time(device, repeats, &mut |device| device.score_boxes(width, stored, sought, &mut out))?;
-            Ok((device.download(&out, boxes)?, took))
+        let bytes = 2 * (box_count + name_count) * width;
+        Self::new(name, bytes, input, expected, move |[boxes, names], device, repeats| {
+            let box_vectors = device.upload(&boxes.vectors)?;
+            let box_terms = device.upload(&boxes.terms)?;
+            let name_vectors = device.upload(&names.vectors)?;
+            let name_terms = device.upload(&names.terms)?;
+            let boxes = Embeddings { count: box_count, vectors: &box_vectors, terms: &box_terms };
+            let names = Embeddings { count: name_count, vectors: &name_vectors, terms: &name_terms };
+            let mut out = device.alloc_shared(box_count)?;
+            let elapsed = time(device, repeats, &mut |device| device.score_boxes(width, boxes, names, &mut out))?;
+            Ok((device.download(&out, box_count)?, elapsed))
         })
     }
 
-    /// Our kernels for one token, as one CUDA graph. It is captured at one place in the cache and replayed at the next.
+    /// The kernels for one token, as one CUDA graph. It is captured at one KV cache position and replayed at the next.
     pub fn token(shape: CacheShape, count: usize) -> Self {
-        let input = (half_noise(shape.per_token()), vocabulary(count));
-        let expected = move |(new, (log_probs, banned)): &(Vec<f16>, (Vec<f32>, Vec<u8>))| {
-            [reference::append_kv(shape, &new.repeat(2), 0), digits(&reference::pick_token(log_probs, banned))].concat()
+        let input = (half_noise(shape.per_token()), Vocabulary::random(count));
+        let expected = move |(new, vocabulary): &(Vec<f16>, Vocabulary)| {
+            [reference::append_kv(shape, &new.repeat(2), 0), vocabulary.expected_pick()].concat()
         };
         let bytes = 4 * shape.per_token() + 5 * count;
         Self::new(
@@ -125,28 +155,27 @@ impl Case {
             bytes,
             input,
             expected,
-            move |(new, (log_probs, banned)), device, repeats| {
+            move |(new, Vocabulary { log_probs, banned }), device, repeats| {
                 let new = device.upload(new)?;
                 let log_probs = device.upload(log_probs)?;
                 let banned = device.upload(banned)?;
                 let mut start = device.alloc_shared(1)?;
                 let mut cache = device.alloc(shape.capacity * shape.per_token())?;
                 let mut out = device.alloc_shared(2)?;
-                let mut took = std::time::Duration::ZERO;
-                for (place, repeats) in [(0, 1), (1, repeats)] {
-                    device.write(&[place], &mut start)?;
+                let mut elapsed = std::time::Duration::ZERO;
+                for (position, repeats) in [(0, 1), (1, repeats)] {
+                    device.write(&[position], &mut start)?;
                     device.write(&[0.0; 2], &mut out)?;
-                    took = time(device, repeats, &mut |device| {
+                    elapsed = time(device, repeats, &mut |device| {
                         device.replay(&mut |device| {
                             device.append_kv(shape, 1, &new, &start, &mut cache)?;
                             device.pick_token(count, &log_probs, &banned, &mut out)
                         })
                     })?;
                 }
-                Ok((
-                    [floats(device.download(&cache, cache.count())?), digits(&device.download(&out, 2)?)].concat(),
-                    took,
-                ))
+                let mut output = floats(device.download(&cache, cache.count())?);
+                output.extend(digits(&device.download(&out, 2)?));
+                Ok((output, elapsed))
             },
         )
     }

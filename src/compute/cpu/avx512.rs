@@ -1,11 +1,11 @@
-//! Sixteen lanes on AVX-512 with VNNI.
+//! The implementation of [`Wide`] for AVX-512 with VNNI.
 
 use std::arch::x86_64::*;
 
 use half::f16;
 
 use super::simd::intrinsics;
-use super::wide::{Kernel, LANES, Lanes, Wide};
+use super::wide::{F32x16, Kernel, SIMD_WIDTH, Wide};
 
 #[derive(Clone, Copy)]
 pub struct Avx512(());
@@ -25,9 +25,10 @@ impl Avx512 {
         unsafe { wide(self, kernel) }
     }
 
-    /// Multiplies two vectors by `gain`, and rounds them to the low and the high i16 of each lane.
+    /// Quantises two vectors to i16 with the factor `gain`, and packs them into the low and high halves of each
+    /// element.
     #[inline(always)]
-    pub(super) fn to_pairs(self, [low, high]: [__m512; 2], gain: f32) -> [u32; LANES] {
+    pub(super) fn quantise_pairs(self, [low, high]: [__m512; 2], gain: f32) -> [u32; SIMD_WIDTH] {
         // SAFETY: `self` proves that the instructions exist.
         unsafe {
             let low = _mm512_cvtps_epi32(self.mul(low, self.splat(gain)));
@@ -36,9 +37,9 @@ impl Avx512 {
         }
     }
 
-    /// Adds to each lane the dot product of its pair of i16 with `pair`.
+    /// Adds to each element of `sums` the dot product of its two i16 in `pairs` with the two in `pair`.
     #[inline(always)]
-    pub(super) fn dot_pairs(self, sums: __m512i, pair: u32, pairs: &[u32; LANES]) -> __m512i {
+    pub(super) fn dot_pairs(self, sums: __m512i, pair: u32, pairs: &[u32; SIMD_WIDTH]) -> __m512i {
         // SAFETY: `self` proves that the instructions exist, and the array has the size that is read.
         unsafe {
             _mm512_dpwssd_epi32(sums, _mm512_set1_epi32(pair.cast_signed()), _mm512_loadu_si512(pairs.as_ptr().cast()))
@@ -51,25 +52,28 @@ impl Wide for Avx512 {
     type Ints = __m512i;
     type Sum = __m512;
     const HAS_32_VECTORS: bool = true;
-    const CODE_OFFSET: u8 = 128;
+    const ZERO_POINT: u8 = 128;
 
     #[inline(always)]
     fn totals<const N: usize>(self, sums: [__m512; N]) -> __m512 {
         // SAFETY: `self` proves that the instructions exist.
         unsafe {
-            // Each round halves the lanes that hold one sum, and puts two vectors' results in one.
-            let mut all = [_mm512_setzero_ps(); LANES];
+            // Each round halves the number of elements that hold one sum, and merges two vectors' results into one.
+            let mut all = [_mm512_setzero_ps(); SIMD_WIDTH];
             all[..N].copy_from_slice(&sums);
             for index in 0..8 {
-                let [a, b] = [all[2 * index], all[2 * index + 1]];
+                let a = all[2 * index];
+                let b = all[2 * index + 1];
                 all[index] = _mm512_add_ps(_mm512_unpacklo_ps(a, b), _mm512_unpackhi_ps(a, b));
             }
             for index in 0..4 {
-                let [a, b] = [all[2 * index], all[2 * index + 1]];
+                let a = all[2 * index];
+                let b = all[2 * index + 1];
                 all[index] = _mm512_add_ps(_mm512_shuffle_ps::<0x44>(a, b), _mm512_shuffle_ps::<0xee>(a, b));
             }
             for index in [0, 1, 0] {
-                let [a, b] = [all[2 * index], all[2 * index + 1]];
+                let a = all[2 * index];
+                let b = all[2 * index + 1];
                 all[index] = _mm512_add_ps(_mm512_shuffle_f32x4::<0x88>(a, b), _mm512_shuffle_f32x4::<0xdd>(a, b));
             }
             all[0]
@@ -78,12 +82,12 @@ impl Wide for Avx512 {
 
     intrinsics! {
         fn splat(value: f32) -> __m512 { _mm512_set1_ps(value) }
-        fn load(from: &Lanes) -> __m512 { _mm512_loadu_ps(from.as_ptr()) }
-        fn load_bytes(from: &[u8; LANES]) -> __m512 {
+        fn load(from: &F32x16) -> __m512 { _mm512_loadu_ps(from.as_ptr()) }
+        fn load_u8(from: &[u8; SIMD_WIDTH]) -> __m512 {
             _mm512_cvtepi32_ps(_mm512_cvtepu8_epi32(_mm_loadu_si128(from.as_ptr().cast())))
         }
-        fn load_halves(from: &[f16; LANES]) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.as_ptr().cast())) }
-        fn store(value: __m512) -> Lanes { std::mem::transmute::<__m512, Lanes>(value) }
+        fn load_f16(from: &[f16; SIMD_WIDTH]) -> __m512 { _mm512_cvtph_ps(_mm256_loadu_si256(from.as_ptr().cast())) }
+        fn store(value: __m512) -> F32x16 { std::mem::transmute::<__m512, F32x16>(value) }
         fn add(a: __m512, b: __m512) -> __m512 { _mm512_add_ps(a, b) }
         fn sub(a: __m512, b: __m512) -> __m512 { _mm512_sub_ps(a, b) }
         fn mul(a: __m512, b: __m512) -> __m512 { _mm512_mul_ps(a, b) }
@@ -93,11 +97,11 @@ impl Wide for Avx512 {
         fn max(a: __m512, b: __m512) -> __m512 { _mm512_max_ps(a, b) }
         fn round(value: __m512) -> __m512 { _mm512_roundscale_ps::<{ _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC }>(value) }
         fn sum(value: __m512) -> f32 { _mm512_reduce_add_ps(value) }
-        fn transpose(block: &mut [Lanes; LANES]) -> () {
+        fn transpose(block: &mut [F32x16; SIMD_WIDTH]) -> () {
             // Four perfect shuffles of sixteen rows transpose them.
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
             let high = _mm512_add_epi32(low, _mm512_set1_epi32(8));
-            let mut rows = std::mem::transmute::<[Lanes; LANES], [__m512; LANES]>(*block);
+            let mut rows = std::mem::transmute::<[F32x16; SIMD_WIDTH], [__m512; SIMD_WIDTH]>(*block);
             for _ in 0..4 {
                 let before = rows;
                 for row in 0..8 {
@@ -105,16 +109,16 @@ impl Wide for Avx512 {
                     rows[2 * row + 1] = _mm512_permutex2var_ps(before[row], high, before[row + 8]);
                 }
             }
-            *block = std::mem::transmute::<[__m512; LANES], [Lanes; LANES]>(rows);
+            *block = std::mem::transmute::<[__m512; SIMD_WIDTH], [F32x16; SIMD_WIDTH]>(rows);
         }
-        fn no_sum() -> __m512 { _mm512_setzero_ps() }
+        fn zero_sum() -> __m512 { _mm512_setzero_ps() }
         fn add_squares(sum: __m512, value: __m512) -> __m512 { _mm512_fmadd_ps(value, value, sum) }
         fn total(sum: __m512) -> f32 { _mm512_reduce_add_ps(sum) }
-        fn no_ints() -> __m512i { _mm512_setzero_si512() }
-        fn dot(sums: __m512i, codes: [u8; 4], weights: &[[i8; 4]; LANES]) -> __m512i {
+        fn zero_ints() -> __m512i { _mm512_setzero_si512() }
+        fn dot(sums: __m512i, codes: [u8; 4], weights: &[[i8; 4]; SIMD_WIDTH]) -> __m512i {
             _mm512_dpbusd_epi32(sums, _mm512_set1_epi32(i32::from_ne_bytes(codes)), _mm512_loadu_si512(weights.as_ptr().cast()))
         }
-        fn to_floats(sums: __m512i, offsets: &[i32; LANES]) -> __m512 {
+        fn to_floats(sums: __m512i, offsets: &[i32; SIMD_WIDTH]) -> __m512 {
             _mm512_cvtepi32_ps(_mm512_sub_epi32(sums, _mm512_loadu_si512(offsets.as_ptr().cast())))
         }
     }

@@ -11,19 +11,21 @@ use ort::memory::MemoryInfo;
 use ort::sys::{ONNXTensorElementDataType as Type, OrtValue};
 
 use super::operators::Domain;
+use crate::compute::Binding;
 use crate::compute::graph::Element;
-use crate::compute::{Binding, Executor};
+use crate::compute::network::Executor;
 use crate::{Error, Result, cache};
 
-/// Up to 1.26 it aborts as it loads on an ARM machine with cores offline, such as an AGX Orin as it ships.
-/// Later versions have telemetry that is on by default. tests/python/test_onnxruntime.py checks both.
+/// The pinned release. Versions up to 1.26 abort while loading on an ARM machine with cores offline, such as an AGX
+/// Orin as it ships. Versions later than this one have telemetry that is on by default.
+/// tests/python/test_onnxruntime.py checks both.
 const VERSION: &str = "1.28.0";
 
 fn failed(error: impl std::fmt::Display) -> Error {
     Error::Backend(format!("ONNX Runtime failed: {error}"))
 }
 
-/// `$ORT_DYLIB_PATH`, or where set-up puts the library.
+/// The library's path: `$ORT_DYLIB_PATH`, or where [`install`] puts it.
 pub fn library() -> Result<PathBuf> {
     match cache::variable("ORT_DYLIB_PATH") {
         Some(path) => Ok(path.into()),
@@ -31,7 +33,7 @@ pub fn library() -> Result<PathBuf> {
     }
 }
 
-/// Takes the library from Microsoft's wheel, unless it is here already. Needs Python's `pip`.
+/// Installs the library from Microsoft's Python wheel, unless it is present already. This needs `pip`.
 pub fn install() -> Result<()> {
     if cache::variable("ORT_DYLIB_PATH").is_some() {
         return Ok(());
@@ -39,13 +41,13 @@ pub fn install() -> Result<()> {
     fetch(None).map(drop)
 }
 
-/// The same for another machine, such as `aarch64`, or for this one. It gives the library's path.
+/// Downloads the library into the cache, and returns its path. `machine` names another architecture, such as `aarch64`.
 pub fn fetch(machine: Option<&str>) -> Result<PathBuf> {
     let name = machine.map_or(format!("onnxruntime-{VERSION}"), |machine| format!("onnxruntime-{VERSION}-{machine}"));
     let folder = cache::entry(&name, |folder| {
         tracing::info!("downloading ONNX Runtime {VERSION}");
         let wheel = tempfile::tempdir_in(folder).map_err(Error::at(folder))?;
-        // The library is the same in every Python's wheel, so name one that exists.
+        // The wheels for all Python versions hold the same library, so this names a version that has one.
         let status = std::process::Command::new("python3")
             .args(["-m", "pip", "install", "--no-deps", "--no-compile", "--only-binary=:all:", "--python-version=3.12"])
             .args(machine.map(|machine| format!("--platform=manylinux_2_28_{machine}")))
@@ -54,10 +56,14 @@ pub fn fetch(machine: Option<&str>) -> Result<PathBuf> {
             .env("PIP_ROOT_USER_ACTION", "ignore")
             .stdout(std::io::stderr())
             .status();
-        if !status.is_ok_and(|status| status.success()) {
-            return Err(Error::Backend(format!(
-                "pip could not download ONNX Runtime {VERSION}; install python3-pip, or set ORT_DYLIB_PATH to the library"
-            )));
+        let message = format!(
+            "pip could not download ONNX Runtime {VERSION}; install python3-pip, or set ORT_DYLIB_PATH to the library"
+        );
+        match status {
+            Ok(status) if status.success() => {}
+            // pip has printed the cause.
+            Ok(_) => return Err(Error::Backend(message)),
+            Err(error) => return Err(Error::Backend(format!("{message} (cannot run python3: {error})"))),
         }
         let found = wheel.path().join(format!("onnxruntime/capi/libonnxruntime.so.{VERSION}"));
         std::fs::rename(&found, folder.join("libonnxruntime.so")).map_err(Error::at(&found))
@@ -94,14 +100,15 @@ pub fn version() -> Option<String> {
     Some(if path.starts_with(cache::root().ok()?) { VERSION.into() } else { path.display().to_string() })
 }
 
-/// A graph, ready to run.
+/// An ONNX Runtime session for one graph.
 pub struct Session {
     session: ort::session::Session,
     memory: MemoryInfo<'static>,
     tensors: Tensors,
 }
 
-/// One run's tensors over the caller's memory. The lists are kept, so that a run allocates nothing of ours.
+/// The names and tensors of one run, which wrap the caller's memory. The vectors are reused, so that our code does not
+/// allocate in a run.
 #[derive(Default)]
 struct Tensors {
     names: Vec<*const c_char>,
@@ -122,8 +129,10 @@ impl Tensors {
 }
 
 impl Session {
-    /// Loads an ONNX file. Its helper threads inherit the calling thread's priority. They spin between the nodes of
-    /// a run, since a token has hundreds that each take less time than waking a thread, and sleep between runs.
+    /// Loads an ONNX file.
+    ///
+    /// The intra-op threads inherit the calling thread's priority. They sleep between runs, but spin between the nodes
+    /// of a run, because a token has hundreds of nodes that each take less time than waking a thread.
     pub fn open(path: &Path, threads: usize) -> Result<Self> {
         let (environment, operators) = environment()?;
         let builder = ort::session::Session::builder(environment).map_err(failed)?;
@@ -137,13 +146,15 @@ impl Session {
         Ok(Self { session, memory: MemoryInfo::default(), tensors: Tensors::default() })
     }
 
-    /// For a graph that is not ours, and whose output's size is not known beforehand.
+    /// The underlying `ort` session, for a third-party graph whose output size is not known in advance.
     pub fn inner(&mut self) -> &mut ort::session::Session {
         &mut self.session
     }
 
+    /// Wraps a binding's memory in an ONNX Runtime tensor, and adds it to `self.tensors`.
+    ///
     /// # Safety
-    /// As for [`Self::run`], until the tensors are released.
+    /// The requirements of [`Self::run`] apply until the tensors are released.
     unsafe fn wrap(&mut self, binding: &Binding) -> Result<()> {
         let element = match binding.element {
             code if code == Element::F16 as i32 => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT16,
@@ -151,7 +162,7 @@ impl Session {
             _ => Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT,
         };
         let mut value = null_mut();
-        // SAFETY: the caller vouches for the memory, and `dims` holds `rank` sizes.
+        // SAFETY: the caller guarantees the memory, and `dims` holds `rank` sizes.
         unsafe {
             ort::Error::result_from_status((ort::api().CreateTensorWithDataAsOrtValue)(
                 self.memory.ptr(),
@@ -169,37 +180,42 @@ impl Session {
         Ok(())
     }
 
-    /// Runs the graph to its end.
+    /// Runs the graph synchronously.
     ///
     /// # Safety
-    /// Each binding must point at host memory as large as its shape, and nothing else may use the outputs'.
+    /// Each binding must point at host memory as large as its shape, and nothing else may use the outputs' memory.
     pub unsafe fn run(&mut self, inputs: &[Binding], outputs: &[Binding]) -> Result<()> {
-        // SAFETY: the caller vouches for the memory, and the lists hold the inputs and then the outputs.
-        let done = unsafe {
-            inputs.iter().chain(outputs).try_for_each(|binding| self.wrap(binding)).and_then(|()| {
-                let names = self.tensors.names.as_ptr();
-                let values = self.tensors.values.as_mut_ptr();
-                let status = (ort::api().Run)(
-                    self.session.ptr_mut(),
-                    std::ptr::null(),
-                    names,
-                    values.cast(),
-                    inputs.len(),
-                    names.add(inputs.len()),
-                    outputs.len(),
-                    values.add(inputs.len()),
-                );
-                ort::Error::result_from_status(status).map_err(failed)
-            })
-        };
+        // SAFETY: the caller guarantees the memory.
+        let wrapped = inputs.iter().chain(outputs).try_for_each(|binding| unsafe { self.wrap(binding) });
+        let outcome = wrapped.and_then(|()| self.run_wrapped(inputs.len()));
         self.tensors.release();
-        done
+        outcome
+    }
+
+    /// Runs on `self.tensors`, of which the first `input_count` are the inputs and the rest are the outputs.
+    fn run_wrapped(&mut self, input_count: usize) -> Result<()> {
+        let (input_names, output_names) = self.tensors.names.split_at(input_count);
+        let (inputs, outputs) = self.tensors.values.split_at_mut(input_count);
+        // SAFETY: `wrap` gave each tensor a name, and its caller guarantees the memory until they are released.
+        unsafe {
+            let status = (ort::api().Run)(
+                self.session.ptr_mut(),
+                std::ptr::null(),
+                input_names.as_ptr(),
+                inputs.as_ptr().cast(),
+                inputs.len(),
+                output_names.as_ptr(),
+                outputs.len(),
+                outputs.as_mut_ptr(),
+            );
+            ort::Error::result_from_status(status).map_err(failed)
+        }
     }
 }
 
 impl Executor for Session {
     unsafe fn execute(&mut self, _: usize, inputs: &[Binding], outputs: &[Binding]) -> Result<()> {
-        // SAFETY: the two functions ask the same of their callers.
+        // SAFETY: the two functions have the same requirements.
         unsafe { self.run(inputs, outputs) }
     }
 }

@@ -1,7 +1,8 @@
-//! Gives the layers of `layers/` to ONNX Runtime as custom operators.
+//! Registers the layers in `layers/` with ONNX Runtime as custom operators.
 //!
-//! It uses the C interface, because `ort`'s own wrappers allocate on each run, which the motion lane may not.
+//! This uses the C API, because `ort`'s own wrappers allocate on each run, which the motion lane must not do.
 
+use std::cell::{Cell, OnceCell};
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{null, null_mut};
@@ -13,8 +14,8 @@ use ort::sys::{
     OrtStatusPtr,
 };
 
-use super::layers::Workers;
-use super::layers::attention::{Attention, Cached};
+use super::layers::ThreadPool;
+use super::layers::attention::{Attention, KvCacheView};
 use super::layers::linear::Linear;
 use super::layers::motion::{Blend, Projector};
 use super::layers::rowwise::{Norm, rope};
@@ -22,117 +23,161 @@ use crate::compute::graph::packed::unpack;
 use crate::compute::graph::{Fused, Heads};
 use crate::compute::{CHANNELS, STRIDE, Scalar};
 
-const MOST_SETTINGS: usize = 4;
+const MAX_SETTINGS: usize = 4;
 
-/// Runs one node. It gives `None` if the node's inputs are not what the operator takes.
-fn compute(op: Fused, settings: [f32; MOST_SETTINGS], call: &Call) -> Option<()> {
-    let sizes = settings.map(|setting| setting as usize);
-    let x: &[f32] = call.input(0)?;
-    match op {
-        // Activations, the inputs' factors and offsets, and packed weights; with the outputs' number and the gate's two factors.
-        Fused::Linear => {
-            let outputs = sizes[0];
-            let (columns, weights) = unpack(call.input(2)?, outputs)?;
-            let inputs = 4 * weights.len() / columns.len();
-            let (factors, offsets) = call.input(1)?.split_at_checked(inputs)?;
-            let gate = (settings[1] != 0.0).then_some([settings[1], settings[2]]);
-            Linear { factors, offsets, weights, columns, outputs, gate }.run(
-                call,
-                x,
-                call.output(&[x.len() / inputs, outputs])?,
-            );
-        }
-        // Queries; the cache's keys, values and length if there is one; and any new keys, values and mask.
-        Fused::Attention => {
-            let [query_heads, key_heads, size, has_cache] = sizes;
-            let cached = match has_cache {
-                0 => Cached::default(),
-                _ => Cached {
-                    keys: call.input(1)?,
-                    values: call.input(2)?,
-                    len: *call.input::<i32>(3)?.first()? as usize,
-                },
-            };
-            let [keys, values, mask] = [1, 2, 3].map(|index| call.input(3 * has_cache + index).unwrap_or_default());
-            let width = query_heads * size;
-            let heads = Heads { query_heads, key_heads, size };
-            Attention { heads, queries: x, cached, keys, values, mask }
-                .run(call, call.output(&[x.len() / width, width])?);
-        }
-        // Activations, the gain and any bias; with epsilon.
-        Fused::Norm => {
-            let gain: &[f32] = call.input(1)?;
-            let out = call.output(&[x.len() / gain.len(), gain.len()])?;
-            Norm { gain, bias: call.input(2), epsilon: settings[0] }.run(call, x, out);
-        }
-        // Activations, cosines and sines; with a head's size.
-        Fused::Rope => {
-            let cos: &[f32] = call.input(1)?;
-            let tokens = cos.len() / sizes[0];
-            rope(sizes[0], x, cos, call.input(2)?, call.output(&[tokens, x.len() / tokens])?);
-        }
-        // Pixels and packed weights; with the patch's side and the pixels' bound.
-        Fused::Projector => {
-            let (columns, weights) = unpack(call.input(1)?, CHANNELS)?;
-            let grid = ((x.len() / 3).isqrt() - sizes[0]) / STRIDE + 1;
-            let out = call.output(&[1, grid, grid, CHANNELS])?;
-            Projector { pixels: x, bound: settings[1], patch: sizes[0], weights, columns: columns.first()?, out }.run();
-        }
-        // The cells' evidence and their trust in each neighbour; with the cells on a side.
-        Fused::Blend => {
-            let side = sizes[0];
-            Blend { side, evidence: x, trust: call.input(1)?, out: call.output(&[1, 2, side, side])? }.run();
-        }
-    }
-    Some(())
+/// Why a custom operator failed.
+#[derive(Debug, thiserror::Error)]
+enum OperatorError {
+    #[error("input {0} is missing, empty or of the wrong type")]
+    Input(usize),
+    #[error("input {0} has the wrong size or alignment")]
+    Layout(usize),
+    #[error("the output is empty or was requested twice")]
+    Output,
+    #[error("a layer panicked")]
+    Panic,
+    #[error("{0}")]
+    Runtime(#[from] ort::Error),
 }
 
-/// One run of one node.
+type Result<T> = std::result::Result<T, OperatorError>;
+
+/// The float attributes of a node. Each operator's function below says what they mean.
+type Settings = [f32; MAX_SETTINGS];
+
+/// Inputs: activations, the per-input factors and offsets, and packed weights.
+/// Settings: the number of outputs, and the two coefficients of the activation's gate.
+fn run_linear(call: &Call, [outputs, gate_linear, gate_cubic, _]: Settings) -> Result<()> {
+    let outputs = outputs as usize;
+    let x: &[f32] = call.input(0)?;
+    let (panel_params, weights) = unpack(call.input(2)?, outputs).ok_or(OperatorError::Layout(2))?;
+    let inputs = 4 * weights.len() / panel_params.len();
+    let (factors, offsets) = call.input(1)?.split_at_checked(inputs).ok_or(OperatorError::Layout(1))?;
+    let gate = (gate_linear != 0.0).then_some([gate_linear, gate_cubic]);
+    let out = call.output(&[x.len() / inputs, outputs])?;
+    Linear { factors, offsets, weights, panel_params, outputs, gate }.run(call, x, out);
+    Ok(())
+}
+
+/// Inputs: queries; the KV cache's keys, values and length, if there is one; and any new keys, values and mask.
+/// Settings: the numbers of query heads and of key heads, the head dimension, and whether there is a KV cache.
+fn run_attention(call: &Call, settings: Settings) -> Result<()> {
+    let [query_heads, key_heads, size, has_cache] = settings.map(|setting| setting as usize);
+    let queries: &[f32] = call.input(0)?;
+    let cached = match has_cache {
+        0 => KvCacheView::default(),
+        _ => KvCacheView { keys: call.input(1)?, values: call.input(2)?, len: call.input::<i32>(3)?[0] as usize },
+    };
+    let first_new = 1 + 3 * has_cache;
+    let keys = call.optional_input(first_new)?.unwrap_or_default();
+    let values = call.optional_input(first_new + 1)?.unwrap_or_default();
+    let mask = call.optional_input(first_new + 2)?.unwrap_or_default();
+    let width = query_heads * size;
+    let heads = Heads { query_heads, key_heads, size };
+    let out = call.output(&[queries.len() / width, width])?;
+    Attention { heads, queries, cached, keys, values, mask }.run(call, out);
+    Ok(())
+}
+
+/// Inputs: activations, the gain, and the bias if it is a layer norm. Settings: epsilon.
+fn run_norm(call: &Call, [epsilon, ..]: Settings) -> Result<()> {
+    let x: &[f32] = call.input(0)?;
+    let gain: &[f32] = call.input(1)?;
+    let out = call.output(&[x.len() / gain.len(), gain.len()])?;
+    Norm { gain, bias: call.optional_input(2)?, epsilon }.run(call, x, out);
+    Ok(())
+}
+
+/// Inputs: activations, cosines and sines. Settings: the head dimension.
+fn run_rope(call: &Call, [head_dim, ..]: Settings) -> Result<()> {
+    let head_dim = head_dim as usize;
+    let x: &[f32] = call.input(0)?;
+    let cos: &[f32] = call.input(1)?;
+    let sin: &[f32] = call.input(2)?;
+    let tokens = cos.len() / head_dim;
+    rope(head_dim, x, cos, sin, call.output(&[tokens, x.len() / tokens])?);
+    Ok(())
+}
+
+/// Inputs: pixels and packed weights. Settings: the side of a patch, and the bound on the pixels' magnitude.
+fn run_projector(call: &Call, [patch, bound, ..]: Settings) -> Result<()> {
+    let patch = patch as usize;
+    let pixels: &[f32] = call.input(0)?;
+    let (panel_params, weights) = unpack(call.input(1)?, CHANNELS).ok_or(OperatorError::Layout(1))?;
+    let grid = ((pixels.len() / 3).isqrt() - patch) / STRIDE + 1;
+    let out = call.output(&[1, grid, grid, CHANNELS])?;
+    Projector { pixels, bound, patch, weights, panel_params: &panel_params[0], out }.run();
+    Ok(())
+}
+
+/// Inputs: the cells' features, and their logits for each neighbour. Settings: the number of cells on a side.
+fn run_blend(call: &Call, [side, ..]: Settings) -> Result<()> {
+    let side = side as usize;
+    Blend { side, evidence: call.input(0)?, logits: call.input(1)?, out: call.output(&[1, 2, side, side])? }.run();
+    Ok(())
+}
+
+/// One execution of one node, with access to its inputs, its output and the thread pool.
 struct Call {
     context: *mut OrtKernelContext,
-    has_output: AtomicBool,
-    has_failed: AtomicBool,
+    has_output: Cell<bool>,
+    /// The first failure of a parallel loop.
+    loop_error: OnceCell<OperatorError>,
 }
 
-fn succeeded(status: OrtStatusPtr) -> Option<()> {
-    // SAFETY: every status here is one that ONNX Runtime has just given.
-    unsafe { ort::Error::result_from_status(status) }.ok()
+fn check(status: OrtStatusPtr) -> ort::Result<()> {
+    // SAFETY: every status here is one that ONNX Runtime has just returned.
+    unsafe { ort::Error::result_from_status(status) }
 }
 
 impl Call {
-    fn input<T: Scalar>(&self, index: usize) -> Option<&[T]> {
+    /// An input that must be present. The slice is never empty.
+    fn input<T: Scalar>(&self, index: usize) -> Result<&[T]> {
+        self.optional_input(index)?.ok_or(OperatorError::Input(index))
+    }
+
+    /// Returns `None` if the input is absent, empty or not of type `T`.
+    fn optional_input<T: Scalar>(&self, index: usize) -> Result<Option<&[T]>> {
         let api = ort::api();
         // SAFETY: the context and its tensors outlive `self`, and the slice has the tensor's own type and length.
         unsafe {
-            let mut count = 0;
-            succeeded((api.KernelContext_GetInputCount)(self.context, &mut count)).filter(|()| index < count)?;
+            let mut input_count = 0;
+            check((api.KernelContext_GetInputCount)(self.context, &mut input_count))?;
+            if index >= input_count {
+                return Ok(None);
+            }
             let mut value = null();
-            succeeded((api.KernelContext_GetInput)(self.context, index, &mut value))?;
-            let mut about = null_mut();
-            succeeded((api.GetTensorTypeAndShape)(value, &mut about))?;
+            check((api.KernelContext_GetInput)(self.context, index, &mut value))?;
+            let mut info = null_mut();
+            check((api.GetTensorTypeAndShape)(value, &mut info))?;
             let mut element = Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED;
-            let read = succeeded((api.GetTensorElementType)(about, &mut element))
-                .and(succeeded((api.GetTensorShapeElementCount)(about, &mut count)));
-            (api.ReleaseTensorTypeAndShapeInfo)(about);
-            read.filter(|()| element as i32 == T::ELEMENT as i32 && count > 0)?;
+            let mut count = 0;
+            let got_element = check((api.GetTensorElementType)(info, &mut element));
+            let got_count = check((api.GetTensorShapeElementCount)(info, &mut count));
+            (api.ReleaseTensorTypeAndShapeInfo)(info);
+            got_element?;
+            got_count?;
+            if element as i32 != T::ELEMENT as i32 || count == 0 {
+                return Ok(None);
+            }
             let mut data = null_mut();
-            succeeded((api.GetTensorMutableData)(value.cast_mut(), &mut data))?;
-            Some(std::slice::from_raw_parts(data.cast(), count))
+            check((api.GetTensorMutableData)(value.cast_mut(), &mut data))?;
+            Ok(Some(std::slice::from_raw_parts(data.cast(), count)))
         }
     }
 
-    /// The node's one output. It is given once.
+    /// Allocates the node's only output. A second call fails, so the mutable slice is never aliased.
     #[allow(clippy::mut_from_ref)]
-    fn output<const RANK: usize>(&self, shape: &[usize; RANK]) -> Option<&mut [f32]> {
+    fn output<const RANK: usize>(&self, shape: &[usize; RANK]) -> Result<&mut [f32]> {
         let api = ort::api();
         let count: usize = shape.iter().product();
-        if self.has_output.swap(true, Relaxed) || count == 0 {
-            return None;
+        if self.has_output.replace(true) || count == 0 {
+            return Err(OperatorError::Output);
         }
         // SAFETY: every operator declares an f32 output, and ONNX Runtime makes it in this shape, apart from the inputs.
         unsafe {
             let mut value = null_mut();
-            succeeded((api.KernelContext_GetOutput)(
+            check((api.KernelContext_GetOutput)(
                 self.context,
                 0,
                 shape.map(|size| size as i64).as_ptr(),
@@ -140,31 +185,39 @@ impl Call {
                 &mut value,
             ))?;
             let mut data = null_mut();
-            succeeded((api.GetTensorMutableData)(value, &mut data))?;
-            Some(std::slice::from_raw_parts_mut(data.cast(), count))
+            check((api.GetTensorMutableData)(value, &mut data))?;
+            Ok(std::slice::from_raw_parts_mut(data.cast(), count))
         }
     }
 }
 
-impl Workers for Call {
-    fn each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
-        type Job<'a> = (&'a (dyn Fn(usize) + Sync), &'a AtomicBool);
+impl ThreadPool for Call {
+    fn parallel_for(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        struct Job<'a> {
+            task: &'a (dyn Fn(usize) + Sync),
+            panicked: AtomicBool,
+        }
         unsafe extern "C" fn work(job: *mut c_void, index: usize) {
-            // SAFETY: it is the pair below, which outlives the loop.
-            let (task, has_failed) = unsafe { *job.cast::<Job>() };
-            if catch_unwind(AssertUnwindSafe(|| task(index))).is_err() {
-                has_failed.store(true, Relaxed);
+            // SAFETY: it is the `Job` below, which outlives the loop.
+            let job = unsafe { &*job.cast::<Job>() };
+            if catch_unwind(AssertUnwindSafe(|| (job.task)(index))).is_err() {
+                job.panicked.store(true, Relaxed);
             }
         }
-        let mut job: Job = (task, &self.has_failed);
-        // SAFETY: it returns when every task has ended.
+        let mut job = Job { task, panicked: false.into() };
+        // SAFETY: the call returns only when every task has ended.
         let status =
             unsafe { (ort::api().KernelContext_ParallelFor)(self.context, work, count, 0, (&raw mut job).cast()) };
-        self.has_failed.fetch_or(succeeded(status).is_none(), Relaxed);
+        if let Err(error) = check(status) {
+            let _ = self.loop_error.set(error.into());
+        } else if job.panicked.into_inner() {
+            let _ = self.loop_error.set(OperatorError::Panic);
+        }
     }
 }
 
-/// ONNX Runtime passes a pointer to the first field back to each callback.
+/// One registered operator. ONNX Runtime passes each callback a pointer to `table`, which must therefore be the first
+/// field.
 #[repr(C)]
 struct Operator {
     table: OrtCustomOp,
@@ -174,7 +227,22 @@ struct Operator {
 
 struct Node {
     op: Fused,
-    settings: [f32; MOST_SETTINGS],
+    settings: Settings,
+}
+
+impl Node {
+    fn run(&self, context: *mut OrtKernelContext) -> Result<()> {
+        let call = Call { context, has_output: false.into(), loop_error: OnceCell::new() };
+        match self.op {
+            Fused::Linear => run_linear(&call, self.settings)?,
+            Fused::Attention => run_attention(&call, self.settings)?,
+            Fused::Norm => run_norm(&call, self.settings)?,
+            Fused::Rope => run_rope(&call, self.settings)?,
+            Fused::Projector => run_projector(&call, self.settings)?,
+            Fused::Blend => run_blend(&call, self.settings)?,
+        }
+        call.loop_error.into_inner().map_or(Ok(()), Err)
+    }
 }
 
 unsafe extern "system" fn create(
@@ -185,8 +253,8 @@ unsafe extern "system" fn create(
 ) -> OrtStatusPtr {
     // SAFETY: `table` begins an `Operator`, and no more settings are written than `count` allows.
     unsafe {
-        let mut node = Box::new(Node { op: (*table.cast::<Operator>()).op, settings: [0.0; MOST_SETTINGS] });
-        let mut count = MOST_SETTINGS;
+        let mut node = Box::new(Node { op: (*table.cast::<Operator>()).op, settings: [0.0; MAX_SETTINGS] });
+        let mut count = MAX_SETTINGS;
         let status = (ort::api().KernelInfoGetAttributeArray_float)(
             info,
             Fused::SETTINGS.as_ptr(),
@@ -201,15 +269,14 @@ unsafe extern "system" fn create(
 unsafe extern "system" fn run(node: *mut c_void, context: *mut OrtKernelContext) -> OrtStatusPtr {
     // SAFETY: `create` made it.
     let node = unsafe { &*node.cast::<Node>() };
-    let call = Call { context, has_output: false.into(), has_failed: false.into() };
-    let done = catch_unwind(AssertUnwindSafe(|| compute(node.op, node.settings, &call)));
-    if matches!(done, Ok(Some(()))) && !call.has_failed.load(Relaxed) {
-        return OrtStatusPtr(null_mut());
-    }
+    let error = match catch_unwind(AssertUnwindSafe(|| node.run(context))) {
+        Ok(Ok(())) => return OrtStatusPtr(null_mut()),
+        Ok(Err(error)) => error,
+        Err(_) => OperatorError::Panic,
+    };
+    let message = CString::new(format!("its inputs do not fit it, or memory ran out ({error})")).unwrap_or_default();
     // SAFETY: it copies the message.
-    unsafe {
-        (ort::api().CreateStatus)(OrtErrorCode::ORT_FAIL, c"its inputs do not fit it, or memory ran out".as_ptr())
-    }
+    unsafe { (ort::api().CreateStatus)(OrtErrorCode::ORT_FAIL, message.as_ptr()) }
 }
 
 unsafe extern "system" fn destroy(node: *mut c_void) {
@@ -222,8 +289,8 @@ unsafe extern "system" fn name(table: *const OrtCustomOp) -> *const c_char {
     unsafe { (*table.cast::<Operator>()).name.as_ptr() }
 }
 
-/// A callback that always gives the same.
-macro_rules! always {
+/// Defines a callback that returns a constant.
+macro_rules! constant_callback {
     ($value:expr => $kind:ty $(, $more:ty)*) => {{
         extern "system" fn callback(_: *const OrtCustomOp $(, _: $more)*) -> $kind {
             $value
@@ -232,7 +299,8 @@ macro_rules! always {
     }};
 }
 
-/// Each operator takes any number of inputs of any types, and gives one f32 tensor.
+/// The callback table that all the operators share. Each takes any number of inputs of any type, and outputs one f32
+/// tensor.
 fn table() -> OrtCustomOp {
     OrtCustomOp {
         version: ort::sys::ORT_API_VERSION,
@@ -242,21 +310,21 @@ fn table() -> OrtCustomOp {
         KernelComputeV2: Some(run),
         KernelDestroy: Some(destroy),
         GetName: Some(name),
-        GetExecutionProviderType: always!(null() => *const c_char),
-        GetInputTypeCount: always!(1 => usize),
-        GetInputType: always!(Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED => Type, usize),
-        GetInputCharacteristic: always!(Arity::INPUT_OUTPUT_VARIADIC => Arity, usize),
-        GetInputMemoryType: always!(OrtMemType::OrtMemTypeDefault => OrtMemType, usize),
-        GetVariadicInputMinArity: always!(1 => c_int),
-        GetVariadicInputHomogeneity: always!(0 => c_int),
-        GetOutputTypeCount: always!(1 => usize),
-        GetOutputType: always!(Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT => Type, usize),
-        GetOutputCharacteristic: always!(Arity::INPUT_OUTPUT_REQUIRED => Arity, usize),
-        GetVariadicOutputMinArity: always!(1 => c_int),
-        GetVariadicOutputHomogeneity: always!(1 => c_int),
+        GetExecutionProviderType: constant_callback!(null() => *const c_char),
+        GetInputTypeCount: constant_callback!(1 => usize),
+        GetInputType: constant_callback!(Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED => Type, usize),
+        GetInputCharacteristic: constant_callback!(Arity::INPUT_OUTPUT_VARIADIC => Arity, usize),
+        GetInputMemoryType: constant_callback!(OrtMemType::OrtMemTypeDefault => OrtMemType, usize),
+        GetVariadicInputMinArity: constant_callback!(1 => c_int),
+        GetVariadicInputHomogeneity: constant_callback!(0 => c_int),
+        GetOutputTypeCount: constant_callback!(1 => usize),
+        GetOutputType: constant_callback!(Type::ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT => Type, usize),
+        GetOutputCharacteristic: constant_callback!(Arity::INPUT_OUTPUT_REQUIRED => Arity, usize),
+        GetVariadicOutputMinArity: constant_callback!(1 => c_int),
+        GetVariadicOutputHomogeneity: constant_callback!(1 => c_int),
         InferOutputShapeFn: None,
-        GetStartVersion: always!(1 => c_int),
-        GetEndVersion: always!(c_int::MAX => c_int),
+        GetStartVersion: constant_callback!(1 => c_int),
+        GetEndVersion: constant_callback!(c_int::MAX => c_int),
         GetMayInplace: None,
         ReleaseMayInplace: None,
         GetAliasMap: None,
@@ -264,7 +332,7 @@ fn table() -> OrtCustomOp {
     }
 }
 
-/// Our operators. They are never freed, since every session refers to them.
+/// The custom operator domain. It is never freed, since every session refers to it.
 pub(super) struct Domain(*mut OrtCustomOpDomain);
 
 // SAFETY: it is not changed once it has been made.
@@ -273,7 +341,7 @@ unsafe impl Send for Domain {}
 unsafe impl Sync for Domain {}
 
 impl Domain {
-    /// ONNX Runtime must have been loaded.
+    /// Registers every operator. ONNX Runtime must have been loaded first.
     pub fn new() -> ort::Result<Self> {
         let mut domain = null_mut();
         // SAFETY: the name is static, and each operator is leaked.

@@ -4,61 +4,28 @@
 
 use std::sync::Arc;
 
-use cudarc::driver::{result, sys};
 use parking_lot::Mutex;
 
-use super::Gpu;
+use super::driver::Gpu;
+use super::memory::PinnedMemory;
 use crate::Result;
 use crate::frame::Storage;
 
-/// The feed's three frames, the 16 keyframes that may wait for the query lane, and a few for the sinks.
-const MOST_SLOTS: usize = 24;
-/// With fewer, the feed alone would take them all.
-const FEWEST_SLOTS: usize = 4;
-/// All the slots at 720p, 21 at 1080p and 5 at 4K, in NV12.
-const MOST_BYTES: usize = 64 << 20;
-/// That of CUDA's own allocations.
+/// Enough for the feed's three frames, the 16 keyframes that may wait for the query lane, and a few for the sinks.
+const MAX_SLOTS: usize = 24;
+/// With fewer slots, the feed alone would hold them all.
+const MIN_SLOTS: usize = 4;
+/// In NV12, this holds all the slots at 720p, 21 at 1080p and 5 at 4K.
+const MAX_BYTES: usize = 64 << 20;
+/// The alignment of a slot, which is that of CUDA's own allocations.
 const ALIGNMENT: usize = 256;
 
-/// One allocation, which is cut into slots.
-struct Pinned {
-    gpu: Arc<Gpu>,
-    host: *mut u8,
-    device: sys::CUdeviceptr,
-}
-
-// SAFETY: it is plain memory, and each part of it is reached through one `Slot` only.
-unsafe impl Send for Pinned {}
-// SAFETY: as above.
-unsafe impl Sync for Pinned {}
-
-impl Pinned {
-    fn new(gpu: &Arc<Gpu>, bytes: usize) -> Result<Self> {
-        gpu.bind()?;
-        // SAFETY: the memory is uninitialised, and a slot shows only what has been written.
-        let host = unsafe { result::malloc_host(bytes, sys::CU_MEMHOSTALLOC_DEVICEMAP) }?;
-        let mut pinned = Self { gpu: gpu.clone(), host: host.cast(), device: 0 };
-        // SAFETY: `host` is the start of a mapped allocation.
-        unsafe { sys::cuMemHostGetDevicePointer_v2(&mut pinned.device, host, 0) }.result()?;
-        Ok(pinned)
-    }
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        if self.gpu.bind().is_ok() {
-            // SAFETY: freed once, after the last frame in it was dropped.
-            let _ = unsafe { result::free_host(self.host.cast()) };
-        }
-    }
-}
-
-/// Room for one frame. It is free while the pool alone holds it.
+/// One frame's part of the pool's allocation. It is free while only the pool holds a reference to it.
 struct Slot {
-    memory: Arc<Pinned>,
+    memory: Arc<PinnedMemory>,
     offset: usize,
     capacity: usize,
-    /// The bytes that have been written.
+    /// The number of bytes that have been written.
     size: usize,
 }
 
@@ -93,11 +60,11 @@ impl Storage for Slot {
 #[derive(Default)]
 struct Slots {
     all: Vec<Arc<Slot>>,
-    /// The largest frame that room has been sought for.
-    sought: usize,
+    /// The largest slot capacity for which an allocation has been attempted.
+    max_requested: usize,
 }
 
-/// One source's frames. It allocates at the first frame, and again only for a larger one.
+/// The frame pool of one source. It allocates at the first frame, and again only for a larger one.
 pub(crate) struct FramePool {
     gpu: Arc<Gpu>,
     slots: Mutex<Slots>,
@@ -112,12 +79,13 @@ impl FramePool {
         &self.gpu
     }
 
-    /// A copy of `bytes`, which `edit` may change. There is none if the pool has no room.
+    /// Copies `bytes` into a free slot and applies `edit` to the copy. It returns `None` if no slot is free or large
+    /// enough.
     pub fn copy(&self, bytes: &[u8], edit: impl FnOnce(&mut [u8])) -> Option<Arc<dyn Storage>> {
         let capacity = bytes.len().next_multiple_of(ALIGNMENT);
         let mut slots = self.slots.lock();
-        if capacity > slots.sought && capacity <= MOST_BYTES / FEWEST_SLOTS {
-            slots.sought = capacity;
+        if capacity > slots.max_requested && capacity <= MAX_BYTES / MIN_SLOTS {
+            slots.max_requested = capacity;
             match self.allocate(capacity) {
                 Ok(larger) => slots.all = larger,
                 Err(error) => tracing::warn!("frames are copied to the GPU, since no pinned memory was given: {error}"),
@@ -133,8 +101,8 @@ impl FramePool {
     }
 
     fn allocate(&self, capacity: usize) -> Result<Vec<Arc<Slot>>> {
-        let count = (MOST_BYTES / capacity).min(MOST_SLOTS);
-        let memory = Arc::new(Pinned::new(&self.gpu, count * capacity)?);
+        let count = (MAX_BYTES / capacity).min(MAX_SLOTS);
+        let memory = Arc::new(PinnedMemory::new(&self.gpu, count * capacity)?);
         let slot = |index| Arc::new(Slot { memory: memory.clone(), offset: index * capacity, capacity, size: 0 });
         Ok((0..count).map(slot).collect())
     }

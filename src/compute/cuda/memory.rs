@@ -1,28 +1,50 @@
-//! GPU memory. Small allocations are kept for reuse, because freeing one waits for every stream, the motion lane's too.
+//! GPU memory. Small allocations are cached for reuse, because freeing one waits for every stream, including the
+//! motion lane's.
+//!
+//! cudarc's safe memory types do not fit. A `CudaSlice` is freed when it is dropped, so it would bypass this cache, and
+//! a `PinnedHostSlice` has no device address and waits on an event at each access.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use cudarc::driver::{result, sys};
 
-use super::Stream;
+use super::driver::Gpu;
+use super::stream::Stream;
 use crate::Result;
-use crate::compute::Access;
 
-/// An encoded picture is smaller than this, and a KV cache larger.
-const LARGEST_KEPT: usize = 1 << 20;
+/// The largest allocation that is cached. An encoded picture is smaller than this, and a KV cache is larger.
+const MAX_CACHED_BYTES: usize = 1 << 20;
 
-/// Memory that no buffer holds, by size. It belongs to one stream, whose order makes reusing it safe.
-#[derive(Default)]
-pub(super) struct Spare(HashMap<usize, Vec<sys::CUdeviceptr>>);
+/// Pinned host memory that is mapped into the GPU's address space. It starts uninitialised.
+pub(super) struct PinnedMemory {
+    gpu: Arc<Gpu>,
+    pub host: *mut u8,
+    pub device: sys::CUdeviceptr,
+}
 
-impl Spare {
-    /// The GPU must be bound to this thread.
-    pub(super) fn free(&mut self) {
-        for address in self.0.drain().flat_map(|(_, addresses)| addresses) {
-            // SAFETY: freed once. The driver waits for work that still uses it.
-            let _ = unsafe { result::free_sync(address) };
+// SAFETY: it is plain memory that this value owns. Code that dereferences `host` must rule out data races.
+unsafe impl Send for PinnedMemory {}
+// SAFETY: as above.
+unsafe impl Sync for PinnedMemory {}
+
+impl PinnedMemory {
+    pub fn new(gpu: &Arc<Gpu>, len: usize) -> Result<Self> {
+        gpu.bind()?;
+        // SAFETY: the memory is uninitialised, and is exposed only as a raw pointer.
+        let host = unsafe { result::malloc_host(len, sys::CU_MEMHOSTALLOC_DEVICEMAP) }?;
+        let mut pinned = Self { gpu: gpu.clone(), host: host.cast(), device: 0 };
+        // SAFETY: `host` is the start of a mapped allocation.
+        unsafe { sys::cuMemHostGetDevicePointer_v2(&mut pinned.device, host, 0) }.result()?;
+        Ok(pinned)
+    }
+}
+
+impl Drop for PinnedMemory {
+    fn drop(&mut self) {
+        if self.gpu.bind().is_ok() {
+            // SAFETY: it is freed once, and its owner has waited for the work that uses it.
+            let _ = unsafe { result::free_host(self.host.cast()) };
         }
     }
 }
@@ -32,72 +54,80 @@ pub(crate) struct Allocation {
     stream: Arc<Stream>,
     address: sys::CUdeviceptr,
     len: usize,
-    /// Where the host sees it, if it is mapped.
-    host: Option<*mut u8>,
-    /// The stream's [`Stream::round`] in which it was last given to queued work.
-    lent: AtomicU64,
+    /// The host memory behind `address`, if the allocation is mapped.
+    pinned: Option<PinnedMemory>,
+    /// The [`Stream::epoch`] in which enqueued work last used the memory.
+    last_used_epoch: AtomicU64,
 }
 
-// SAFETY: the pointer is to memory that this alone owns.
-unsafe impl Send for Allocation {}
-// SAFETY: as above, and it is written only through `&mut` of the buffer that holds this.
-unsafe impl Sync for Allocation {}
-
 impl Allocation {
-    /// `len` bytes of zeros.
-    pub(super) fn new(stream: &Arc<Stream>, len: usize, access: Access) -> Result<Self> {
-        let handle = stream.bound()?;
+    /// Allocates `len` bytes of zeroed device memory.
+    pub(crate) fn on_device(stream: &Arc<Stream>, len: usize) -> Result<Self> {
+        let handle = stream.bind()?;
         let len = len.max(1);
-        let mut this = Self { stream: stream.clone(), address: 0, len, host: None, lent: AtomicU64::new(0) };
-        // SAFETY: each allocation has `len` bytes, and dropping `this` gives it back.
-        unsafe {
-            if access == Access::Shared {
-                let host = result::malloc_host(len, sys::CU_MEMHOSTALLOC_DEVICEMAP)?;
-                this.host = Some(host.cast());
-                host.write_bytes(0, len);
-                sys::cuMemHostGetDevicePointer_v2(&mut this.address, host, 0).result()?;
-            } else {
-                let spare = stream.spare.lock().0.get_mut(&len).and_then(Vec::pop);
-                this.address = spare.map_or_else(|| result::malloc_sync(len), Ok)?;
-                result::memset_d8_async(this.address, 0, len, handle)?;
-            }
-        }
-        Ok(this)
+        let cached = stream.free_list.lock().get_mut(&len).and_then(Vec::pop);
+        let address = match cached {
+            Some(address) => address,
+            // SAFETY: the memory is zeroed below, before anything reads it.
+            None => unsafe { result::malloc_sync(len) }?,
+        };
+        let allocation = Self { stream: stream.clone(), address, len, pinned: None, last_used_epoch: 0.into() };
+        // SAFETY: the allocation has `len` bytes.
+        unsafe { result::memset_d8_async(address, 0, len, handle) }?;
+        Ok(allocation)
     }
 
-    /// Its address, for work that is about to be queued.
-    pub(crate) fn lend(&self) -> u64 {
-        self.lent.store(self.stream.round(), Relaxed);
+    /// Allocates `len` bytes of zeroed, mapped, pinned memory.
+    pub(crate) fn mapped(stream: &Arc<Stream>, len: usize) -> Result<Self> {
+        let len = len.max(1);
+        let pinned = PinnedMemory::new(&stream.gpu, len)?;
+        // SAFETY: the allocation has `len` bytes, and nothing else refers to it yet.
+        unsafe { pinned.host.write_bytes(0, len) };
+        Ok(Self {
+            stream: stream.clone(),
+            address: pinned.device,
+            len,
+            pinned: Some(pinned),
+            last_used_epoch: 0.into(),
+        })
+    }
+
+    /// Marks the memory as in use by work that is about to be enqueued, and returns its device address.
+    pub(crate) fn mark_in_use(&self) -> u64 {
+        self.last_used_epoch.store(self.stream.epoch(), Relaxed);
         self.address
     }
 
-    /// Its address, for a copy to or from the host.
+    /// The device address, for a copy to or from the host.
     pub(crate) fn address(&self) -> u64 {
         self.address
     }
 
-    /// Where the host sees it, if it is mapped. This waits for the stream only if queued work may still use it.
-    pub(super) fn mapped(&self) -> Result<Option<*mut u8>> {
-        if self.host.is_some() && self.lent.load(Relaxed) == self.stream.round() {
-            self.stream.finish()?;
+    /// The host pointer, if the memory is mapped. This waits for the stream only if enqueued work may still use it.
+    pub(crate) fn host_pointer(&self) -> Result<Option<*mut u8>> {
+        let Some(pinned) = &self.pinned else { return Ok(None) };
+        self.wait_until_unused()?;
+        Ok(Some(pinned.host))
+    }
+
+    fn wait_until_unused(&self) -> Result<()> {
+        if self.last_used_epoch.load(Relaxed) == self.stream.epoch() {
+            self.stream.synchronise()?;
         }
-        Ok(self.host)
+        Ok(())
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if self.stream.bound().is_err() {
-            return;
-        }
-        // SAFETY: freed once, and after the work that uses it: for device memory the driver sees to that.
-        unsafe {
-            match self.host {
-                Some(host) => drop((self.mapped(), result::free_host(host.cast()))),
-                None if self.address == 0 => {}
-                None if self.len > LARGEST_KEPT => drop(result::free_sync(self.address)),
-                None => self.stream.spare.lock().0.entry(self.len).or_default().push(self.address),
-            }
+        if self.pinned.is_some() {
+            // The field frees the memory afterwards.
+            let _ = self.wait_until_unused();
+        } else if self.len <= MAX_CACHED_BYTES {
+            self.stream.free_list.lock().entry(self.len).or_default().push(self.address);
+        } else if self.stream.bind().is_ok() {
+            // SAFETY: it is freed once. The driver waits for work that still uses it.
+            let _ = unsafe { result::free_sync(self.address) };
         }
     }
 }

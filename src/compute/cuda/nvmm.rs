@@ -1,7 +1,7 @@
-//! A Jetson's video buffers, mapped for CUDA and for the CPU: from an `NvBufSurface` through an EGL image.
+//! Maps a Jetson's NVMM video buffers (`NvBufSurface`) for the CPU, and for CUDA through an EGL image.
 //!
-//! This is written from NVIDIA's `nvbufsurface.h` and `cudaEGL.h`, and has not run on a Jetson. So each surface is
-//! checked, and one that is not as expected is an error, after which the caller copies its frames.
+//! This is written from NVIDIA's `nvbufsurface.h` and `cudaEGL.h`, and has not run on a Jetson. Each surface is
+//! therefore validated. One that is not as expected is an error, after which the caller copies its frames.
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::mem::ManuallyDrop;
@@ -12,7 +12,7 @@ use cudarc::driver::sys;
 use libloading::Library;
 use memmap2::{Mmap, MmapOptions};
 
-use super::Gpu;
+use super::driver::Gpu;
 use crate::frame::{Colour, Format, Layout, MAX_SIDE, Plane};
 use crate::{Error, Result};
 
@@ -28,7 +28,7 @@ const NVBUF_COLOR_FORMAT_NV12_709_ER: u32 = 34;
 const ALL_PLANES: c_int = -1;
 const CU_EGL_FRAME_TYPE_PITCH: c_uint = 1;
 /// An `NvBufSurface` has 64 or 72 bytes, by release. A buffer that is much larger holds something else.
-const MOST_HEADER_BYTES: usize = 256;
+const MAX_HEADER_BYTES: usize = 256;
 
 /// The fields of `NvBufSurface` that every release begins with.
 #[repr(C)]
@@ -41,7 +41,7 @@ struct NvBufSurface {
     surface_list: *const NvBufSurfaceParams,
 }
 
-/// The same for `NvBufSurfaceParams`, with its `planeParams` and `mappedAddr` laid out in place.
+/// The leading fields of `NvBufSurfaceParams`, with its nested `planeParams` and `mappedAddr` flattened.
 #[derive(Clone, Copy)]
 #[repr(C)]
 struct NvBufSurfaceParams {
@@ -50,7 +50,7 @@ struct NvBufSurfaceParams {
     pitch: u32,
     color_format: u32,
     layout: u32,
-    /// A DMA-BUF descriptor.
+    /// The DMA-BUF file descriptor.
     buffer_desc: u64,
     data_size: u32,
     data_ptr: *mut c_void,
@@ -81,7 +81,8 @@ struct CUeglFrame {
     cu_format: c_uint,
 }
 
-/// The functions of NVIDIA's buffer library and of the driver's EGL interoperability. Each gives 0 for success.
+/// Functions of `libnvbufsurface` and of the driver's EGL interoperability, for which cudarc has no bindings. Each
+/// returns 0 for success.
 #[derive(Clone, Copy)]
 pub(crate) struct Api {
     map: unsafe extern "C" fn(*mut NvBufSurface, c_int, c_int, c_int) -> c_int,
@@ -95,7 +96,7 @@ pub(crate) struct Api {
 }
 
 impl Api {
-    /// The library stays loaded. `_gpu` shows that there is a driver.
+    /// Loads the functions, and never unloads the library. `_gpu` proves that the driver is present.
     pub fn load(_gpu: &Gpu) -> Result<Self> {
         let missing = |error: libloading::Error| {
             Error::Backend(std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string))
@@ -118,16 +119,16 @@ impl Api {
     }
 }
 
-fn succeeded(call: &str, status: c_int) -> Result<()> {
+fn check_status(call: &str, status: c_int) -> Result<()> {
     if status == 0 { Ok(()) } else { Err(Error::Backend(format!("{call} failed with {status}"))) }
 }
 
-fn require(holds: bool, what: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::Backend(format!("a buffer is not {what}"))) }
+fn require(condition: bool, what: &str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Backend(format!("a buffer is not {what}"))) }
 }
 
 impl NvBufSurfaceParams {
-    /// Offsets count from the start of the DMA-BUF.
+    /// The picture's layout, with offsets from the start of the DMA-BUF.
     fn picture_layout(&self) -> Result<Layout> {
         require(self.layout == NVBUF_LAYOUT_PITCH, "pitch-linear")?;
         let bt601 = Colour::default();
@@ -139,9 +140,10 @@ impl NvBufSurfaceParams {
             NVBUF_COLOR_FORMAT_NV12_709_ER => Colour { full_range: true, ..bt709 },
             other => return Err(Error::Backend(format!("a buffer is not NV12, but in colour format {other}"))),
         };
-        let sides = [self.width, self.height].map(|side| side as usize);
-        require(sides.iter().all(|side| (1..=MAX_SIDE).contains(side)), "of a picture's size")?;
-        let mut layout = Layout { colour, ..Layout::packed(Format::Nv12, sides[0], sides[1]) };
+        let width = self.width as usize;
+        let height = self.height as usize;
+        require([width, height].iter().all(|side| (1..=MAX_SIDE).contains(side)), "of a picture's size")?;
+        let mut layout = Layout { colour, ..Layout::packed(Format::Nv12, width, height) };
         for (index, plane) in layout.planes[..2].iter_mut().enumerate() {
             require(self.plane_pitch[index] as usize >= plane.stride, "as wide as its picture")?;
             *plane = Plane { offset: self.plane_offset[index] as usize, stride: self.plane_pitch[index] as usize };
@@ -156,8 +158,9 @@ pub(crate) struct Surface {
     gpu: Arc<Gpu>,
     api: Api,
     header: NonNull<NvBufSurface>,
-    /// The whole DMA-BUF. NVIDIA's library maps each plane apart, and a frame's bytes are one slice.
-    whole: Mmap,
+    /// A mapping of the whole DMA-BUF. NVIDIA's library maps each plane separately, but a frame's bytes must be one
+    /// slice.
+    mapping: Mmap,
     is_mapped: bool,
     has_egl_image: bool,
     resource: sys::CUgraphicsResource,
@@ -171,10 +174,13 @@ unsafe impl Send for Surface {}
 unsafe impl Sync for Surface {}
 
 impl Surface {
+    /// Validates an NVMM buffer and maps it.
+    ///
     /// # Safety
-    /// `header` must be the contents of an NVMM buffer. That must outlive the result, and hold a frame meanwhile.
+    /// `header` must be the contents of an NVMM buffer. The buffer must outlive the result, and must hold a frame
+    /// during this call.
     pub unsafe fn import(gpu: &Arc<Gpu>, api: Api, header: NonNull<[u8]>) -> Result<Self> {
-        let fits = (size_of::<NvBufSurface>()..=MOST_HEADER_BYTES).contains(&header.len());
+        let fits = (size_of::<NvBufSurface>()..=MAX_HEADER_BYTES).contains(&header.len());
         let header = header.cast::<NvBufSurface>();
         require(fits && header.is_aligned(), "an NvBufSurface")?;
         // SAFETY: the size and alignment are checked, and any bytes are valid for these fields.
@@ -187,12 +193,12 @@ impl Surface {
         let params = unsafe { surface_list.read() };
         let layout = params.picture_layout()?;
         // SAFETY: the descriptor is the buffer's. Its contents change only while no frame holds the buffer.
-        let whole = unsafe { MmapOptions::new().len(layout.bytes()).map(params.buffer_desc as c_int) };
+        let mapping = unsafe { MmapOptions::new().len(layout.bytes()).map(params.buffer_desc as c_int) };
         let mut surface = Self {
             gpu: gpu.clone(),
             api,
             header,
-            whole: whole.map_err(|error| Error::Backend(format!("a buffer cannot be mapped: {error}")))?,
+            mapping: mapping.map_err(|error| Error::Backend(format!("a buffer cannot be mapped: {error}")))?,
             is_mapped: false,
             has_egl_image: false,
             resource: null_mut(),
@@ -209,19 +215,22 @@ impl Surface {
         unsafe { self.header.as_ref().surface_list.read() }
     }
 
-    /// The library needs a mapping of its own to keep the CPU's cache right. Ours must show the same rows.
+    /// Creates the library's own mapping, which it needs for CPU cache maintenance, and checks that ours shows the same
+    /// rows.
     fn map_for_cpu(&mut self) -> Result<()> {
         // SAFETY: the surface is alive, and is unmapped when `self` is dropped.
-        succeeded("NvBufSurfaceMap", unsafe { (self.api.map)(self.header.as_ptr(), 0, ALL_PLANES, NVBUF_MAP_READ) })?;
+        check_status("NvBufSurfaceMap", unsafe {
+            (self.api.map)(self.header.as_ptr(), 0, ALL_PLANES, NVBUF_MAP_READ)
+        })?;
         self.is_mapped = true;
         self.sync_for_cpu()?;
         let planes = self.layout.planes.iter().zip(self.layout.plane_sizes()).take(2);
-        for ((plane, (used, rows)), theirs) in planes.zip(self.params().mapped_planes) {
-            require(!theirs.is_null(), "mapped for the CPU")?;
+        for ((plane, (row_bytes, rows)), library_plane) in planes.zip(self.params().mapped_planes) {
+            require(!library_plane.is_null(), "mapped for the CPU")?;
             let last_row = (rows - 1) * plane.stride;
             // SAFETY: the library has mapped all the rows of this plane.
-            let expected = unsafe { std::slice::from_raw_parts(theirs.add(last_row), used) };
-            require(&self.whole[plane.offset + last_row..][..used] == expected, "laid out as it says")?;
+            let expected = unsafe { std::slice::from_raw_parts(library_plane.add(last_row), row_bytes) };
+            require(&self.mapping[plane.offset + last_row..][..row_bytes] == expected, "laid out as it says")?;
         }
         Ok(())
     }
@@ -232,11 +241,11 @@ impl Surface {
         let mut resource = null_mut();
         // SAFETY: the surface is alive, each call gets what the one before made, and dropping `self` undoes them.
         unsafe {
-            succeeded("NvBufSurfaceMapEglImage", (self.api.map_egl_image)(self.header.as_ptr(), 0))?;
+            check_status("NvBufSurfaceMapEglImage", (self.api.map_egl_image)(self.header.as_ptr(), 0))?;
             self.has_egl_image = true;
-            succeeded("cuGraphicsEGLRegisterImage", (self.api.register)(&mut resource, self.params().egl_image, 0))?;
+            check_status("cuGraphicsEGLRegisterImage", (self.api.register)(&mut resource, self.params().egl_image, 0))?;
             self.resource = resource;
-            succeeded("cuGraphicsResourceGetMappedEglFrame", (self.api.mapped_frame)(&mut frame, resource, 0, 0))?;
+            check_status("cuGraphicsResourceGetMappedEglFrame", (self.api.mapped_frame)(&mut frame, resource, 0, 0))?;
         }
         let [luma, chroma, _] = self.layout.planes;
         self.device_address = frame.planes[0].wrapping_sub(luma.offset as u64);
@@ -245,15 +254,16 @@ impl Surface {
         require(is_pitched && is_one_range, "laid out for CUDA as it is for the CPU")
     }
 
-    /// Drops what the CPU has cached of an earlier frame.
+    /// Invalidates what the CPU has cached of an earlier frame.
     pub fn sync_for_cpu(&self) -> Result<()> {
         // SAFETY: the surface is alive and mapped.
-        succeeded("NvBufSurfaceSyncForCpu", unsafe { (self.api.sync_for_cpu)(self.header.as_ptr(), 0, ALL_PLANES) })
+        check_status("NvBufSurfaceSyncForCpu", unsafe { (self.api.sync_for_cpu)(self.header.as_ptr(), 0, ALL_PLANES) })
     }
 
-    /// They are the present frame's after [`Self::sync_for_cpu`], and until the buffer goes back to its pool.
+    /// The buffer's bytes. They show the current frame from [`Self::sync_for_cpu`] until the buffer returns to its
+    /// pool.
     pub fn bytes(&self) -> &[u8] {
-        &self.whole
+        &self.mapping
     }
 }
 

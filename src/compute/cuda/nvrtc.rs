@@ -1,13 +1,16 @@
-//! Compiles the kernels, whose source the binary carries, for one GPU architecture.
+//! Compiles the kernels with NVRTC for one GPU architecture. Their source is embedded in the binary.
+//!
+//! cudarc's safe `compile_ptx_with_opts` is not used because it returns only PTX, and a driver refuses PTX from a newer
+//! compiler. No wrapper returns a cubin, so that takes two raw calls.
 
 use std::ffi::{CStr, CString};
 use std::path::Path;
 
 use cudarc::nvrtc::{result, sys};
 
-use super::ROWS;
-use crate::compute::resize::TILE_SAMPLES;
-use crate::compute::{CHANGE_FLOOR, CHANNELS, DAMPING, EVIDENCE, FAR_PENALTY, RADIUS, STEPS};
+use crate::compute::constants::{
+    BLOCK_WARPS, CHANGE_FLOOR, CHANNELS, DAMPING, EVIDENCE, FAR_PENALTY, RADIUS, STEPS, TILE_SAMPLES,
+};
 use crate::{Error, Result, cache};
 
 const SOURCE: &str = concat!(
@@ -19,27 +22,28 @@ const SOURCE: &str = concat!(
     include_str!("../../../kernels/boxes.cu"),
 );
 
-/// The compiler options that give the kernels the constants of their CPU twins.
+/// The `-D` options that give the kernels the same constants as their CPU implementations.
 pub fn defines() -> Vec<String> {
-    let whole = [
+    let integers = [
         ("CHANNELS", CHANNELS),
         ("RADIUS", RADIUS),
         ("EVIDENCE", EVIDENCE),
         ("STEPS", STEPS),
-        ("ROWS", ROWS),
+        ("BLOCK_WARPS", BLOCK_WARPS),
         ("TILE_SAMPLES", TILE_SAMPLES),
     ];
-    let real = [("FAR_PENALTY", FAR_PENALTY), ("DAMPING", DAMPING), ("CHANGE_FLOOR", CHANGE_FLOOR)];
-    let whole = whole.map(|(name, value)| format!("-D{name}={value}"));
-    whole.into_iter().chain(real.map(|(name, value)| format!("-D{name}={value:?}f"))).collect()
+    let floats = [("FAR_PENALTY", FAR_PENALTY), ("DAMPING", DAMPING), ("CHANGE_FLOOR", CHANGE_FLOOR)];
+    let integers = integers.map(|(name, value)| format!("-D{name}={value}"));
+    let floats = floats.map(|(name, value)| format!("-D{name}={value:?}f"));
+    integers.into_iter().chain(floats).collect()
 }
 
-/// The name of the compiled kernels for an architecture such as 87. It changes with their source.
+/// The cubin's file name for an architecture such as 87. It includes a hash of the kernels' source.
 pub fn file_name(arch: u32) -> String {
     format!("sm_{arch}-{}.cubin", cache::key(&[SOURCE.as_bytes(), defines().concat().as_bytes()]))
 }
 
-/// Machine code rather than PTX, which a driver older than the compiler refuses.
+/// Compiles the kernels to a cubin, which is machine code for one architecture.
 pub fn compile(arch: u32) -> Result<Vec<u8>> {
     // SAFETY: this only tries to load the library, without which cudarc's other calls panic.
     if !unsafe { sys::is_culib_present() } {
@@ -71,11 +75,12 @@ pub fn compile(arch: u32) -> Result<Vec<u8>> {
     }
 }
 
-/// The kernels from the folder `$EGOSENSE_KERNELS` if it has them, otherwise by way of the cache.
-pub(super) fn kernels(arch: u32) -> Result<Vec<u8>> {
+/// Reads the cubin from the folder `$EGOSENSE_KERNELS` if it is there, and otherwise from the cache, compiling it if
+/// needed.
+pub(super) fn cached_cubin(arch: u32) -> Result<Vec<u8>> {
     let name = file_name(arch);
-    let shipped = std::env::var_os("EGOSENSE_KERNELS").map(|folder| Path::new(&folder).join(&name));
-    let path = match shipped.filter(|path| path.exists()) {
+    let prebuilt = std::env::var_os("EGOSENSE_KERNELS").map(|folder| Path::new(&folder).join(&name));
+    let path = match prebuilt.filter(|path| path.exists()) {
         Some(path) => path,
         None => cache::entry(&format!("kernels/{name}"), |folder| {
             std::fs::write(folder.join(&name), compile(arch)?).map_err(Error::at(folder))

@@ -1,173 +1,180 @@
-//! A CUDA stream, and what can be queued on it.
+//! A CUDA stream with its events, and the operations that are enqueued on it.
 
+use std::collections::HashMap;
 use std::ffi::c_void;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use cudarc::driver::result;
-use cudarc::driver::sys::{self, CUevent_flags};
+use cudarc::driver::sys::{self, CUevent_flags, CUevent_record_flags};
+use cudarc::driver::{CudaEvent, CudaFunction, CudaStream, result};
 use parking_lot::Mutex;
 
-use super::driver::{Function, Gpu};
-use super::memory::Spare;
-use crate::compute::{Priority, TIMESTAMPS};
+use super::driver::Gpu;
+use crate::compute::constants::TIMESTAMPS;
+use crate::compute::priority::Priority;
 use crate::{Error, Result};
 
-const MOST_ARGUMENTS: usize = 8;
+const MAX_KERNEL_ARGUMENTS: usize = 8;
 
-/// What becomes of the work that is given to a stream.
+/// What a stream does with the work that it is given.
 #[derive(Default)]
 pub(super) enum Mode {
-    /// It runs.
+    /// The work is enqueued.
     #[default]
     Run,
-    /// It is only hashed, to find the CUDA graph that does the same. The hash is gone if no graph can.
-    Describe(Option<DefaultHasher>),
-    /// It goes into a CUDA graph.
+    /// The work is only hashed, to look up its CUDA graph. The hasher becomes `None` if the work cannot be captured.
+    DryRun(Option<DefaultHasher>),
+    /// The work is captured into a CUDA graph.
     Capture,
 }
 
-/// A queue of work on the GPU.
+/// An ordered queue of work on the GPU.
 pub(crate) struct Stream {
-    pub(crate) gpu: Arc<Gpu>,
-    handle: sys::CUstream,
-    done: sys::CUevent,
-    timestamps: [sys::CUevent; TIMESTAMPS],
-    round: AtomicU64,
-    pub(super) mode: Mutex<Mode>,
-    pub(super) spare: Mutex<Spare>,
+    pub(super) gpu: Arc<Gpu>,
+    pub(super) cuda: Arc<CudaStream>,
+    /// The event that [`Self::synchronise`] waits on.
+    done: CudaEvent,
+    timestamps: Vec<CudaEvent>,
+    epoch: AtomicU64,
+    mode: Mutex<Mode>,
+    /// Device allocations that no buffer holds, by size. They stay with one stream, whose order makes reuse safe.
+    pub(super) free_list: Mutex<HashMap<usize, Vec<sys::CUdeviceptr>>>,
 }
 
-// SAFETY: see `Gpu`.
-unsafe impl Send for Stream {}
-// SAFETY: see `Gpu`.
-unsafe impl Sync for Stream {}
-
 impl Stream {
-    pub(super) fn new(gpu: Arc<Gpu>, priority: Priority) -> Result<Self> {
+    pub(crate) fn new(gpu: Arc<Gpu>, priority: Priority) -> Result<Self> {
         gpu.bind()?;
-        let (least, greatest) = result::stream::get_priority_range()?;
-        // The motion lane spins while it waits, which is quicker; the query lane sleeps.
-        let (priority, waiting) = match priority {
-            Priority::Motion => (greatest, CUevent_flags::CU_EVENT_DISABLE_TIMING),
-            Priority::Query => (least, CUevent_flags::CU_EVENT_BLOCKING_SYNC),
+        let (lowest, highest) = result::stream::get_priority_range()?;
+        // The motion lane spin-waits, which has lower latency. The query lane blocks.
+        let (priority, wait_flags) = match priority {
+            Priority::Motion => (highest, CUevent_flags::CU_EVENT_DISABLE_TIMING),
+            Priority::Query => (lowest, CUevent_flags::CU_EVENT_BLOCKING_SYNC),
         };
-        let mut timestamps = [std::ptr::null_mut(); TIMESTAMPS];
-        for event in &mut timestamps {
-            *event = result::event::create(CUevent_flags::CU_EVENT_DEFAULT)?;
-        }
+        let timestamps = (0..TIMESTAMPS).map(|_| gpu.context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)));
         Ok(Self {
-            gpu,
-            handle: result::stream::create_with_priority(result::stream::StreamKind::NonBlocking, priority)?,
-            done: result::event::create(waiting)?,
-            timestamps,
-            round: AtomicU64::new(1),
+            timestamps: timestamps.collect::<Result<_, _>>()?,
+            cuda: gpu.context.new_stream_with_priority(priority)?,
+            done: gpu.context.new_event(Some(wait_flags))?,
+            epoch: AtomicU64::new(1),
             mode: Mutex::default(),
-            spare: Mutex::default(),
+            free_list: Mutex::default(),
+            gpu,
         })
     }
 
-    /// The driver's handle, ready for use on this thread.
-    pub(crate) fn bound(&self) -> Result<sys::CUstream> {
-        self.gpu.bind().map(|()| self.handle)
+    /// Makes the context current on this thread, and returns the driver's handle of the stream.
+    pub(crate) fn bind(&self) -> Result<sys::CUstream> {
+        self.gpu.bind()?;
+        Ok(self.cuda.cu_stream())
     }
 
-    /// Rises with each wait. All that was queued in an earlier round has ended.
-    pub(super) fn round(&self) -> u64 {
-        self.round.load(Relaxed)
+    /// A counter that each synchronisation increments. All work from an earlier epoch has completed.
+    pub(super) fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
     }
 
-    pub(crate) fn finish(&self) -> Result<()> {
+    /// Waits for all the work that has been enqueued.
+    pub(crate) fn synchronise(&self) -> Result<()> {
         if !matches!(*self.mode.lock(), Mode::Run) {
             return Err(Error::Backend("work that is replayed cannot wait for the GPU".into()));
         }
-        // SAFETY: the event and the stream live as long as `self`.
-        unsafe {
-            result::event::record(self.done, self.bound()?)?;
-            result::event::synchronize(self.done)?;
-        }
-        self.round.fetch_add(1, Relaxed);
+        self.done.record(&self.cuda)?;
+        // `CudaEvent::synchronize` would bind the context again, which is one more driver call in each frame.
+        // SAFETY: the event lives as long as `self`, and `record` has bound the context.
+        unsafe { result::event::synchronize(self.done.cu_event()) }?;
+        self.epoch.fetch_add(1, Relaxed);
         Ok(())
     }
 
-    /// The handle on which to queue the work that `identity` stands for, unless it is only being described.
-    pub(crate) fn queue(&self, identity: impl Hash) -> Result<Option<sys::CUstream>> {
-        if let Mode::Describe(hasher) = &mut *self.mode.lock() {
-            hasher.iter_mut().for_each(|hasher| identity.hash(hasher));
+    /// Returns the handle on which to enqueue an operation. In a dry run it hashes `key`, which identifies the
+    /// operation and its arguments, and returns `None`.
+    pub(crate) fn begin_operation(&self, key: impl Hash) -> Result<Option<sys::CUstream>> {
+        if let Mode::DryRun(hasher) = &mut *self.mode.lock() {
+            if let Some(hasher) = hasher {
+                key.hash(hasher);
+            }
             return Ok(None);
         }
-        self.bound().map(Some)
+        self.bind().map(Some)
     }
 
-    /// The same for work that the host takes part in, which no CUDA graph can hold.
-    pub(crate) fn queue_with_host(&self) -> Result<Option<sys::CUstream>> {
-        if let Mode::Describe(hasher) = &mut *self.mode.lock() {
+    /// Like [`Self::begin_operation`], for an operation that runs partly on the host, and so cannot be captured.
+    pub(crate) fn begin_host_operation(&self) -> Result<Option<sys::CUstream>> {
+        if let Mode::DryRun(hasher) = &mut *self.mode.lock() {
             *hasher = None;
         }
-        self.queue(())
+        self.begin_operation(())
     }
 
-    /// Does `work` in `mode`, and gives the hash that it came to, if any.
+    /// Calls `work` with the stream in `mode`. After a dry run it returns the work's hash, if that can be captured.
     pub(super) fn in_mode(&self, mode: Mode, work: impl FnOnce() -> Result<()>) -> Result<Option<u64>> {
         *self.mode.lock() = mode;
-        let done = work();
-        match std::mem::take(&mut *self.mode.lock()) {
-            Mode::Describe(hasher) => done.map(|()| hasher.map(|hasher| hasher.finish())),
-            _ => done.map(|()| None),
+        let outcome = work();
+        let mode = std::mem::take(&mut *self.mode.lock());
+        outcome?;
+        match mode {
+            Mode::DryRun(Some(hasher)) => Ok(Some(hasher.finish())),
+            _ => Ok(None),
         }
     }
 
+    /// Launches a kernel. cudarc's `launch_builder` is not used, because it allocates for each launch.
+    ///
     /// # Safety
     /// `args` must be the bytes of values of the kernel's parameter types, and the kernel must stay
-    /// within the memory that they name.
-    pub(super) unsafe fn launch(
+    /// within the memory that they point to.
+    pub(crate) unsafe fn launch(
         &self,
-        function: Function,
+        function: &CudaFunction,
         grid: [usize; 2],
         block: [usize; 2],
         args: &[&[u8]],
     ) -> Result<()> {
-        let Some(handle) = self.queue((function, grid, block, args))? else { return Ok(()) };
-        let mut pointers = [std::ptr::null_mut::<c_void>(); MOST_ARGUMENTS];
+        let function = function.cu_function();
+        let Some(handle) = self.begin_operation((function, grid, block, args))? else { return Ok(()) };
+        let mut pointers = [std::ptr::null_mut::<c_void>(); MAX_KERNEL_ARGUMENTS];
         for (index, arg) in args.iter().enumerate() {
             pointers[index] = arg.as_ptr().cast_mut().cast();
         }
         let dims = |[x, y]: [usize; 2]| (x as u32, y as u32, 1);
-        // SAFETY: the caller vouches for the arguments, and the driver only reads them.
-        Ok(unsafe { result::launch_kernel(function.0, dims(grid), dims(block), 0, handle, &mut pointers) }?)
+        // SAFETY: the caller guarantees the arguments, and the driver only reads them.
+        Ok(unsafe { result::launch_kernel(function, dims(grid), dims(block), 0, handle, &mut pointers) }?)
     }
 
-    pub(super) fn timestamp(&self, number: usize) -> Result<()> {
-        let Some(handle) = self.queue(number)? else { return Ok(()) };
-        // Without this flag, an event in a graph only orders its nodes.
+    /// Records the timing event in `slot`.
+    pub(crate) fn timestamp(&self, slot: usize) -> Result<()> {
+        let Some(handle) = self.begin_operation(slot)? else { return Ok(()) };
+        // Without the external flag, a captured event only orders the graph's nodes. No cudarc wrapper takes flags.
         let flags = match *self.mode.lock() {
-            Mode::Capture => sys::CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL,
-            _ => sys::CUevent_record_flags::CU_EVENT_RECORD_DEFAULT,
+            Mode::Capture => CUevent_record_flags::CU_EVENT_RECORD_EXTERNAL,
+            _ => CUevent_record_flags::CU_EVENT_RECORD_DEFAULT,
         };
         // SAFETY: the event and the stream live as long as `self`.
-        Ok(unsafe { sys::cuEventRecordWithFlags(self.timestamps[number], handle, flags as u32) }.result()?)
+        unsafe { sys::cuEventRecordWithFlags(self.timestamps[slot].cu_event(), handle, flags as u32) }.result()?;
+        Ok(())
     }
 
-    pub(super) fn elapsed(&self, from: usize, to: usize) -> Result<Duration> {
+    /// The time between two events that have completed. `CudaEvent::elapsed_ms` would add a wait for each.
+    pub(crate) fn elapsed(&self, from: usize, to: usize) -> Result<Duration> {
         self.gpu.bind()?;
+        let start = self.timestamps[from].cu_event();
+        let end = self.timestamps[to].cu_event();
         // SAFETY: the events live as long as `self`.
-        let milliseconds = unsafe { result::event::elapsed(self.timestamps[from], self.timestamps[to]) }?;
+        let milliseconds = unsafe { result::event::elapsed(start, end) }?;
         Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        let Ok(handle) = self.bound() else { return };
-        self.spare.get_mut().free();
-        // SAFETY: each is destroyed once. The driver lets queued work finish.
-        unsafe {
-            for event in self.timestamps.into_iter().chain([self.done]) {
-                let _ = result::event::destroy(event);
-            }
-            let _ = result::stream::destroy(handle);
+        if self.gpu.bind().is_err() {
+            return;
+        }
+        for &address in self.free_list.get_mut().values().flatten() {
+            // SAFETY: each address is freed once. The driver waits for work that still uses it.
+            let _ = unsafe { result::free_sync(address) };
         }
     }
 }

@@ -3,34 +3,35 @@
 use super::Attribute::Int;
 use super::{Element, Fused, Graph, Precision, Value};
 
-/// Added to the score of a key that a query may not see. It stays finite in f16.
+/// The additive mask for a key that a query must not attend to. It is finite in f16.
 pub const MASKED: f32 = -30_000.0;
 
 /// The shape of an attention layer.
 #[derive(Clone, Copy, Debug)]
 pub struct Heads {
-    /// Heads of queries.
+    /// The number of query heads.
     pub query_heads: usize,
-    /// Heads of keys and of values. With fewer of these, it is grouped-query attention.
+    /// The number of key-value heads. With fewer of these than query heads, it is grouped-query attention.
     pub key_heads: usize,
-    /// Channels of each head.
+    /// The head dimension.
     pub size: usize,
 }
 
 /// One layer's part of a KV cache, as inputs of a graph.
 #[derive(Clone, Copy)]
 pub struct Past {
-    /// f16 `[1, key heads, capacity, size]`.
+    /// The cached keys, f16 `[1, key heads, capacity, size]`.
     pub keys: Value,
-    /// The same.
+    /// The cached values, with the same type and shape.
     pub values: Value,
-    /// i32 `[1]`: how many tokens it holds.
+    /// The number of tokens in the cache, i32 `[1]`.
     pub len: Value,
-    /// How many it has room for.
+    /// The maximum number of tokens.
     pub capacity: usize,
 }
 
 impl Graph {
+    /// Adds the CPU's fused attention operator, or returns `None` if the graph cannot use it.
     fn fused_attention(
         &mut self,
         heads: Heads,
@@ -39,7 +40,7 @@ impl Graph {
         new: Option<[Value; 2]>,
         mask: Option<Value>,
     ) -> Option<Value> {
-        if self.precision != Precision::Int8 || !heads.size.is_multiple_of(Fused::LANES) {
+        if self.precision != Precision::Int8 || !heads.size.is_multiple_of(Fused::SIMD_WIDTH) {
             return None;
         }
         let mut inputs = vec![q];
@@ -55,8 +56,8 @@ impl Graph {
         self.transpose(x, &[0, 2, 1, 3])
     }
 
-    /// Attention of `[queries, heads * size]` on keys and values of as many heads, in the form that TensorRT fuses.
-    /// `mask` is `[queries, keys]`, and is added to the scores.
+    /// Scaled dot-product attention of `[queries, heads * size]` over keys and values with as many heads, in the
+    /// pattern that TensorRT fuses. `mask` is `[queries, keys]`, and is added to the scores.
     pub fn attention(&mut self, heads: Heads, [q, k, v]: [Value; 3], mask: Option<Value>) -> Value {
         let width = heads.query_heads * heads.size;
         self.operations += 4 * width * self.tokens * self.tokens;
@@ -68,8 +69,8 @@ impl Graph {
         let k = self.transpose(k, &[0, 1, 3, 2]);
         let scores = self.matmul(q, k);
         let scores = mask.map_or(scores, |mask| self.masked(scores, mask));
-        let shares = self.op_with("Softmax", &[scores], &[Int("axis", -1)]);
-        let out = self.matmul(shares, v);
+        let probabilities = self.op_with("Softmax", &[scores], &[Int("axis", -1)]);
+        let out = self.matmul(probabilities, v);
         let out = self.transpose(out, &[0, 2, 1, 3]);
         self.reshape(out, &[-1, width as i64])
     }
@@ -79,8 +80,8 @@ impl Graph {
         self.op("Add", &[scores, mask])
     }
 
-    /// Hides the places of a cache that hold no token yet.
-    fn unused_places(&mut self, past: Past) -> Value {
+    /// An additive mask that hides the KV cache's positions beyond its length.
+    fn length_mask(&mut self, past: Past) -> Value {
         let counts: Vec<f32> = (1..=past.capacity).map(|count| count as f32).collect();
         let counts = self.constant(&[1, 1, 1, past.capacity], &counts);
         let len = self.cast(past.len, Element::F32);
@@ -90,8 +91,8 @@ impl Graph {
         self.scalar("Mul", beyond, MASKED)
     }
 
-    /// Attention on a cache, and then on the `new` keys and values, to whose scores `mask` is added.
-    /// The cache is read where it lies: only the scores of the two are joined.
+    /// Attention over a KV cache and then the `new` keys and values, to whose scores `mask` is added. The cache is read
+    /// in place: only the two sets of scores are concatenated.
     pub fn cached_attention(
         &mut self,
         heads: Heads,
@@ -105,18 +106,18 @@ impl Graph {
         if let Some(out) = self.fused_attention(heads, q, Some(past), new, mask) {
             return out;
         }
-        // The heads that share keys are stacked as more queries, so that no key is repeated.
+        // For grouped-query attention, the heads of a group are stacked as more queries, so that no key is repeated.
         let q = self.scalar("Mul", q, (size as f32).powf(-0.5));
         let q = self.split_heads(q, query_heads, size);
         let q = self.reshape(q, &[1, key_heads as i64, -1, size as i64]);
         let keys = self.transpose(past.keys, &[0, 1, 3, 2]);
         let scores = self.matmul(q, keys);
-        let unused = self.unused_places(past);
+        let unused = self.length_mask(past);
         let scores = self.masked(scores, unused);
         let out = match new.map(|new| new.map(|x| self.split_heads(x, key_heads, size))) {
             None => {
-                let shares = self.op_with("Softmax", &[scores], &[Int("axis", -1)]);
-                self.matmul(shares, past.values)
+                let probabilities = self.op_with("Softmax", &[scores], &[Int("axis", -1)]);
+                self.matmul(probabilities, past.values)
             }
             Some([keys, values]) => {
                 let keys = self.transpose(keys, &[0, 1, 3, 2]);
@@ -124,10 +125,10 @@ impl Graph {
                 let mask = mask.map(|mask| self.concat(&vec![mask; query_heads / key_heads], 0));
                 let new_scores = mask.map_or(new_scores, |mask| self.masked(new_scores, mask));
                 let scores = self.concat(&[scores, new_scores], -1);
-                let shares = self.op_with("Softmax", &[scores], &[Int("axis", -1)]);
-                let old_shares = self.slice(shares, -1, 0..past.capacity);
-                let new_shares = self.slice(shares, -1, past.capacity..i32::MAX as usize);
-                let parts = [self.matmul(old_shares, past.values), self.matmul(new_shares, values)];
+                let probabilities = self.op_with("Softmax", &[scores], &[Int("axis", -1)]);
+                let cached_probabilities = self.slice(probabilities, -1, 0..past.capacity);
+                let new_probabilities = self.slice(probabilities, -1, past.capacity..i32::MAX as usize);
+                let parts = [self.matmul(cached_probabilities, past.values), self.matmul(new_probabilities, values)];
                 self.op("Add", &parts)
             }
         };

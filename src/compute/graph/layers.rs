@@ -3,13 +3,13 @@
 use super::Attribute::{Float, Int, Ints};
 use super::{Element, Fused, Graph, Precision, Value, Weight};
 
-/// A nonlinearity, under the name that `transformers` gives it.
+/// An activation function, under the name that `transformers` gives it.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Activation {
-    /// With the error function.
+    /// The exact GELU, which uses the error function.
     Gelu,
-    /// The tanh approximation.
+    /// The tanh approximation of GELU.
     GeluPytorchTanh,
     /// `x * sigmoid(1.702 x)`.
     QuickGelu,
@@ -31,12 +31,7 @@ impl Activation {
 }
 
 impl Graph {
-    /// `x` with this element type.
-    pub fn cast(&mut self, x: Value, to: Element) -> Value {
-        if x.element == to { x } else { self.node("", "Cast", &[x], &[Int("to", to as i64)], to) }
-    }
-
-    /// `x` in the type of the graph's activations.
+    /// Casts `x` to the element type of the graph's activations.
     pub fn working(&mut self, x: Value) -> Value {
         self.cast(x, self.precision.activations())
     }
@@ -47,7 +42,7 @@ impl Graph {
         self.op(op, &[x, value])
     }
 
-    /// A -1 stands for what is left.
+    /// Reshapes `x`. A dimension of -1 is inferred from the others.
     pub fn reshape(&mut self, x: Value, shape: &[i64]) -> Value {
         let shape = self.ints(shape);
         self.op("Reshape", &[x, shape])
@@ -58,29 +53,32 @@ impl Graph {
         self.op_with("Transpose", &[x], &[Ints("perm", order)])
     }
 
-    /// Part of one axis.
+    /// Slices one axis.
     pub fn slice(&mut self, x: Value, axis: i64, range: std::ops::Range<usize>) -> Value {
         self.trim(x, axis, [range.start as i64, range.end as i64])
     }
 
-    /// Part of one axis, between two places. A negative one counts from the end.
+    /// Slices one axis from `start` to `end`. A negative index counts from the end.
     pub fn trim(&mut self, x: Value, axis: i64, [start, end]: [i64; 2]) -> Value {
-        let [start, end, axis] = [start, end, axis].map(|value| self.ints(&[value]));
+        let start = self.ints(&[start]);
+        let end = self.ints(&[end]);
+        let axis = self.ints(&[axis]);
         self.op("Slice", &[x, start, end, axis])
     }
 
-    /// Joins along one axis.
+    /// Concatenates along one axis.
     pub fn concat(&mut self, parts: &[Value], axis: i64) -> Value {
         self.op_with("Concat", parts, &[Int("axis", axis)])
     }
 
-    /// A reduction such as `ReduceSum` over one axis, which stays with size 1.
+    /// A reduction such as `ReduceSum` over one axis, which is kept with size 1.
     pub fn reduce(&mut self, op: &str, x: Value, axis: i64) -> Value {
         let axes = self.ints(&[axis]);
         self.op(op, &[x, axes])
     }
 
-    /// `x / sqrt(sum(x²) + floor)` along the last axis, in f32, since the squares can pass f16's range.
+    /// L2 normalisation along the last axis: `x / sqrt(sum(x²) + floor)`. It is in f32, since the squares can overflow
+    /// f16.
     pub fn unit_length(&mut self, x: Value, floor: f32) -> Value {
         let x = self.cast(x, Element::F32);
         let squares = self.op("Mul", &[x, x]);
@@ -90,25 +88,26 @@ impl Graph {
         self.op("Div", &[x, length])
     }
 
-    /// Along the last axis, in f32. TensorRT's parser makes the operator a logarithm of a softmax, which can underflow.
+    /// Log-softmax along the last axis, in f32. For TensorRT it is written out as a log-sum-exp, because its parser
+    /// lowers `LogSoftmax` to the logarithm of a softmax, which can underflow.
     pub fn log_softmax(&mut self, x: Value) -> Value {
         let x = self.cast(x, Element::F32);
         if self.precision.products() == Element::F32 {
             return self.op_with("LogSoftmax", &[x], &[Int("axis", -1)]);
         }
-        let most = self.reduce("ReduceMax", x, -1);
-        let below = self.op("Sub", &[x, most]);
-        let shares = self.op("Exp", &[below]);
-        let total = self.reduce("ReduceSum", shares, -1);
+        let max = self.reduce("ReduceMax", x, -1);
+        let shifted = self.op("Sub", &[x, max]);
+        let exponentials = self.op("Exp", &[shifted]);
+        let total = self.reduce("ReduceSum", exponentials, -1);
         let total = self.op("Log", &[total]);
-        self.op("Sub", &[below, total])
+        self.op("Sub", &[shifted, total])
     }
 
     /// Layer normalisation of `[tokens, width]`, or RMS normalisation if there is no `bias`. The statistics are in f32.
     pub fn norm(&mut self, x: Value, gain: &Weight, bias: Option<&Weight>, epsilon: f32) -> Value {
         let mut inputs = vec![self.working(x), self.weight(gain)];
         inputs.extend(bias.map(|bias| self.weight(bias)));
-        if self.precision == Precision::Int8 && gain.dims[0].is_multiple_of(Fused::LANES) {
+        if self.precision == Precision::Int8 && gain.dims[0].is_multiple_of(Fused::SIMD_WIDTH) {
             return self.fused(Fused::Norm, &inputs, &[epsilon]);
         }
         if bias.is_some() {
@@ -137,11 +136,11 @@ impl Graph {
         let halves = [self.slice(x, 2, size / 2..size), self.slice(x, 2, 0..size / 2)];
         let swapped = self.concat(&halves, 2);
         let terms = [self.op("Mul", &[x, cos]), self.op("Mul", &[swapped, sin])];
-        let turned = self.op("Add", &terms);
-        self.reshape(turned, &[-1, (heads * size) as i64])
+        let rotated = self.op("Add", &terms);
+        self.reshape(rotated, &[-1, (heads * size) as i64])
     }
 
-    /// Applies a nonlinearity.
+    /// Applies an activation function.
     pub(super) fn activate(&mut self, x: Value, activation: Activation) -> Value {
         let [a, b] = activation.as_gate();
         let argument = match activation {

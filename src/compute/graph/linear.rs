@@ -1,21 +1,23 @@
-//! Linear layers and convolutions, in floats or in 8 bits as the graph's precision has it.
+//! Linear layers and convolutions, in floating point or quantised to int8 according to the graph's precision.
 
 use half::f16;
 
 use super::Attribute::{Int, Ints};
-use super::packed::{PANEL, Quantised, ROTATION, SIGNS, rotate};
+use super::packed::{HADAMARD_BLOCK, PANEL, Quantised, SIGNS, rotate};
 use super::{Activation, Element, Fused, Graph, Precision, Value, Weight, proto};
 
 /// The weights of `x · weightᵀ + bias`.
 #[derive(Clone)]
 pub struct Linear {
-    /// `[outputs, inputs]`.
+    /// The matrix, `[outputs, inputs]`.
     pub weight: Weight,
-    /// `[outputs]`.
+    /// The bias, `[outputs]`.
     pub bias: Option<Weight>,
-    /// From calibration, `[2, inputs]`: the middle of each input's 8-bit range in TensorRT, and how far it reaches.
+    /// Calibration for TensorRT's static quantisation, `[2, inputs]`: the centre and the half-width of each input's
+    /// range.
     pub ranges: Option<Weight>,
-    /// The same for the CPU: each input's mean, and what it is then divided by.
+    /// Calibration for the CPU's smoothing, `[2, inputs]`: each input's mean, and the factor that it is then divided
+    /// by.
     pub smoothing: Option<Weight>,
 }
 
@@ -25,8 +27,9 @@ impl Linear {
         Self { weight, bias, ranges: None, smoothing: None }
     }
 
-    /// Its outputs for one token.
-    fn at(&self, token: Vec<f32>) -> Weight {
+    /// The layer's output for one token. It is the new bias when that token is subtracted from the inputs to centre
+    /// them.
+    fn output_for(&self, token: Vec<f32>) -> Weight {
         let layer = self.clone();
         Weight::new(&self.weight.dims[..1], move || {
             let bias = layer.bias.as_ref().map_or(Vec::new(), Weight::values);
@@ -45,7 +48,7 @@ fn transposed<T: Copy>(values: &[T], columns: usize) -> impl Iterator<Item = T> 
     (0..columns).flat_map(move |column| values[column..].iter().step_by(columns).copied())
 }
 
-/// Each input's weights times its factor.
+/// Multiplies each input's column of weights by its factor.
 fn scaled(weight: &Weight, factors: Vec<f32>) -> Weight {
     let source = weight.clone();
     Weight::new(&weight.dims, move || {
@@ -63,18 +66,18 @@ fn rotated(weight: &Weight) -> Weight {
 }
 
 impl Graph {
-    /// A product of two activations.
+    /// A matrix product of two activations.
     pub fn matmul(&mut self, a: Value, b: Value) -> Value {
         let factors = [a, b].map(|factor| self.cast(factor, self.precision.products()));
         let product = self.op("MatMul", &factors);
         self.working(product)
     }
 
-    /// `layer` on `[tokens, inputs]`, and then `activation`.
+    /// Applies `layer` to `[tokens, inputs]`, followed by `activation`.
     pub fn linear(&mut self, x: Value, layer: &Linear, activation: Option<Activation>) -> Value {
         let outputs = layer.weight.dims[0];
         let inputs = layer.weight.dims[1];
-        let is_large = inputs.is_multiple_of(ROTATION) && outputs >= PANEL;
+        let is_large = inputs.is_multiple_of(HADAMARD_BLOCK) && outputs >= PANEL;
         self.operations += 2 * inputs * outputs * self.tokens;
         let mut bias = layer.bias.clone();
         let product = match (self.precision, &layer.ranges) {
@@ -85,9 +88,9 @@ impl Graph {
             }
             (Precision::F16, Some(ranges)) => {
                 let ranges = ranges.values();
-                let (centres, reaches) = ranges.split_at(inputs);
-                bias = Some(layer.at(centres.into()));
-                self.smoothed_product(x, &layer.weight, centres, reaches.into())
+                let (centres, half_widths) = ranges.split_at(inputs);
+                bias = Some(layer.output_for(centres.into()));
+                self.smoothed_product(x, &layer.weight, centres, half_widths.into())
             }
             (Precision::F16, None) if is_large && self.is_bound_by_bandwidth => self.rotated_product(x, &layer.weight),
             _ => {
@@ -102,7 +105,8 @@ impl Graph {
         activation.map_or(out, |activation| self.activate(out, activation))
     }
 
-    /// For the CPU's layer: the factors and offsets that it applies before the Hadamard matrix, and its weights.
+    /// The two constant inputs of the CPU's int8 layer: the factors and offsets that it applies before the Hadamard
+    /// transform, and its packed weights.
     fn packed_linear(&mut self, layer: &Linear) -> (Value, Value) {
         let inputs = layer.weight.dims[1];
         let smoothing =
@@ -111,11 +115,11 @@ impl Graph {
         let factors = Vec::from_iter(divisors.iter().zip(SIGNS.iter().cycle()).map(|(divisor, sign)| sign / divisor));
         let offsets = Vec::from_iter(means.iter().zip(&factors).map(|(mean, factor)| -mean * factor));
         let affine = self.constant(&[2, inputs], &[factors, offsets].concat());
-        let bias = if layer.smoothing.is_some() { Some(layer.at(means.into())) } else { layer.bias.clone() };
+        let bias = if layer.smoothing.is_some() { Some(layer.output_for(means.into())) } else { layer.bias.clone() };
         (affine, self.packed(&rotated(&scaled(&layer.weight, divisors.into())), bias.as_ref()))
     }
 
-    /// A weight `[outputs, ...]` and its bias, as the CPU's fused layers read them.
+    /// Quantises and packs a weight `[outputs, ...]` and its bias for the CPU's fused layers.
     pub fn packed(&mut self, weight: &Weight, bias: Option<&Weight>) -> Value {
         let inputs = weight.dims[1..].iter().product();
         let len = Quantised::packed_len(weight.dims[0], inputs);
@@ -126,8 +130,8 @@ impl Graph {
         })
     }
 
-    /// SmoothQuant: each input is centred and divided by its calibrated range, and its weights are multiplied by it.
-    /// TensorRT can fuse that into the layer before, so it costs no pass over the activations.
+    /// SmoothQuant: each input is centred and divided by its calibrated range, and its weights are multiplied by that
+    /// range. TensorRT can fuse the scaling into the previous layer, so it costs no extra pass over the activations.
     fn smoothed_product(&mut self, x: Value, weight: &Weight, centres: &[f32], ranges: Vec<f32>) -> Value {
         let inverses: Vec<f32> = ranges.iter().map(|range| range.recip()).collect();
         let inverses = self.constant_as(Element::F16, &[ranges.len()], &inverses);
@@ -138,33 +142,36 @@ impl Graph {
         self.int8_product(unit, &scaled(weight, ranges))
     }
 
-    /// The arithmetic of the CPU's layer: rotated, with a scale for each token. TensorRT takes only constant scales,
-    /// so each token is divided by its largest value first, and multiplied by it afterwards.
+    /// The CPU layer's scheme for TensorRT: a Hadamard rotation and dynamic per-token quantisation. TensorRT takes only
+    /// constant scales, so each token is divided by its largest magnitude first, and multiplied by it afterwards.
     fn rotated_product(&mut self, x: Value, weight: &Weight) -> Value {
-        let mut matrix = vec![0.0; ROTATION * ROTATION];
-        matrix.iter_mut().step_by(ROTATION + 1).for_each(|diagonal| *diagonal = 1.0);
+        let mut matrix = vec![0.0; HADAMARD_BLOCK * HADAMARD_BLOCK];
+        for diagonal in matrix.iter_mut().step_by(HADAMARD_BLOCK + 1) {
+            *diagonal = 1.0;
+        }
         rotate(&mut matrix);
-        let matrix = self.constant_as(Element::F16, &[ROTATION; 2], &matrix);
-        let blocks = self.reshape(x, &[-1, ROTATION as i64]);
+        let matrix = self.constant_as(Element::F16, &[HADAMARD_BLOCK; 2], &matrix);
+        let blocks = self.reshape(x, &[-1, HADAMARD_BLOCK as i64]);
         let blocks = self.matmul(blocks, matrix);
         let x = self.reshape(blocks, &[-1, weight.dims[1] as i64]);
-        let sizes = self.op("Abs", &[x]);
-        let largest = self.reduce("ReduceMax", sizes, -1);
+        let magnitudes = self.op("Abs", &[x]);
+        let largest = self.reduce("ReduceMax", magnitudes, -1);
         let largest = self.scalar("Max", largest, 1e-4);
         let unit = self.op("Div", &[x, largest]);
         let product = self.int8_product(unit, &rotated(weight));
         self.op("Mul", &[product, largest])
     }
 
-    /// `unit · weightᵀ` for activations from -1 to 1, as the symmetric Q/DQ nodes that TensorRT turns into an 8-bit product.
+    /// Computes `unit · weightᵀ` for activations from -1 to 1, as the symmetric Q/DQ nodes that TensorRT fuses into an
+    /// int8 product.
     fn int8_product(&mut self, unit: Value, weight: &Weight) -> Value {
         let outputs = weight.dims[0];
         let inputs = weight.dims[1];
         self.int8_operations += 2 * inputs * outputs * self.tokens;
-        let step = self.constant_as(Element::F16, &[], &[1.0 / 127.0]);
+        let scale = self.constant_as(Element::F16, &[], &[1.0 / 127.0]);
         let zero = self.inline(Element::I8, &[], &[0_i8]);
-        let codes = self.node("", "QuantizeLinear", &[unit, step, zero], &[], Element::I8);
-        let unit = self.node("", "DequantizeLinear", &[codes, step, zero], &[], Element::F16);
+        let codes = self.node("", "QuantizeLinear", &[unit, scale, zero], &[], Element::I8);
+        let unit = self.node("", "DequantizeLinear", &[codes, scale, zero], &[], Element::F16);
 
         let source = weight.clone();
         let codes = self.external(Element::I8, &[inputs, outputs], move || {
@@ -180,18 +187,14 @@ impl Graph {
         self.op("MatMul", &[unit, weight])
     }
 
-    /// ONNX Runtime's `QuantizeLinear` truncates f16, where TensorRT and the standard round it. This gives it f32.
-    pub(in crate::compute) fn quantise_from_f32(&mut self) {
+    /// Casts the inputs of each `QuantizeLinear` to f32. ONNX Runtime truncates f16 there, where TensorRT and the
+    /// standard round it.
+    pub(in crate::compute) fn cast_quantise_inputs_to_f32(&mut self) {
         for mut node in std::mem::take(&mut self.proto.nodes) {
             if node.op == "QuantizeLinear" {
                 for input in &mut node.inputs[..2] {
-                    let wide = self.fresh(Element::F32).name();
-                    let to = proto::Attribute {
-                        name: "to".into(),
-                        int: Some(Element::F32 as i64),
-                        kind: 2,
-                        ..Default::default()
-                    };
+                    let wide = self.new_value(Element::F32).name();
+                    let to = Int("to", Element::F32 as i64).to_proto();
                     let inputs = vec![std::mem::replace(input, wide.clone())];
                     self.proto.nodes.push(proto::Node {
                         inputs,

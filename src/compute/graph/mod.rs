@@ -1,6 +1,6 @@
-//! Networks as ONNX graphs, built in memory and written to the cache.
+//! Builds networks as ONNX graphs in memory, and writes them to the cache.
 //!
-//! Building a graph reads no weights. They are converted only when the cache lacks the graph.
+//! Building a graph reads no weights. They are read and converted only if the cache lacks the graph.
 
 mod attention;
 mod layers;
@@ -26,28 +26,30 @@ pub use signature::{Dim, Element, MAX_RANK, Port, Signature, Variable};
 
 use crate::{Error, Result, cache};
 
-/// The first with Q/DQ in f16. TensorRT 10.3 parses up to 20.
+/// The first ONNX opset with quantise and dequantise (Q/DQ) nodes in f16. TensorRT 10.3 parses opsets up to 20.
 const OPSET: i64 = 19;
-/// Raise this when the same graph comes to need different bytes in its weights file.
+/// The version of the weights file's layout. Increment it when an unchanged graph needs different bytes in that file.
 const WEIGHTS_LAYOUT: u8 = 2;
+/// Each weight starts on a page boundary, so that it can be mapped and released by itself.
+const WEIGHT_ALIGNMENT: u64 = 4096;
 const MODEL_FILE: &str = "model.onnx";
 const WEIGHTS_FILE: &str = "weights.bin";
 
-/// A tensor whose values are read when they are needed.
+/// A weight tensor that is loaded lazily.
 #[derive(Clone)]
 pub struct Weight {
-    /// Its shape.
+    /// The tensor's shape.
     pub dims: Vec<usize>,
     values: Rc<dyn Fn() -> Vec<f32>>,
 }
 
 impl Weight {
-    /// `values` must give as many numbers as `dims` holds.
+    /// Creates a weight that `values` loads. It must return as many numbers as `dims` implies.
     pub fn new(dims: &[usize], values: impl Fn() -> Vec<f32> + 'static) -> Self {
         Self { dims: dims.into(), values: Rc::new(values) }
     }
 
-    /// Reads them now.
+    /// Loads the values.
     pub fn values(&self) -> Vec<f32> {
         (self.values)()
     }
@@ -66,7 +68,7 @@ impl Value {
     }
 }
 
-/// An operator's named setting.
+/// An ONNX operator attribute: its name and its value.
 #[derive(Clone, Copy)]
 #[allow(missing_docs)]
 pub enum Attribute<'a> {
@@ -76,15 +78,33 @@ pub enum Attribute<'a> {
     Ints(&'a str, &'a [i64]),
 }
 
-/// Gives element `i` of the input that a new engine is checked on, from a number between -1 and 1.
-pub type Probe = Box<dyn Fn(usize, f32) -> f32>;
+/// Generates the test input on which a new engine is validated. From an element's index and a random number between -1
+/// and 1, it returns that element.
+pub type TestInput = Box<dyn Fn(usize, f32) -> f32>;
 
-type Bytes = Box<dyn Fn() -> Vec<u8>>;
+impl Attribute<'_> {
+    fn to_proto(self) -> proto::Attribute {
+        let empty = |name: &str, kind| proto::Attribute { name: name.into(), kind, ..Default::default() };
+        match self {
+            Self::Float(name, value) => proto::Attribute { float: Some(value), ..empty(name, proto::KIND_FLOAT) },
+            Self::Floats(name, values) => proto::Attribute { floats: values.into(), ..empty(name, proto::KIND_FLOATS) },
+            Self::Int(name, value) => proto::Attribute { int: Some(value), ..empty(name, proto::KIND_INT) },
+            Self::Ints(name, values) => proto::Attribute { ints: values.into(), ..empty(name, proto::KIND_INTS) },
+        }
+    }
+}
 
-fn halves(values: &[f32]) -> Vec<f16> {
-    let mut halves = vec![f16::ZERO; values.len()];
-    halves.convert_from_f32_slice(values);
-    halves
+/// A tensor that is stored in the weights file.
+struct ExternalWeight {
+    offset: u64,
+    /// Loads and converts the tensor.
+    bytes: Box<dyn Fn() -> Vec<u8>>,
+}
+
+fn to_f16(values: &[f32]) -> Vec<f16> {
+    let mut converted = vec![f16::ZERO; values.len()];
+    converted.convert_from_f32_slice(values);
+    converted
 }
 
 /// A network under construction, or finished.
@@ -93,16 +113,17 @@ pub struct Graph {
     origin: String,
     proto: proto::Graph,
     signature: Signature,
-    probes: Vec<Probe>,
-    /// The place of each weight in the weights file, and its bytes.
-    weights: Vec<(u64, Bytes)>,
+    test_inputs: Vec<TestInput>,
+    weights: Vec<ExternalWeight>,
+    /// The size of the weights file so far, in bytes.
     weights_end: u64,
-    values: usize,
-    /// Each node and small constant so far, by its encoding, so that none is made twice.
-    known: HashMap<Vec<u8>, Value>,
-    /// Its weights take longer to read than to multiply, so TensorRT gets them all in 8 bits.
+    value_count: usize,
+    /// Each node and small constant so far, keyed by its encoding, for common subexpression elimination.
+    deduplicated: HashMap<Vec<u8>, Value>,
+    /// Whether the network is bound by memory bandwidth rather than arithmetic. If so, TensorRT gets every large linear
+    /// layer in int8.
     pub is_bound_by_bandwidth: bool,
-    /// How many tokens the layers that are added next usually take. It only serves to count their operations.
+    /// The usual number of tokens in the layers that are added next. It is used only to count operations for [`Cost`].
     pub tokens: usize,
     operations: usize,
     int8_operations: usize,
@@ -115,7 +136,7 @@ pub struct Cost {
     pub weight_bytes: u64,
     /// The multiplications and additions of its matrix products.
     pub operations: usize,
-    /// Those of them that TensorRT is to do in 8 bits.
+    /// How many of those operations TensorRT does in int8.
     pub int8_operations: usize,
 }
 
@@ -127,11 +148,11 @@ impl Graph {
             origin: origin.into(),
             proto: proto::Graph { name: name.into(), ..Default::default() },
             signature: Signature::default(),
-            probes: Vec::new(),
+            test_inputs: Vec::new(),
             weights: Vec::new(),
             weights_end: 0,
-            values: 0,
-            known: HashMap::new(),
+            value_count: 0,
+            deduplicated: HashMap::new(),
             is_bound_by_bandwidth: false,
             tokens: 1,
             operations: 0,
@@ -139,19 +160,19 @@ impl Graph {
         }
     }
 
-    /// How it does its arithmetic.
+    /// The precision of the graph's arithmetic.
     pub fn precision(&self) -> Precision {
         self.precision
     }
 
-    /// What it costs so far.
+    /// The cost of the layers that have been added so far.
     pub fn cost(&self) -> Cost {
         Cost { weight_bytes: self.weights_end, operations: self.operations, int8_operations: self.int8_operations }
     }
 
-    fn fresh(&mut self, element: Element) -> Value {
-        self.values += 1;
-        Value { number: self.values, element }
+    fn new_value(&mut self, element: Element) -> Value {
+        self.value_count += 1;
+        Value { number: self.value_count, element }
     }
 
     fn port(value: Value, dims: &[Dim]) -> Port {
@@ -159,22 +180,23 @@ impl Graph {
         Port { name, element: value.element, dims: dims.into() }
     }
 
-    /// Declares a dimension that is set on each run.
-    pub fn variable(&mut self, usual: usize, most: usize) -> Dim {
-        self.signature.variables.push(Variable { usual, most });
+    /// Declares a dynamic dimension, whose size is set on each run. TensorRT optimises for the `usual` size.
+    pub fn variable(&mut self, usual: usize, max: usize) -> Dim {
+        self.signature.variables.push(Variable { usual, max });
         Dim::Variable(self.signature.variables.len() - 1)
     }
 
-    /// Declares that most runs have every variable at 1.
+    /// Declares that most runs have every dynamic dimension at 1, as in decoding. TensorRT then gets an optimisation
+    /// profile for that.
     pub fn specialise_for_one_token(&mut self) {
-        self.signature.has_step = true;
+        self.signature.has_decode_profile = true;
     }
 
-    /// Declares the next input.
-    pub fn input(&mut self, element: Element, dims: &[Dim], probe: impl Fn(usize, f32) -> f32 + 'static) -> Value {
-        let value = self.fresh(element);
+    /// Declares the next input. `test_input` generates its test values; see [`TestInput`].
+    pub fn input(&mut self, element: Element, dims: &[Dim], test_input: impl Fn(usize, f32) -> f32 + 'static) -> Value {
+        let value = self.new_value(element);
         self.signature.inputs.push(Self::port(value, dims));
-        self.probes.push(Box::new(probe));
+        self.test_inputs.push(Box::new(test_input));
         value
     }
 
@@ -184,30 +206,23 @@ impl Graph {
         self.signature.outputs.push(Self::port(value, dims));
     }
 
-    fn node(&mut self, domain: &str, op: &str, inputs: &[Value], attributes: &[Attribute], gives: Element) -> Value {
-        let attribute = |attribute: &Attribute| match *attribute {
-            Attribute::Float(name, value) => {
-                proto::Attribute { name: name.into(), float: Some(value), kind: 1, ..Default::default() }
-            }
-            Attribute::Floats(name, values) => {
-                proto::Attribute { name: name.into(), floats: values.into(), kind: 6, ..Default::default() }
-            }
-            Attribute::Int(name, value) => {
-                proto::Attribute { name: name.into(), int: Some(value), kind: 2, ..Default::default() }
-            }
-            Attribute::Ints(name, values) => {
-                proto::Attribute { name: name.into(), ints: values.into(), kind: 7, ..Default::default() }
-            }
-        };
+    fn node(
+        &mut self,
+        domain: &str,
+        op: &str,
+        inputs: &[Value],
+        attributes: &[Attribute],
+        output_type: Element,
+    ) -> Value {
         let node = proto::Node {
             inputs: inputs.iter().map(|input| input.name()).collect(),
             op: op.into(),
-            attributes: attributes.iter().map(attribute).collect(),
+            attributes: attributes.iter().map(|attribute| attribute.to_proto()).collect(),
             domain: domain.into(),
             ..Default::default()
         };
-        self.once(node.encode_to_vec(), |graph| {
-            let out = graph.fresh(gives);
+        self.deduplicate(node.encode_to_vec(), |graph| {
+            let out = graph.new_value(output_type);
             graph.proto.nodes.push(proto::Node {
                 outputs: vec![out.name()],
                 name: format!("{op}_{}", out.number),
@@ -217,20 +232,20 @@ impl Graph {
         })
     }
 
-    fn once(&mut self, key: Vec<u8>, make: impl FnOnce(&mut Self) -> Value) -> Value {
-        let value = self.known.get(&key).copied().unwrap_or_else(|| make(self));
-        self.known.insert(key, value);
+    fn deduplicate(&mut self, key: Vec<u8>, make: impl FnOnce(&mut Self) -> Value) -> Value {
+        let value = self.deduplicated.get(&key).copied().unwrap_or_else(|| make(self));
+        self.deduplicated.insert(key, value);
         value
     }
 
-    /// One of our own operators, which only a graph of [`Precision::Int8`] may hold. It gives f32.
+    /// Adds one of our custom operators, which only a graph of [`Precision::Int8`] may hold. Its output is f32.
     pub fn fused(&mut self, op: Fused, inputs: &[Value], settings: &[f32]) -> Value {
         let name = Fused::SETTINGS.to_string_lossy();
         let domain = Fused::DOMAIN.to_string_lossy();
         self.node(&domain, &format!("{op:?}"), inputs, &[Attribute::Floats(&name, settings)], Element::F32)
     }
 
-    /// A standard operator with attributes. If it is given both f16 and f32, it works in f32.
+    /// Adds a standard ONNX operator with attributes. If its inputs mix f16 and f32, it is computed in f32.
     pub fn op_with(&mut self, op: &str, inputs: &[Value], attributes: &[Attribute]) -> Value {
         let widens = inputs.iter().any(|input| input.element == Element::F32);
         let widen = |&x: &Value| if widens && x.element == Element::F16 { self.cast(x, Element::F32) } else { x };
@@ -238,13 +253,18 @@ impl Graph {
         self.node("", op, &inputs, attributes, inputs[0].element)
     }
 
-    /// A standard operator.
+    /// Adds a standard ONNX operator.
     pub fn op(&mut self, op: &str, inputs: &[Value]) -> Value {
         self.op_with(op, inputs, &[])
     }
 
+    /// Casts `x` to another element type, unless it has that type already.
+    pub fn cast(&mut self, x: Value, to: Element) -> Value {
+        if x.element == to { x } else { self.node("", "Cast", &[x], &[Attribute::Int("to", to as i64)], to) }
+    }
+
     fn initializer(&mut self, element: Element, dims: &[usize], rest: proto::Tensor) -> Value {
-        let value = self.fresh(element);
+        let value = self.new_value(element);
         let dims = dims.iter().map(|&dim| dim as i64).collect();
         self.proto.initializers.push(proto::Tensor { dims, element: element as i32, name: value.name(), ..rest });
         value
@@ -253,19 +273,22 @@ impl Graph {
     fn inline<T: bytemuck::Pod>(&mut self, element: Element, dims: &[usize], values: &[T]) -> Value {
         let raw: Vec<u8> = bytemuck::cast_slice(values).into();
         let key = [format!("{element:?}{dims:?}").as_bytes(), &raw].concat();
-        self.once(key, |graph| graph.initializer(element, dims, proto::Tensor { raw, ..Default::default() }))
+        self.deduplicate(key, |graph| graph.initializer(element, dims, proto::Tensor { raw, ..Default::default() }))
     }
 
     fn external(&mut self, element: Element, dims: &[usize], bytes: impl Fn() -> Vec<u8> + 'static) -> Value {
-        // On a page boundary, so that it can be mapped and released by itself.
-        let offset = self.weights_end.next_multiple_of(4096);
+        let offset = self.weights_end.next_multiple_of(WEIGHT_ALIGNMENT);
         let length = (dims.iter().product::<usize>() * element.size()) as u64;
         self.weights_end = offset + length;
-        self.weights.push((offset, Box::new(bytes)));
+        self.weights.push(ExternalWeight { offset, bytes: Box::new(bytes) });
         let external =
             [("location", WEIGHTS_FILE.into()), ("offset", offset.to_string()), ("length", length.to_string())]
                 .map(|(key, value)| proto::Entry { key: key.into(), value });
-        self.initializer(element, dims, proto::Tensor { external: external.into(), location: 1, ..Default::default() })
+        self.initializer(
+            element,
+            dims,
+            proto::Tensor { external: external.into(), location: proto::LOCATION_EXTERNAL, ..Default::default() },
+        )
     }
 
     /// A small f32 constant.
@@ -273,12 +296,12 @@ impl Graph {
         self.inline(Element::F32, dims, values)
     }
 
-    /// The same in f16 or f32.
+    /// A small constant in f16 or f32.
     fn constant_as(&mut self, element: Element, dims: &[usize], values: &[f32]) -> Value {
-        if element == Element::F16 { self.inline(element, dims, &halves(values)) } else { self.constant(dims, values) }
+        if element == Element::F16 { self.inline(element, dims, &to_f16(values)) } else { self.constant(dims, values) }
     }
 
-    /// A list of integers, as shapes and axes are given.
+    /// A constant list of integers, such as a shape or a list of axes.
     pub fn ints(&mut self, values: &[i64]) -> Value {
         self.inline(Element::I64, &[values.len()], values)
     }
@@ -291,7 +314,7 @@ impl Graph {
     fn weight_as(&mut self, element: Element, weight: &Weight) -> Value {
         let source = weight.clone();
         self.external(element, &weight.dims, move || match element {
-            Element::F16 => bytemuck::cast_slice(&halves(&source.values())).into(),
+            Element::F16 => bytemuck::cast_slice(&to_f16(&source.values())).into(),
             _ => bytemuck::cast_slice(&source.values()).into(),
         })
     }
@@ -305,8 +328,8 @@ impl Graph {
         &self.signature
     }
 
-    pub(super) fn probes(&self) -> &[Probe] {
-        &self.probes
+    pub(super) fn test_inputs(&self) -> &[TestInput] {
+        &self.test_inputs
     }
 
     fn encode(&self) -> Vec<u8> {
@@ -321,9 +344,9 @@ impl Graph {
         proto::Model { ir_version: 9, graph, opsets }.encode_to_vec()
     }
 
-    /// A name that changes whenever the graph, its sizes or its weights do.
+    /// The graph's cache key, which changes whenever the graph, its sizes or its weights do.
     pub fn key(&self) -> String {
-        let sizes = format!("{:?} {}", self.signature.variables, self.signature.has_step);
+        let sizes = format!("{:?} {}", self.signature.variables, self.signature.has_decode_profile);
         let hash = cache::key(&[&self.encode(), sizes.as_bytes(), self.origin.as_bytes(), &[WEIGHTS_LAYOUT]]);
         format!("{}-{hash}", self.name())
     }
@@ -333,7 +356,7 @@ impl Graph {
         let path = folder.join(WEIGHTS_FILE);
         let write_weights = || {
             let mut file = BufWriter::new(std::fs::File::create(&path)?);
-            for (offset, bytes) in &self.weights {
+            for ExternalWeight { offset, bytes } in &self.weights {
                 file.seek(SeekFrom::Start(*offset))?;
                 file.write_all(&bytes())?;
             }
@@ -345,7 +368,7 @@ impl Graph {
         Ok(path)
     }
 
-    /// The graph's file in the cache.
+    /// Returns the path of the graph's ONNX file in the cache, first writing it if it is not there.
     pub fn cached(&self) -> Result<PathBuf> {
         let folder = cache::entry(&format!("graphs/{}", self.key()), |folder| {
             tracing::info!("compiling {} ({} MB), once", self.name(), self.weights_end.div_ceil(1_000_000));

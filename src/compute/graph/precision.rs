@@ -1,19 +1,19 @@
-//! The kinds of arithmetic that a graph can be built for.
+//! The precisions that a graph can be built at, and the CPU's custom operators.
 
 use std::ffi::CStr;
 
-use super::Element;
+use super::signature::Element;
 
-/// How a graph does its arithmetic. A network has the same inputs and outputs at each.
+/// The numeric precision of a graph. A network has the same inputs and outputs at every precision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Precision {
     /// The reference that the others are checked against.
     F32,
-    /// For the CPU: [`Fused`] layers, with the linear ones in 8 bits.
+    /// For the CPU: [`Fused`] operators, with the linear layers quantised to int8.
     Int8,
-    /// For TensorRT: f16, with f32 only where the range needs it, and 8-bit products where they pay.
+    /// For TensorRT: f16, with f32 only where the range needs it, and int8 matrix products where they are worthwhile.
     F16,
-    /// For TensorRT, when the engine above is refused: f16 products, and f32 between them.
+    /// For TensorRT, when the `F16` engine fails: matrix products in f16, and everything else in f32.
     Mixed,
 }
 
@@ -22,13 +22,13 @@ impl Precision {
         if self == Self::F16 { Element::F16 } else { Element::F32 }
     }
 
-    /// The type of the matrix products that are not in 8 bits.
+    /// The element type of the matrix products that are not quantised.
     pub(super) fn products(self) -> Element {
         if matches!(self, Self::F16 | Self::Mixed) { Element::F16 } else { Element::F32 }
     }
 }
 
-/// Our own operators for the CPU. `cpu/operators.rs` lists each one's inputs and settings.
+/// Our custom ONNX Runtime operators for the CPU. `cpu/operators.rs` lists each one's inputs and settings.
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs)]
 pub enum Fused {
@@ -45,6 +45,6 @@ impl Fused {
         [Self::Linear, Self::Attention, Self::Norm, Self::Rope, Self::Projector, Self::Blend];
     pub(in crate::compute) const DOMAIN: &CStr = c"egosense";
     pub(in crate::compute) const SETTINGS: &CStr = c"settings";
-    /// A norm's width and a head's size must be multiples of this.
-    pub(super) const LANES: usize = 16;
+    /// The CPU layers' SIMD width. A norm's width and a head's dimension must be multiples of it.
+    pub(super) const SIMD_WIDTH: usize = 16;
 }

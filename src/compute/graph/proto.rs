@@ -2,6 +2,14 @@
 
 use prost::Message;
 
+// Values of `AttributeProto.AttributeType`.
+pub const KIND_FLOAT: i32 = 1;
+pub const KIND_INT: i32 = 2;
+pub const KIND_FLOATS: i32 = 6;
+pub const KIND_INTS: i32 = 7;
+/// The value of `TensorProto.DataLocation` for a tensor that is stored in another file.
+pub const LOCATION_EXTERNAL: i32 = 1;
+
 #[derive(Message)]
 pub struct Model {
     #[prost(int64, tag = "1")]
@@ -62,7 +70,7 @@ pub struct Attribute {
     pub floats: Vec<f32>,
     #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
-    /// 1 for a float, 2 for an integer, 6 for a list of floats, 7 for a list of integers.
+    /// One of the `KIND_` constants.
     #[prost(int32, tag = "20")]
     pub kind: i32,
 }
@@ -79,7 +87,7 @@ pub struct Tensor {
     pub raw: Vec<u8>,
     #[prost(message, repeated, tag = "13")]
     pub external: Vec<Entry>,
-    /// 1 when the bytes are in the file that `external` names.
+    /// [`LOCATION_EXTERNAL`] if the bytes are in the file that `external` names.
     #[prost(int32, tag = "14")]
     pub location: i32,
 }

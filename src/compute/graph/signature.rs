@@ -1,11 +1,11 @@
-//! What a graph takes and gives.
+//! A graph's signature: the types and shapes of its inputs and outputs.
 
 use std::ffi::CString;
 
 use super::proto;
 use crate::{Error, Result};
 
-/// The most dimensions that an input or output has.
+/// The maximum number of dimensions of an input or output.
 pub const MAX_RANK: usize = 4;
 
 /// An element type, with ONNX's number for it.
@@ -21,7 +21,7 @@ pub enum Element {
 }
 
 impl Element {
-    /// In bytes.
+    /// The size of one element, in bytes.
     pub fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 => 1,
@@ -35,22 +35,29 @@ impl Element {
 /// One dimension of an input or output.
 #[derive(Clone, Copy, Debug)]
 pub enum Dim {
-    /// Always this size.
+    /// A static dimension of this size.
     Fixed(usize),
-    /// Set on each run: the variable with this number.
+    /// A dynamic dimension, whose size is set on each run. This is its index among the graph's variables.
     Variable(usize),
 }
 
-/// The sizes that a variable dimension takes. The least is 1.
-#[derive(Clone, Copy, Debug)]
+/// The range of a dynamic dimension. Its minimum is always 1.
+#[derive(Clone, Copy)]
 pub struct Variable {
-    /// What TensorRT tunes for, and what a new engine is checked at.
+    /// The size that TensorRT optimises for, and at which a new engine is validated.
     pub usual: usize,
-    /// The largest.
-    pub most: usize,
+    /// The maximum size.
+    pub max: usize,
 }
 
-/// An input or an output.
+/// This text is hashed into each graph's cache key, so changing it would rebuild every cached graph and engine.
+impl std::fmt::Debug for Variable {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Variable").field("usual", &self.usual).field("most", &self.max).finish()
+    }
+}
+
+/// The name, type and shape of one input or output.
 #[derive(Clone, Debug)]
 pub struct Port {
     pub(crate) name: CString,
@@ -59,7 +66,7 @@ pub struct Port {
 }
 
 impl Port {
-    /// Its shape, when the variables have these `sizes`.
+    /// The shape, when the dynamic dimensions have these `sizes`.
     pub(crate) fn shape(&self, sizes: &[usize]) -> impl Iterator<Item = usize> {
         self.dims.iter().map(|dim| match *dim {
             Dim::Fixed(size) => size,
@@ -88,20 +95,21 @@ pub struct Signature {
     pub(crate) inputs: Vec<Port>,
     pub(crate) outputs: Vec<Port>,
     pub(crate) variables: Vec<Variable>,
-    /// Most of its runs have every variable at 1, so TensorRT builds that shape apart.
-    pub(crate) has_step: bool,
+    /// Whether TensorRT gets a second optimisation profile, with every dynamic dimension at 1, for decoding one token.
+    pub(crate) has_decode_profile: bool,
 }
 
 impl Signature {
     /// The optimisation profile that serves these sizes.
     pub(crate) fn profile(&self, sizes: &[usize]) -> usize {
-        (self.has_step && sizes.iter().all(|&size| size == 1)).into()
+        (self.has_decode_profile && sizes.iter().all(|&size| size == 1)).into()
     }
 
     pub(crate) fn check(&self, sizes: &[usize], inputs: usize, outputs: usize) -> Result<()> {
-        let counts = (self.variables.len(), self.inputs.len(), self.outputs.len());
-        let in_range = sizes.iter().zip(&self.variables).all(|(size, variable)| (1..=variable.most).contains(size));
-        if in_range && counts == (sizes.len(), inputs, outputs) {
+        let counts_match =
+            sizes.len() == self.variables.len() && inputs == self.inputs.len() && outputs == self.outputs.len();
+        let in_range = sizes.iter().zip(&self.variables).all(|(size, variable)| (1..=variable.max).contains(size));
+        if counts_match && in_range {
             return Ok(());
         }
         Err(Error::Backend(format!(

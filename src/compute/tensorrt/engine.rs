@@ -1,40 +1,51 @@
-//! Calls into kernels/tensorrt/runtime.cpp.
+//! Loads and runs TensorRT engines through the C interface in kernels/tensorrt/runtime.cpp.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::shim::Shim;
+use crate::compute::buffer::Binding;
 use crate::compute::cuda::Stream;
-use crate::compute::{Binding, Executor};
+use crate::compute::network::Executor;
 use crate::{Error, Result};
 
-type Fault = *const c_char;
+/// What each fallible function of the shim returns: null for success, or a C string.
+type ErrorMessage = *const c_char;
 
-/// The shim's runtime, loaded. It is never unloaded, since TensorRT keeps threads and a pointer to its logger.
+/// The functions of the shim's runtime library. It is never unloaded, since TensorRT keeps threads and a pointer to its
+/// logger.
 #[derive(Clone, Copy)]
 pub struct Library {
-    /// As TensorRT gives it: 100300 for 10.3.0.
+    /// TensorRT's version number, such as 100300 for 10.3.0.
     pub version: i32,
-    open: unsafe extern "C" fn(*const u8, usize, *mut c_void, *mut *mut c_void) -> Fault,
-    enqueue:
-        unsafe extern "C" fn(*mut c_void, usize, *const Binding, usize, *const Binding, usize, *mut c_void) -> Fault,
+    open: unsafe extern "C" fn(*const u8, usize, *mut c_void, *mut *mut c_void) -> ErrorMessage,
+    enqueue: unsafe extern "C" fn(
+        *mut c_void,
+        usize,
+        *const Binding,
+        usize,
+        *const Binding,
+        usize,
+        *mut c_void,
+    ) -> ErrorMessage,
     close: unsafe extern "C" fn(*mut c_void),
 }
 
 /// # Safety
-/// `fault` must be null or a C string.
-unsafe fn check(fault: Fault) -> Result<()> {
-    if fault.is_null() {
+/// `message` must be null or a C string.
+unsafe fn check(message: ErrorMessage) -> Result<()> {
+    if message.is_null() {
         return Ok(());
     }
-    // SAFETY: the caller vouches for it.
-    Err(Error::Backend(format!("TensorRT failed: {}", unsafe { CStr::from_ptr(fault) }.to_string_lossy())))
+    // SAFETY: the caller guarantees it.
+    Err(Error::Backend(format!("TensorRT failed: {}", unsafe { CStr::from_ptr(message) }.to_string_lossy())))
 }
 
 impl Library {
     /// Loads the shim and with it TensorRT, whose version must be that of the shim's headers.
-    pub fn load(shim: &super::Shim) -> Result<Self> {
+    pub fn load(shim: &Shim) -> Result<Self> {
         let failed = |error: libloading::Error| {
             let cause = std::error::Error::source(&error).map_or(error.to_string(), ToString::to_string);
             let hint = if cause.contains("libnvdla") { "; apt install nvidia-l4t-dla-compiler" } else { "" };
@@ -43,9 +54,10 @@ impl Library {
         // SAFETY: the library is our own shim, and these are the signatures that it defines.
         unsafe {
             let library = std::mem::ManuallyDrop::new(libloading::Library::new(shim.runtime()).map_err(failed)?);
-            let ask: unsafe extern "C" fn(*mut i32) -> Fault = *library.get(c"egosense_trt_version").map_err(failed)?;
+            let get_version: unsafe extern "C" fn(*mut i32) -> ErrorMessage =
+                *library.get(c"egosense_trt_version").map_err(failed)?;
             let mut version = 0;
-            check(ask(&mut version))?;
+            check(get_version(&mut version))?;
             Ok(Self {
                 version,
                 open: *library.get(c"egosense_trt_open").map_err(failed)?,
@@ -61,9 +73,16 @@ pub(super) struct Engine {
     library: Library,
     stream: Arc<Stream>,
     handle: *mut c_void,
-    /// For each profile: a hash of its last bindings, and how often they have changed. TensorRT leaves a CUDA graph
-    /// undefined once its context has been bound to something else, so the count is part of a run's identity.
-    bound: [(u64, u64); 2],
+    /// One for each optimisation profile.
+    bindings: [BindingHistory; 2],
+}
+
+/// Tracks the bindings of one execution context. A captured CUDA graph becomes invalid once its context has been bound
+/// to other tensors, so the number of changes is part of the key under which a run's graph is cached.
+#[derive(Default)]
+struct BindingHistory {
+    last_hash: u64,
+    changes: u64,
 }
 
 // SAFETY: an execution context may move between threads, and `&mut self` keeps it to one at a time.
@@ -76,19 +95,23 @@ impl Engine {
         // SAFETY: files in the cache are replaced and never rewritten, and TensorRT copies what it keeps.
         unsafe {
             let bytes = memmap2::Mmap::map(&file).map_err(Error::at(path))?;
-            check((library.open)(bytes.as_ptr(), bytes.len(), stream.bound()?.cast(), &mut handle))?;
+            check((library.open)(bytes.as_ptr(), bytes.len(), stream.bind()?.cast(), &mut handle))?;
         }
-        Ok(Self { library, stream, handle, bound: Default::default() })
+        Ok(Self { library, stream, handle, bindings: Default::default() })
     }
 }
 
 impl Executor for Engine {
     unsafe fn execute(&mut self, profile: usize, inputs: &[Binding], outputs: &[Binding]) -> Result<()> {
         let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((inputs, outputs));
-        let (last, changes) = &mut self.bound[profile];
-        *changes += u64::from(std::mem::replace(last, hash) != hash);
-        let Some(stream) = self.stream.queue((self.handle, profile, hash, *changes))? else { return Ok(()) };
-        // SAFETY: the caller vouches for the bindings, and the shim checks their types and shapes.
+        let history = &mut self.bindings[profile];
+        if history.last_hash != hash {
+            history.last_hash = hash;
+            history.changes += 1;
+        }
+        let key = (self.handle, profile, hash, history.changes);
+        let Some(stream) = self.stream.begin_operation(key)? else { return Ok(()) };
+        // SAFETY: the caller guarantees the bindings, and the shim checks their types and shapes.
         unsafe {
             check((self.library.enqueue)(
                 self.handle,
@@ -105,7 +128,7 @@ impl Executor for Engine {
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        let _ = self.stream.finish();
+        let _ = self.stream.synchronise();
         // SAFETY: closed once, after its last run has ended.
         unsafe { (self.library.close)(self.handle) }
     }

@@ -1,4 +1,4 @@
-//! Finds TensorRT, and compiles the C++ of kernels/tensorrt against its headers.
+//! Finds TensorRT, and compiles the C++ shim in kernels/tensorrt against its headers.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -13,33 +13,36 @@ const SOURCES: [(&str, &str); 3] = [
 ];
 const BUILDER: &str = "build-engine";
 const RUNTIME: &str = "libegosense_trt.so";
-/// The builder's scratch memory at its first try and at its second, in MiB.
-const WORKSPACES: [usize; 2] = [1024, 256];
+/// The builder's workspace limit in its first and second attempts, in MiB.
+const WORKSPACE_MIB: [usize; 2] = [1024, 256];
 
-/// Changes whenever an engine would be built otherwise.
+/// The builder's settings and source. They are part of the engine cache's key, so any edit to build_engine.cpp rebuilds
+/// every engine.
 pub fn build_inputs() -> String {
-    format!("{WORKSPACES:?} {}", SOURCES[1].1)
+    format!("{WORKSPACE_MIB:?} {}", SOURCES[1].1)
 }
 
-/// What one try at building an engine may use.
+/// The memory limits and the timing cache of one attempt to build an engine.
 pub struct Limits {
     workspace_mib: usize,
-    /// All that the builder may use on an embedded device, weights included. TensorRT's own default is 0.
+    /// The total memory that the builder may use on an embedded device, including weights. 0 selects TensorRT's
+    /// default.
     tactic_dram_mib: usize,
     timing_cache: Option<PathBuf>,
 }
 
 impl Limits {
-    /// The tries, in order. `shared_memory` is the size of the memory that the GPU shares with the host, if it does.
+    /// The limits of the two attempts. `shared_memory` is the size in bytes of an integrated GPU's memory.
     ///
-    /// The first leaves a quarter of that to the system, and the limit must be a power of two. The second, for a
-    /// build that ran out, has TensorRT's own limit, less scratch memory, and no timings that might be damaged.
+    /// The first attempt leaves a quarter of that to the system, and rounds down because the limit must be a power of
+    /// two. The second is for a build that ran out of memory. It has TensorRT's default limit and a smaller workspace,
+    /// and does not use the timing cache, which might be corrupt.
     pub fn for_device(shared_memory: Option<usize>, timing_cache: Option<PathBuf>) -> [Self; 2] {
         let tactic_dram_mib =
             shared_memory.and_then(|bytes| ((bytes >> 20) * 3 / 4).checked_ilog2()).map_or(0, |power| 1 << power);
         [
-            Self { workspace_mib: WORKSPACES[0], tactic_dram_mib, timing_cache },
-            Self { workspace_mib: WORKSPACES[1], tactic_dram_mib: 0, timing_cache: None },
+            Self { workspace_mib: WORKSPACE_MIB[0], tactic_dram_mib, timing_cache },
+            Self { workspace_mib: WORKSPACE_MIB[1], tactic_dram_mib: 0, timing_cache: None },
         ]
     }
 }
@@ -67,23 +70,25 @@ fn find(names: &[&str]) -> Result<PathBuf> {
     })
 }
 
-/// Runs a program, and adds what it says to `log`. If it fails, the error holds the first line of its complaint.
+/// Runs a program, and appends its stderr to `log`. If it fails, the error holds its first `error:` line or its exit
+/// status.
 fn run(command: &mut Command, failure: &str, log: &mut String) -> Result<()> {
     let program = command.get_program().display().to_string();
     let output =
         command.output().map_err(|error| Error::Backend(format!("{failure}: cannot run {program}: {error}")))?;
-    let said = String::from_utf8_lossy(&output.stderr);
-    log.push_str(&said);
+    let stderr = String::from_utf8_lossy(&output.stderr);
+    log.push_str(&stderr);
     if output.status.success() {
         return Ok(());
     }
-    tracing::debug!("{program} said: {said}");
-    let cause = said.lines().find(|line| line.contains("error: ")).map_or(output.status.to_string(), str::to_owned);
+    tracing::debug!("{program} said: {stderr}");
+    let cause = stderr.lines().find(|line| line.contains("error: ")).map_or(output.status.to_string(), str::to_owned);
     Err(Error::Backend(format!("{failure}: {}", cause.trim_start_matches("error: "))))
 }
 
 impl Shim {
-    /// The one in `$EGOSENSE_TENSORRT_SHIM`, for a robot with no compiler; otherwise the cache's.
+    /// Returns the prebuilt shim in `$EGOSENSE_TENSORRT_SHIM`, for a robot with no compiler. Otherwise it compiles one
+    /// into the cache, unless that has it already.
     pub fn get() -> Result<Self> {
         if let Some(folder) = cache::variable("EGOSENSE_TENSORRT_SHIM") {
             return Ok(Self(folder.into()));
@@ -126,25 +131,29 @@ impl Shim {
         self.0.join(RUNTIME)
     }
 
-    /// Builds `graph` into the file `engine`, in a child process, with each of `tries` until one works.
-    /// TensorRT's warnings are logged, and kept beside that file.
-    pub fn build(&self, graph: &Graph, engine: &Path, tries: &[Limits; 2]) -> Result<()> {
-        let beside = engine.parent().unwrap_or(Path::new("."));
-        let scratch = tempfile::tempdir_in(beside).map_err(Error::at(beside))?;
+    /// Builds `graph` into the file `engine` in a child process, with a second attempt if the first fails. TensorRT's
+    /// warnings are logged, and saved beside that file.
+    pub fn build(&self, graph: &Graph, engine: &Path, attempts: &[Limits; 2]) -> Result<()> {
+        let engine_folder = engine.parent().unwrap_or(Path::new("."));
+        let scratch = tempfile::tempdir_in(engine_folder).map_err(Error::at(engine_folder))?;
         let model = graph.save(scratch.path())?;
         let signature = graph.signature();
         let mut log = String::new();
         let mut attempt = |limits: &Limits| {
-            let sizes = signature.variables.iter().flat_map(|variable| [variable.usual, variable.most]);
-            let numbers =
-                [limits.workspace_mib, limits.tactic_dram_mib, signature.has_step.into()].into_iter().chain(sizes);
             let mut command = Command::new(self.0.join(BUILDER));
-            command.arg(&model).arg(engine).arg(limits.timing_cache.as_deref().unwrap_or(Path::new("")));
-            run(command.args(numbers.map(|number| number.to_string())), "TensorRT did not build it", &mut log)
+            command.arg(&model).arg(engine);
+            command.arg(limits.timing_cache.as_deref().unwrap_or(Path::new("")));
+            command.arg(limits.workspace_mib.to_string());
+            command.arg(limits.tactic_dram_mib.to_string());
+            command.arg(if signature.has_decode_profile { "1" } else { "0" });
+            for variable in &signature.variables {
+                command.arg(variable.usual.to_string()).arg(variable.max.to_string());
+            }
+            run(&mut command, "TensorRT did not build it", &mut log)
         };
-        let built = attempt(&tries[0]).or_else(|error| {
+        let built = attempt(&attempts[0]).or_else(|error| {
             tracing::warn!("{}: {error}; trying with other memory limits", graph.name());
-            attempt(&tries[1])
+            attempt(&attempts[1])
         });
         let log_file = engine.with_extension("log");
         let warnings = Vec::from_iter(log.lines().filter_map(|line| line.strip_prefix("warning: ")));
@@ -156,6 +165,9 @@ impl Shim {
             );
         }
         std::fs::write(&log_file, log).map_err(Error::at(&log_file))?;
-        built.inspect_err(|_| drop(std::fs::remove_file(engine)))
+        if built.is_err() {
+            let _ = std::fs::remove_file(engine);
+        }
+        built
     }
 }

@@ -1,30 +1,30 @@
-//! An encoder's attention in 16-bit integers, which VNNI multiplies twice as fast as floats. It is laid out as
-//! `attention.rs` is. Its operands keep 13 bits, far more than the 8 of the layers around it.
+//! An encoder's flash attention, quantised to i16, which VNNI multiplies twice as fast as floats.
+//!
+//! It has the same structure as `attention.rs`. Its operands keep 13 bits, far more than the 8 of the layers around it.
 
 use std::cell::RefCell;
 use std::f32::consts::LOG2_E;
 
-use super::super::Scratch;
-use super::super::avx512::Avx512;
-use super::super::wide::{Kernel, LANES, Lanes, Wide};
-use super::attention::Attention;
-use super::{Disjoint, Workers};
+use super::{DisjointSlice, ThreadPool};
+use crate::compute::cpu::avx512::Avx512;
+use crate::compute::cpu::scratch::Scratch;
+use crate::compute::cpu::wide::{F32x16, Kernel, SIMD_WIDTH, Wide};
 
-/// The head size that it is written for, which every published model here has.
-pub(super) const SIZE: usize = 64;
+/// The only head dimension that this supports. Every published model that egosense uses has it.
+pub(super) const HEAD_DIM: usize = 64;
 const VECTORS: usize = 4;
-const QUERIES: usize = VECTORS * LANES;
+const QUERIES: usize = VECTORS * SIMD_WIDTH;
 const CHUNK: usize = 64;
-/// Pairs that one tile sums over: a head's channels, or a chunk's keys.
+/// The number of i16 pairs that one tile sums over, which cover a head's channels or a chunk's keys.
 const DEPTH: usize = 32;
 const ROWS: usize = 4;
-/// The largest operand and the largest softmax share. No 64 of their products overflow an i32.
-const OPERAND: f32 = 4095.0;
-const SHARE: f32 = 8191.0;
+/// The quantisation ranges of the operands and of the softmax's numerators. A sum of 64 of their products fits an i32.
+const MAX_OPERAND: f32 = 4095.0;
+const MAX_WEIGHT: f32 = 8191.0;
 
-type Row = [Lanes; VECTORS];
+type Row = [F32x16; VECTORS];
 /// Two i16 for each of a task's queries.
-type PairRow = [[u32; LANES]; VECTORS];
+type PairRow = [[u32; SIMD_WIDTH]; VECTORS];
 
 /// 64 keys and values of one head.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
@@ -33,33 +33,42 @@ struct Chunk {
     /// `[key, DEPTH]`. Each pair is a channel and the one 32 after it.
     keys: [[u32; DEPTH]; CHUNK],
     /// `[DEPTH, channel]`. Each pair is a key and the one 32 after it.
-    values: [[u32; SIZE]; DEPTH],
-    /// The size of one unit of the keys, and then of the values. The rest fills a cache line.
-    units: Lanes,
+    values: [[u32; HEAD_DIM]; DEPTH],
+    /// The quantisation scale of the keys, and then that of the values. The other elements pad it to a cache line.
+    scales: F32x16,
 }
 
-/// Gives `out` the attention of `all`, which has no cache, no mask and no shared keys.
-pub(super) fn run(w: Avx512, all: Attention, workers: &dyn Workers, out: &mut [f32]) {
+/// The inputs of attention with no KV cache, no mask and no grouped queries. Each is `[tokens, heads, HEAD_DIM]`.
+#[derive(Clone, Copy)]
+pub(super) struct Inputs<'a> {
+    pub heads: usize,
+    pub queries: &'a [f32],
+    pub keys: &'a [f32],
+    pub values: &'a [f32],
+}
+
+/// Writes the attention's result to `out`, which has the queries' shape.
+pub(super) fn run(w: Avx512, inputs: Inputs, pool: &dyn ThreadPool, out: &mut [f32]) {
     thread_local!(static CHUNKS: RefCell<Scratch> = RefCell::default());
-    let heads = all.heads.query_heads;
-    let per_head = (all.keys.len() / (heads * SIZE)).div_ceil(CHUNK);
-    let blocks = (all.queries.len() / (heads * SIZE)).div_ceil(QUERIES);
+    let heads = inputs.heads;
+    let per_head = (inputs.keys.len() / (heads * HEAD_DIM)).div_ceil(CHUNK);
+    let blocks = (inputs.queries.len() / (heads * HEAD_DIM)).div_ceil(QUERIES);
     CHUNKS.with_borrow_mut(|scratch| {
         let chunks = scratch.values::<Chunk>(heads * per_head);
-        let parts = Disjoint::new(chunks);
-        workers.each(per_head, &|index| {
+        let parts = DisjointSlice::new(chunks);
+        pool.parallel_for(per_head, &|index| {
             for head in 0..heads {
                 // SAFETY: each task has its own chunk of every head.
                 let chunk = unsafe { &mut parts.part(head * per_head + index, 1)[0] };
-                w.enter(Pack { w, all, head, first: index * CHUNK, chunk });
+                w.enter(Pack { w, inputs, head, first: index * CHUNK, chunk });
             }
         });
-        let out = Disjoint::new(out);
-        workers.each(heads * blocks, &|task| {
+        let out = DisjointSlice::new(out);
+        pool.parallel_for(heads * blocks, &|task| {
             let head = task / blocks;
             w.enter(Block {
                 w,
-                all,
+                inputs,
                 head,
                 first: task % blocks * QUERIES,
                 chunks: &chunks[head * per_head..][..per_head],
@@ -73,24 +82,25 @@ pub(super) fn run(w: Avx512, all: Attention, workers: &dyn Workers, out: &mut [f
 #[inline(always)]
 fn gather(tokens: &[f32], heads: usize, head: usize, first: usize) -> [&Row; CHUNK] {
     let rows: &[Row] = tokens.as_chunks().0.as_chunks().0;
-    std::array::from_fn(|token| rows.get((first + token) * heads + head).unwrap_or(&[[0.0; LANES]; VECTORS]))
+    std::array::from_fn(|token| rows.get((first + token) * heads + head).unwrap_or(&[[0.0; SIMD_WIDTH]; VECTORS]))
 }
 
-/// What takes the largest of `rows` to [`OPERAND`].
+/// The quantisation factor that scales the largest magnitude in `rows` to [`MAX_OPERAND`].
 #[inline(always)]
 fn gain(w: Avx512, rows: &[&Row; CHUNK]) -> f32 {
-    let mut most = [w.splat(1e-20); VECTORS];
+    let mut chunk_max = [w.splat(1e-20); VECTORS];
     for row in rows {
-        for (most, lanes) in most.iter_mut().zip(*row) {
-            *most = w.max(*most, w.max(w.load(lanes), w.sub(w.splat(0.0), w.load(lanes))));
+        for (chunk_max, elements) in chunk_max.iter_mut().zip(*row) {
+            *chunk_max = w.max(*chunk_max, w.max(w.load(elements), w.sub(w.splat(0.0), w.load(elements))));
         }
     }
-    OPERAND / w.largest(w.max(w.max(most[0], most[1]), w.max(most[2], most[3])))
+    MAX_OPERAND / w.reduce_max(w.max(w.max(chunk_max[0], chunk_max[1]), w.max(chunk_max[2], chunk_max[3])))
 }
 
+/// Quantises one chunk of keys and values.
 struct Pack<'a> {
     w: Avx512,
-    all: Attention<'a>,
+    inputs: Inputs<'a>,
     head: usize,
     first: usize,
     chunk: &'a mut Chunk,
@@ -101,45 +111,48 @@ impl Kernel for Pack<'_> {
 
     #[inline(always)]
     fn run<W: Wide>(self, _: W) {
-        let Self { w, all, head, first, chunk } = self;
-        let keys = gather(all.keys, all.heads.query_heads, head, first);
-        let values = gather(all.values, all.heads.query_heads, head, first);
-        let gains = [gain(w, &keys), gain(w, &values)];
-        chunk.units[..2].copy_from_slice(&gains.map(f32::recip));
+        let Self { w, inputs, head, first, chunk } = self;
+        let keys = gather(inputs.keys, inputs.heads, head, first);
+        let values = gather(inputs.values, inputs.heads, head, first);
+        let key_gain = gain(w, &keys);
+        let value_gain = gain(w, &values);
+        chunk.scales[0] = key_gain.recip();
+        chunk.scales[1] = value_gain.recip();
         for (key, packed) in keys.iter().zip(&mut chunk.keys) {
             for (half, packed) in packed.as_chunks_mut().0.iter_mut().enumerate() {
-                *packed = w.to_pairs([w.load(&key[half]), w.load(&key[half + 2])], gains[0]);
+                *packed = w.quantise_pairs([w.load(&key[half]), w.load(&key[half + 2])], key_gain);
             }
         }
         for (key, packed) in chunk.values.iter_mut().enumerate() {
             for (part, packed) in packed.as_chunks_mut().0.iter_mut().enumerate() {
-                *packed = w.to_pairs([w.load(&values[key][part]), w.load(&values[key + DEPTH][part])], gains[1]);
+                *packed =
+                    w.quantise_pairs([w.load(&values[key][part]), w.load(&values[key + DEPTH][part])], value_gain);
             }
         }
     }
 }
 
-/// Rows `row..row + ROWS` of `left · right`, where `left`'s pair (row, step) is at `row * DOWN + step * ALONG`.
+/// Rows `row..row + ROWS` of `left · right`, where `left`'s pair (row, step) is at `row * ROW_STRIDE + step * STEP_STRIDE`.
 #[inline(always)]
-fn tile<const DOWN: usize, const ALONG: usize>(
+fn tile<const ROW_STRIDE: usize, const STEP_STRIDE: usize>(
     w: Avx512,
     left: &[u32],
     right: &[PairRow; DEPTH],
     row: usize,
 ) -> [[<Avx512 as Wide>::V; VECTORS]; ROWS] {
-    let left = &left[row * DOWN..][..(ROWS - 1) * DOWN + (DEPTH - 1) * ALONG + 1];
-    let mut sums = [[w.no_ints(); VECTORS]; ROWS];
+    let left = &left[row * ROW_STRIDE..][..(ROWS - 1) * ROW_STRIDE + (DEPTH - 1) * STEP_STRIDE + 1];
+    let mut sums = [[w.zero_ints(); VECTORS]; ROWS];
     for (step, right) in right.iter().enumerate() {
         for (r, sums) in sums.iter_mut().enumerate() {
             for (sum, right) in sums.iter_mut().zip(right) {
-                *sum = w.dot_pairs(*sum, left[r * DOWN + step * ALONG], right);
+                *sum = w.dot_pairs(*sum, left[r * ROW_STRIDE + step * STEP_STRIDE], right);
             }
         }
     }
     let mut floats = [[w.splat(0.0); VECTORS]; ROWS];
     for r in 0..ROWS {
         for v in 0..VECTORS {
-            floats[r][v] = w.to_floats(sums[r][v], &[0; LANES]);
+            floats[r][v] = w.to_floats(sums[r][v], &[0; SIMD_WIDTH]);
         }
     }
     floats
@@ -148,19 +161,19 @@ fn tile<const DOWN: usize, const ALONG: usize>(
 /// Up to 64 queries of one head.
 struct Block<'a> {
     w: Avx512,
-    all: Attention<'a>,
+    inputs: Inputs<'a>,
     head: usize,
     first: usize,
     chunks: &'a [Chunk],
-    out: &'a Disjoint<'a, f32>,
+    out: &'a DisjointSlice<'a, f32>,
 }
 
 #[repr(align(64))]
-struct Work {
+struct Buffers {
     queries: [PairRow; DEPTH],
-    shares: [PairRow; DEPTH],
+    weights: [PairRow; DEPTH],
     scores: [Row; CHUNK],
-    sums: [Row; SIZE],
+    sums: [Row; HEAD_DIM],
 }
 
 impl Kernel for Block<'_> {
@@ -168,32 +181,32 @@ impl Kernel for Block<'_> {
 
     #[inline(always)]
     fn run<W: Wide>(self, _: W) {
-        let Self { w, all, head, first, chunks, out } = self;
-        let heads = all.heads.query_heads;
-        let keys = all.keys.len() / (heads * SIZE);
-        let zeros = [[0.0; LANES]; VECTORS];
-        let no_pairs = [[[0; LANES]; VECTORS]; DEPTH];
-        let Work { queries, shares, scores, sums } =
-            &mut Work { queries: no_pairs, shares: no_pairs, scores: [zeros; CHUNK], sums: [zeros; SIZE] };
+        let Self { w, inputs, head, first, chunks, out } = self;
+        let heads = inputs.heads;
+        let keys = inputs.keys.len() / (heads * HEAD_DIM);
+        let zeros = [[0.0; SIMD_WIDTH]; VECTORS];
+        let zero_pairs = [[[0; SIMD_WIDTH]; VECTORS]; DEPTH];
+        let Buffers { queries, weights, scores, sums } =
+            &mut Buffers { queries: zero_pairs, weights: zero_pairs, scores: [zeros; CHUNK], sums: [zeros; HEAD_DIM] };
 
-        let rows = gather(all.queries, heads, head, first);
+        let rows = gather(inputs.queries, heads, head, first);
         let query_gain = gain(w, &rows);
-        let mut block = [[0.0; LANES]; LANES];
-        for (vector, rows) in rows.chunks(LANES).enumerate() {
+        let mut block = [[0.0; SIMD_WIDTH]; SIMD_WIDTH];
+        for (vector, rows) in rows.chunks(SIMD_WIDTH).enumerate() {
             for half in 0..2 {
-                for (lanes, row) in block.iter_mut().zip(rows) {
-                    *lanes = bytemuck::cast(w.to_pairs([w.load(&row[half]), w.load(&row[half + 2])], query_gain));
+                for (elements, row) in block.iter_mut().zip(rows) {
+                    *elements =
+                        bytemuck::cast(w.quantise_pairs([w.load(&row[half]), w.load(&row[half + 2])], query_gain));
                 }
                 w.transpose(&mut block);
-                queries[half * LANES..]
-                    .iter_mut()
-                    .zip(&block)
-                    .for_each(|(row, lanes)| row[vector] = bytemuck::cast(*lanes));
+                for (row, elements) in queries[half * SIMD_WIDTH..].iter_mut().zip(&block) {
+                    row[vector] = bytemuck::cast(*elements);
+                }
             }
         }
 
-        let mut peak = [w.splat(f32::MIN); VECTORS];
-        let mut total = [w.splat(0.0); VECTORS];
+        let mut running_max = [w.splat(f32::MIN); VECTORS];
+        let mut running_sum = [w.splat(0.0); VECTORS];
         for (index, chunk) in chunks.iter().enumerate() {
             for (key, scores) in (0..).step_by(ROWS).zip(scores.as_chunks_mut::<ROWS>().0) {
                 let found = tile::<DEPTH, 1>(w, chunk.keys.as_flattened(), queries, key);
@@ -203,55 +216,58 @@ impl Kernel for Block<'_> {
                     }
                 }
             }
-            scores[CHUNK.min(keys - index * CHUNK)..].fill([[f32::NEG_INFINITY; LANES]; VECTORS]);
-            let unit = w.splat((chunk.units[0] / query_gain * LOG2_E / (SIZE as f32).sqrt()).max(f32::MIN_POSITIVE));
-            let mut kept = total;
-            let mut weight = total;
+            scores[CHUNK.min(keys - index * CHUNK)..].fill([[f32::NEG_INFINITY; SIMD_WIDTH]; VECTORS]);
+            let score_scale =
+                w.splat((chunk.scales[0] / query_gain * LOG2_E / (HEAD_DIM as f32).sqrt()).max(f32::MIN_POSITIVE));
+            let mut rescale = running_sum;
+            let mut output_scale = running_sum;
             for vector in 0..VECTORS {
-                // Shares are relative to this chunk's own peak, so that a faint chunk keeps its bits.
-                let mut most = [w.splat(f32::MIN); 2];
+                // The exponentials are relative to this chunk's own maximum, so that low scores keep their precision.
+                let mut chunk_max = [w.splat(f32::MIN); 2];
                 for key in 0..DEPTH {
-                    most = [
-                        w.max(most[0], w.load(&scores[key][vector])),
-                        w.max(most[1], w.load(&scores[key + DEPTH][vector])),
+                    chunk_max = [
+                        w.max(chunk_max[0], w.load(&scores[key][vector])),
+                        w.max(chunk_max[1], w.load(&scores[key + DEPTH][vector])),
                     ];
                 }
-                let most = w.mul(unit, w.max(most[0], most[1]));
+                let chunk_max = w.mul(score_scale, w.max(chunk_max[0], chunk_max[1]));
                 let mut sum = w.splat(0.0);
-                for (key, shares) in shares.iter_mut().enumerate() {
-                    let low = w.exp2(w.sub(w.mul(unit, w.load(&scores[key][vector])), most));
-                    let high = w.exp2(w.sub(w.mul(unit, w.load(&scores[key + DEPTH][vector])), most));
+                for (key, weights) in weights.iter_mut().enumerate() {
+                    let low = w.exp2(w.sub(w.mul(score_scale, w.load(&scores[key][vector])), chunk_max));
+                    let high = w.exp2(w.sub(w.mul(score_scale, w.load(&scores[key + DEPTH][vector])), chunk_max));
                     sum = w.add(sum, w.add(low, high));
-                    shares[vector] = w.to_pairs([low, high], SHARE);
+                    weights[vector] = w.quantise_pairs([low, high], MAX_WEIGHT);
                 }
-                let new_peak = w.max(peak[vector], most);
-                let faded = w.exp2(w.sub(most, new_peak));
-                kept[vector] = w.exp2(w.sub(peak[vector], new_peak));
-                total[vector] = w.fma(total[vector], kept[vector], w.mul(sum, faded));
-                weight[vector] = w.mul(faded, w.splat(chunk.units[1] / SHARE));
-                peak[vector] = new_peak;
+                let new_max = w.max(running_max[vector], chunk_max);
+                let chunk_rescale = w.exp2(w.sub(chunk_max, new_max));
+                rescale[vector] = w.exp2(w.sub(running_max[vector], new_max));
+                running_sum[vector] = w.fma(running_sum[vector], rescale[vector], w.mul(sum, chunk_rescale));
+                output_scale[vector] = w.mul(chunk_rescale, w.splat(chunk.scales[1] / MAX_WEIGHT));
+                running_max[vector] = new_max;
             }
             for (channel, sums) in (0..).step_by(ROWS).zip(sums.as_chunks_mut::<ROWS>().0) {
-                let mixed = tile::<1, SIZE>(w, chunk.values.as_flattened(), shares, channel);
+                let mixed = tile::<1, HEAD_DIM>(w, chunk.values.as_flattened(), weights, channel);
                 for r in 0..ROWS {
                     for v in 0..VECTORS {
-                        sums[r][v] = w.store(w.fma(mixed[r][v], weight[v], w.mul(w.load(&sums[r][v]), kept[v])));
+                        sums[r][v] =
+                            w.store(w.fma(mixed[r][v], output_scale[v], w.mul(w.load(&sums[r][v]), rescale[v])));
                     }
                 }
             }
         }
 
-        let tokens = all.queries.len() / (heads * SIZE);
-        for (vector, total) in total.into_iter().enumerate() {
-            let inverse = w.div(w.splat(1.0), total);
-            for (part, sums) in sums.chunks(LANES).enumerate() {
-                for (lanes, row) in block.iter_mut().zip(sums) {
-                    *lanes = w.store(w.mul(inverse, w.load(&row[vector])));
+        let tokens = inputs.queries.len() / (heads * HEAD_DIM);
+        for (vector, running_sum) in running_sum.into_iter().enumerate() {
+            let inverse = w.div(w.splat(1.0), running_sum);
+            for (part, sums) in sums.chunks(SIMD_WIDTH).enumerate() {
+                for (elements, row) in block.iter_mut().zip(sums) {
+                    *elements = w.store(w.mul(inverse, w.load(&row[vector])));
                 }
                 w.transpose(&mut block);
-                for (lanes, token) in block.iter().zip(first + vector * LANES..tokens) {
+                for (elements, token) in block.iter().zip(first + vector * SIMD_WIDTH..tokens) {
                     // SAFETY: each query belongs to one task.
-                    unsafe { out.part((token * heads + head) * SIZE + part * LANES, LANES) }.copy_from_slice(lanes);
+                    unsafe { out.part((token * heads + head) * HEAD_DIM + part * SIMD_WIDTH, SIMD_WIDTH) }
+                        .copy_from_slice(elements);
                 }
             }
         }

@@ -1,8 +1,10 @@
-//! Layers that take each token by itself: layer norm, RMS norm and RoPE.
+//! Layers that process each token independently: layer norm, RMS norm and RoPE.
 
-use super::super::wide::{Kernel, Wide, dispatch};
-use super::{Disjoint, Workers};
+use super::{DisjointSlice, ThreadPool};
+use crate::compute::cpu::dispatch::dispatch;
+use crate::compute::cpu::wide::{Kernel, Wide};
 
+/// The number of tokens in one parallel task.
 const TASK_ROWS: usize = 64;
 
 /// A layer norm, or an RMS norm if it has no `bias`.
@@ -14,10 +16,10 @@ pub struct Norm<'a> {
 }
 
 impl Norm<'_> {
-    pub fn run(self, workers: &dyn Workers, x: &[f32], out: &mut [f32]) {
+    pub fn run(self, pool: &dyn ThreadPool, x: &[f32], out: &mut [f32]) {
         let span = TASK_ROWS * self.gain.len();
-        let out = Disjoint::new(out);
-        workers.each(x.len().div_ceil(span), &|task| {
+        let out = DisjointSlice::new(out);
+        pool.parallel_for(x.len().div_ceil(span), &|task| {
             let x = &x[task * span..x.len().min((task + 1) * span)];
             // SAFETY: each task has its own rows.
             dispatch(Rows { norm: self, x, out: unsafe { out.part(task * span, x.len()) } });
@@ -41,17 +43,17 @@ impl Kernel for Rows<'_> {
         for (x, out) in self.x.chunks(width).zip(self.out.chunks_mut(width)) {
             let x = x.as_chunks().0;
             let mut sum = w.splat(0.0);
-            for lanes in x {
-                sum = w.add(sum, w.load(lanes));
+            for elements in x {
+                sum = w.add(sum, w.load(elements));
             }
             let mean = w.splat(if bias.is_some() { w.sum(sum) / width as f32 } else { 0.0 });
-            let mut squares = w.no_sum();
-            for lanes in x {
-                squares = w.add_squares(squares, w.sub(w.load(lanes), mean));
+            let mut squares = w.zero_sum();
+            for elements in x {
+                squares = w.add_squares(squares, w.sub(w.load(elements), mean));
             }
             let inverse = w.splat((w.total(squares) / width as f32 + epsilon).sqrt().recip());
-            for (index, (lanes, out)) in x.iter().zip(out.as_chunks_mut().0).enumerate() {
-                let unit = w.mul(w.sub(w.load(lanes), mean), inverse);
+            for (index, (elements, out)) in x.iter().zip(out.as_chunks_mut().0).enumerate() {
+                let unit = w.mul(w.sub(w.load(elements), mean), inverse);
                 let added = match bias {
                     Some(bias) => w.load(&bias.as_chunks().0[index]),
                     None => w.splat(0.0),
@@ -66,14 +68,15 @@ impl Kernel for Rows<'_> {
 pub fn rope(size: usize, x: &[f32], cos: &[f32], sin: &[f32], out: &mut [f32]) {
     let width = x.len() / (cos.len() / size);
     let half = size / 2;
-    for ((x, out), (cos, sin)) in x.chunks(width).zip(out.chunks_mut(width)).zip(cos.chunks(size).zip(sin.chunks(size)))
-    {
+    let tokens = x.chunks(width).zip(out.chunks_mut(width));
+    let angles = cos.chunks(size).zip(sin.chunks(size));
+    for ((x, out), (cos, sin)) in tokens.zip(angles) {
         for (x, out) in x.chunks(size).zip(out.chunks_mut(size)) {
+            // Each channel is rotated with the one half a head away.
             for (own, other) in [(0, half), (half, 0)] {
                 let angles = cos[own..].iter().zip(&sin[own..]);
-                for ((out, (cos, sin)), (a, b)) in
-                    out[own..own + half].iter_mut().zip(angles).zip(x[own..].iter().zip(&x[other..]))
-                {
+                let pairs = x[own..].iter().zip(&x[other..]);
+                for ((out, (cos, sin)), (a, b)) in out[own..own + half].iter_mut().zip(angles).zip(pairs) {
                     *out = a * cos + b * sin;
                 }
             }

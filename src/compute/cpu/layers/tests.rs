@@ -1,9 +1,9 @@
-//! Each layer against plain arithmetic, at sizes that fill no tile.
+//! Tests each layer against scalar arithmetic, at sizes that are not multiples of its tiles.
 
 use half::f16;
 
-use super::Workers;
-use super::attention::{Attention, Cached};
+use super::ThreadPool;
+use super::attention::{Attention, KvCacheView};
 use super::linear::Linear;
 use super::motion::Projector;
 use super::rowwise::Norm;
@@ -14,9 +14,13 @@ use crate::compute::{CHANNELS, STRIDE};
 /// A thread for each task.
 struct Threads;
 
-impl Workers for Threads {
-    fn each(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
-        std::thread::scope(|scope| (0..count).for_each(|index| drop(scope.spawn(move || task(index)))));
+impl ThreadPool for Threads {
+    fn parallel_for(&self, count: usize, task: &(dyn Fn(usize) + Sync)) {
+        std::thread::scope(|scope| {
+            for index in 0..count {
+                scope.spawn(move || task(index));
+            }
+        });
     }
 }
 
@@ -29,21 +33,30 @@ fn dot(a: &[f32], b: &[f32]) -> f32 {
     a.iter().zip(b).map(|(a, b)| a * b).sum()
 }
 
-/// The largest error of any token, over that token's size.
+/// The largest relative L2 error of any token.
 fn error(expected: &[f32], found: &[f32], width: usize) -> f32 {
     assert_eq!(expected.len(), found.len());
     let of_token = |(expected, found): (&[f32], &[f32])| {
-        let apart: f32 = expected.iter().zip(found).map(|(a, b)| (a - b).powi(2)).sum();
-        (apart / dot(expected, expected)).sqrt()
+        let squared_error: f32 = expected.iter().zip(found).map(|(a, b)| (a - b).powi(2)).sum();
+        (squared_error / dot(expected, expected)).sqrt()
     };
     expected.chunks(width).zip(found.chunks(width)).map(of_token).max_by(f32::total_cmp).map_or(f32::NAN, f32::abs)
 }
 
 #[test]
 fn a_linear_layer_is_within_two_percent_even_with_an_outlier_channel_or_a_huge_token() {
-    for (tokens, inputs, outputs, gate) in
-        [(1, 64, 64, None), (11, 192, 70, Some([1.0, 0.0])), (197, 128, 145, Some([1.6, 0.07]))]
-    {
+    struct Case {
+        tokens: usize,
+        inputs: usize,
+        outputs: usize,
+        gate: Option<[f32; 2]>,
+    }
+    let cases = [
+        Case { tokens: 1, inputs: 64, outputs: 64, gate: None },
+        Case { tokens: 11, inputs: 192, outputs: 70, gate: Some([1.0, 0.0]) },
+        Case { tokens: 197, inputs: 128, outputs: 145, gate: Some([1.6, 0.07]) },
+    ];
+    for Case { tokens, inputs, outputs, gate } in cases {
         let mut x = noise(tokens * inputs, 1);
         x.iter_mut().step_by(inputs).for_each(|outlier| *outlier = 12.0);
         x[..inputs].iter_mut().for_each(|value| *value *= 1000.0);
@@ -56,10 +69,10 @@ fn a_linear_layer_is_within_two_percent_even_with_an_outlier_channel_or_a_huge_t
         let mut rotated = weight.clone();
         rotate(&mut rotated);
         let packed: Vec<u32> = bytemuck::pod_collect_to_vec(&Quantised::new(&rotated, inputs).packed(&bias));
-        let (columns, weights) = unpack(bytemuck::cast_slice(&packed), outputs).unwrap();
+        let (panel_params, weights) = unpack(bytemuck::cast_slice(&packed), outputs).unwrap();
         let mut found = vec![f32::NAN; tokens * outputs];
         let factors = SIGNS.repeat(inputs / SIGNS.len());
-        Linear { factors: &factors, offsets: &vec![0.0; inputs], weights, columns, outputs, gate }
+        Linear { factors: &factors, offsets: &vec![0.0; inputs], weights, panel_params, outputs, gate }
             .run(&Threads, &x, &mut found);
         let error = error(&expected, &found, outputs);
         assert!(error < 0.02, "{tokens}x{inputs}x{outputs}: {error}");
@@ -68,15 +81,31 @@ fn a_linear_layer_is_within_two_percent_even_with_an_outlier_channel_or_a_huge_t
 
 #[test]
 fn attention_matches_with_a_cache_a_mask_and_shared_keys() {
-    // Tokens, cached tokens, new keys, query heads for each key head, and whether it is causal.
-    for (tokens, len, new, group, is_causal) in
-        [(1, 70, 0, 1, false), (1, 0, 1, 3, true), (45, 67, 45, 3, true), (70, 0, 131, 1, false), (1, 0, 3, 1, false)]
-    {
-        let heads @ Heads { query_heads, key_heads, size } =
-            Heads { query_heads: 2 * group, key_heads: 2, size: if tokens == 45 { 32 } else { 64 } };
+    struct Case {
+        tokens: usize,
+        /// The number of tokens in the KV cache.
+        len: usize,
+        /// The number of new keys.
+        new: usize,
+        /// The number of query heads for each key head.
+        group: usize,
+        size: usize,
+        is_causal: bool,
+    }
+    let cases = [
+        Case { tokens: 1, len: 70, new: 0, group: 1, size: 64, is_causal: false },
+        Case { tokens: 1, len: 0, new: 1, group: 3, size: 64, is_causal: true },
+        Case { tokens: 45, len: 67, new: 45, group: 3, size: 32, is_causal: true },
+        Case { tokens: 70, len: 0, new: 131, group: 1, size: 64, is_causal: false },
+        Case { tokens: 1, len: 0, new: 3, group: 1, size: 64, is_causal: false },
+    ];
+    for Case { tokens, len, new, group, size, is_causal } in cases {
+        let key_heads = 2;
+        let query_heads = key_heads * group;
+        let heads = Heads { query_heads, key_heads, size };
         let capacity = 80;
         let queries = Vec::from_iter(noise(tokens * query_heads * size, 1).iter().map(|value| 6.0 * value));
-        let fresh = [2, 3].map(|seed| noise(new * key_heads * size, seed));
+        let uncached = [2, 3].map(|seed| noise(new * key_heads * size, seed));
         let cache =
             [4, 5].map(|seed| Vec::from_iter(noise(key_heads * capacity * size, seed).into_iter().map(f16::from_f32)));
         let added = |index: usize| if index % new > index / new { MASKED } else { (index % 3) as f32 };
@@ -85,23 +114,25 @@ fn attention_matches_with_a_cache_a_mask_and_shared_keys() {
             None => Vec::from_iter(
                 cache[which][(head * capacity + key) * size..][..size].iter().map(|&value| f32::from(value)),
             ),
-            Some(key) => fresh[which][(key * key_heads + head) * size..][..size].to_vec(),
+            Some(key) => uncached[which][(key * key_heads + head) * size..][..size].to_vec(),
         };
         let mut expected = Vec::new();
         for (index, query) in queries.chunks(size).enumerate() {
             let head = index % query_heads / group;
             let added = |key: usize| key.checked_sub(len).and_then(|key| mask.get(index / query_heads * new + key));
-            let share =
+            let weight =
                 |key| (dot(query, &row(0, head, key)) / (size as f32).sqrt() + added(key).unwrap_or(&0.0)).exp();
-            let shares = Vec::from_iter((0..len + new).map(share));
+            let weights = Vec::from_iter((0..len + new).map(weight));
             let values = Vec::from_iter((0..len + new).map(|key| row(1, head, key)));
-            let mixed =
-                |channel: usize| shares.iter().zip(&values).map(|(share, value)| share * value[channel]).sum::<f32>();
-            expected.extend((0..size).map(|channel| mixed(channel) / shares.iter().sum::<f32>()));
+            let mixed = |channel: usize| {
+                weights.iter().zip(&values).map(|(weight, value)| weight * value[channel]).sum::<f32>()
+            };
+            expected.extend((0..size).map(|channel| mixed(channel) / weights.iter().sum::<f32>()));
         }
-        let cached = if len > 0 { Cached { keys: &cache[0], values: &cache[1], len } } else { Cached::default() };
+        let cached =
+            if len > 0 { KvCacheView { keys: &cache[0], values: &cache[1], len } } else { KvCacheView::default() };
         let mut found = vec![f32::NAN; queries.len()];
-        Attention { heads, queries: &queries, cached, keys: &fresh[0], values: &fresh[1], mask: &mask }
+        Attention { heads, queries: &queries, cached, keys: &uncached[0], values: &uncached[1], mask: &mask }
             .run(&Threads, &mut found);
         let error = error(&expected, &found, size);
         assert!(error < 3e-3, "{tokens} on {len} and {new}: {error}");
@@ -110,7 +141,9 @@ fn attention_matches_with_a_cache_a_mask_and_shared_keys() {
 
 #[test]
 fn both_norms_match() {
-    let [x, gain, bias] = [(70 * 48, 1), (48, 2), (48, 3)].map(|(count, seed)| noise(count, seed));
+    let x = noise(70 * 48, 1);
+    let gain = noise(48, 2);
+    let bias = noise(48, 3);
     for bias in [Some(&bias[..]), None] {
         let mut expected = Vec::new();
         for x in x.chunks(48) {
@@ -127,7 +160,9 @@ fn both_norms_match() {
 
 #[test]
 fn the_projector_is_a_strided_convolution_at_a_grid_that_fills_no_tile() {
-    let [side, patch, grid] = [50, 8, 11];
+    let side = 50;
+    let patch = 8;
+    let grid = 11;
     let depth = 3 * patch * patch;
     let pixels = noise(3 * side * side, 1);
     // Weights that 8 bits hold exactly, so that the error is that of the pixels.
@@ -144,8 +179,8 @@ fn the_projector_is_a_strided_convolution_at_a_grid_that_fills_no_tile() {
         expected.extend(sums.iter().map(|sum| sum / (dot(&sums, &sums) + 1.0).sqrt()));
     }
     let packed: Vec<u32> = bytemuck::pod_collect_to_vec(&Quantised::new(&weight, depth).packed(&bias));
-    let (columns, weights) = unpack(bytemuck::cast_slice(&packed), CHANNELS).unwrap();
+    let (panel_params, weights) = unpack(bytemuck::cast_slice(&packed), CHANNELS).unwrap();
     let mut found = vec![f32::NAN; expected.len()];
-    Projector { pixels: &pixels, bound: 1.0, patch, weights, columns: &columns[0], out: &mut found }.run();
+    Projector { pixels: &pixels, bound: 1.0, patch, weights, panel_params: &panel_params[0], out: &mut found }.run();
     assert!(error(&expected, &found, CHANNELS) < 1e-3);
 }
