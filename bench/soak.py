@@ -140,8 +140,11 @@ def main() -> None:
         print(f"{name:<10}{early:9.1f}{late:9.1f}")
         if late > max_growth * early:
             faults.append(f"{name} grew")
-    print(f"{len(samples)} queries; {len(recovery_times)} reconnects, the slowest in {max(recovery_times):.1f} s")
-    if max(recovery_times) > 5:
+    slowest = max(recovery_times, default=0.0)
+    print(f"{len(samples)} queries; {len(recovery_times)} reconnects, the slowest in {slowest:.1f} s")
+    if not recovery_times:
+        faults.append("no reconnect was measured; run it for longer")
+    if slowest > 5:
         faults.append("a reconnect took over 5 s")
     sys.exit("; ".join(faults) or None)
 

@@ -11,13 +11,13 @@ use crate::{Error, Result};
 const CHECKSUMS_FILE: &str = "SHA256SUMS";
 
 /// Reads an environment variable. An empty one counts as unset.
-pub fn variable(name: &str) -> Option<std::ffi::OsString> {
+pub fn env_var(name: &str) -> Option<std::ffi::OsString> {
     std::env::var_os(name).filter(|value| !value.is_empty())
 }
 
 /// `$EGOSENSE_CACHE`, or `egosense` in the user's cache folder.
 pub fn root() -> Result<PathBuf> {
-    let root = (variable("EGOSENSE_CACHE").map(PathBuf::from))
+    let root = (env_var("EGOSENSE_CACHE").map(PathBuf::from))
         .or_else(|| Some(dirs::cache_dir()?.join("egosense")))
         .ok_or_else(|| Error::Setting("there is no home folder; set EGOSENSE_CACHE".into()))?;
     std::path::absolute(&root).map_err(Error::at(&root))

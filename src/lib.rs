@@ -15,7 +15,8 @@
 //! ```no_run
 //! use egosense::{Observer, Query, Settings, Source, Tracker};
 //!
-//! let (settings, source) = (Settings::default(), Source::parse("kitchen.mp4")?);
+//! let settings = Settings::default();
+//! let source = Source::parse("kitchen.mp4")?;
 //! let summary = Tracker::new(&settings)?.summarise(&source, |motion| {
 //!     println!("{:.2} s: the camera goes {}", motion.t, motion.camera.direction);
 //! })?;

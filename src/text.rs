@@ -17,7 +17,7 @@ pub fn toml<T: serde::de::DeserializeOwned>(text: &str) -> Result<T, String> {
 }
 
 /// Redacts `user:password@` from every URL, and the value of `user-pw=`, `password=` and the like.
-pub fn without_passwords(text: &str) -> String {
+pub fn redact_passwords(text: &str) -> String {
     static URL_CREDENTIALS: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(["'][\w+]+://)[^"']*@|([\w+]+:?//)\S*@|[^\s/:]+:[^\s/]*@"#).expect("the pattern is valid")
     });

@@ -19,7 +19,7 @@ fn assert_matches_reference(case: &Case) {
 }
 
 #[test]
-fn every_twin_matches_its_reference() {
+fn every_simd_kernel_matches_its_reference() {
     Case::edge_cases().iter().chain(&Case::realistic()).for_each(assert_matches_reference);
 }
 

@@ -123,7 +123,7 @@ impl Budget {
     }
 
     /// Checks `report` against each limit.
-    pub fn judge(&self, report: &Report) -> Vec<Verdict> {
+    pub fn check(&self, report: &Report) -> Vec<Verdict> {
         let figures: BTreeMap<String, f64> = report.figures().into_iter().collect();
         let verdict = |limit: &Limit| {
             let measured = figures.get(&limit.figure).copied();

@@ -8,7 +8,7 @@ use crate::nets::Family;
 use crate::{Error, Result, Settings, cache};
 
 /// The environment variable that marks the child process, which runs the same command line but stops at its first answer.
-pub const VARIABLE: &str = "EGOSENSE_BENCH_START_ONLY";
+pub const CHILD_ENV_VAR: &str = "EGOSENSE_BENCH_START_ONLY";
 
 /// Evicts a file, or all the files under a folder, from the page cache.
 fn evict(path: &Path) {
@@ -31,7 +31,11 @@ pub fn measure(settings: &Settings) -> Result<[f64; 2]> {
     }
     evict(&cache::root()?);
     let child = std::env::current_exe().and_then(|program| {
-        Command::new(program).args(std::env::args_os().skip(1)).env(VARIABLE, "1").stderr(Stdio::inherit()).output()
+        Command::new(program)
+            .args(std::env::args_os().skip(1))
+            .env(CHILD_ENV_VAR, "1")
+            .stderr(Stdio::inherit())
+            .output()
     });
     let output = child.map_err(Error::at("a new process"))?;
     // A child that fails prints no times, and has already written its own error to stderr.

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::compute::{ComputeStream, Priority};
 use crate::nets::Family;
-use crate::nets::decoder::{Decoder, DecoderState, Piece};
+use crate::nets::decoder::{Decoder, DecoderState, PromptToken};
 use crate::{Result, Settings};
 
 /// A prompt of three pictures is about this long.
@@ -23,7 +23,7 @@ impl DecoderBench {
     pub fn load(settings: &Settings) -> Result<Self> {
         let stream = settings.compute()?.stream(Priority::Query)?;
         let decoder = Decoder::load(&*stream, &settings.open(Family::Smolvlm)?)?;
-        let state = decoder.context(&*stream, PROMPT_TOKENS + GENERATED_TOKENS)?;
+        let state = decoder.new_state(&*stream, PROMPT_TOKENS + GENERATED_TOKENS)?;
         let mut bench = Self { stream, decoder, state };
         bench.run()?;
         Ok(bench)
@@ -31,14 +31,14 @@ impl DecoderBench {
 
     /// Returns the time to the first token (the prefill), followed by the time for each generated token.
     pub fn run(&mut self) -> Result<Vec<Duration>> {
-        let prompt: Vec<Piece> = (1000..).map(Piece::Token).take(PROMPT_TOKENS).collect();
+        let prompt: Vec<PromptToken> = (1000..).map(PromptToken::Token).take(PROMPT_TOKENS).collect();
         self.state.rewind(0);
         let start = Instant::now();
-        self.decoder.feed(&mut *self.stream, &mut self.state, &prompt)?;
+        self.decoder.prefill(&mut *self.stream, &mut self.state, &prompt)?;
         let mut times = vec![start.elapsed()];
         for token in (2000..).take(GENERATED_TOKENS) {
             let start = Instant::now();
-            self.decoder.step(&mut *self.stream, &mut self.state, token)?;
+            self.decoder.decode_step(&mut *self.stream, &mut self.state, token)?;
             times.push(start.elapsed());
         }
         Ok(times)

@@ -52,9 +52,9 @@ pub fn peak_memory_mb() -> u64 {
 }
 
 /// Reads sensors from sysfs under a root folder, which is `/` outside tests.
-pub struct Sensors<'a>(pub &'a Path);
+pub struct SensorSynchroniser<'a>(pub &'a Path);
 
-impl Sensors<'_> {
+impl SensorSynchroniser<'_> {
     fn folders(&self, parent: &str) -> impl Iterator<Item = PathBuf> {
         std::fs::read_dir(self.0.join(parent)).into_iter().flatten().flatten().map(|entry| entry.path())
     }
@@ -118,7 +118,10 @@ mod tests {
             std::fs::create_dir_all(root.path().join(path).parent().unwrap()).unwrap();
             std::fs::write(root.path().join(path), format!("{text}\n")).unwrap();
         };
-        assert_eq!((Sensors(root.path()).read().watts, Sensors(root.path()).power_mode()), (None, None));
+        assert_eq!(
+            (SensorSynchroniser(root.path()).read().watts, SensorSynchroniser(root.path()).power_mode()),
+            (None, None)
+        );
         for (chip, n, label) in
             [(1, 1, "VDD_GPU_SOC"), (1, 2, "VDD_CPU_CV"), (1, 3, "VIN_SYS_5V0"), (2, 2, "VDDQ_VDD2_1V8AO")]
         {
@@ -135,8 +138,8 @@ mod tests {
         write("sys/class/devfreq/gpu-nvd-0/cur_freq", "1692000000");
         write("var/lib/nvpmodel/status", "pmode:0002 fmode:quiet");
         write("etc/nvpmodel.conf", "< POWER_MODEL ID=0 NAME=MAXN >\n< POWER_MODEL ID=2 NAME=MODE_30W >");
-        let found = Sensors(root.path()).read();
+        let found = SensorSynchroniser(root.path()).read();
         assert_eq!((found.watts, found.celsius, found.gpu_mhz), (Some(6.0), Some(48.5), Some(612.0)));
-        assert_eq!(Sensors(root.path()).power_mode().as_deref(), Some("MODE_30W"));
+        assert_eq!(SensorSynchroniser(root.path()).power_mode().as_deref(), Some("MODE_30W"));
     }
 }

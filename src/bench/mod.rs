@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 
 pub use decoder::DecoderBench;
 use decoder::PROMPT_TOKENS;
-use machine::Sensors;
+use machine::SensorSynchroniser;
 pub use machine::device;
 use report::{
     FIRST_TOKEN, INTERVAL, NEXT_TOKEN, PUBLISHED, PUBLISHED_WITH_QUERIES, RECEIVED, Report, STAGES, TimelineSample,
@@ -89,13 +89,18 @@ impl Sink for LatencySink {
         if let Some(start) = progress.measurement_start.get() {
             let t = start.elapsed().as_secs_f64();
             let querying = progress.querying.load(Relaxed);
-            progress.timeline.lock().push(TimelineSample { t, querying, slowest_ms, ..Sensors(Path::new("/")).read() });
+            progress.timeline.lock().push(TimelineSample {
+                t,
+                querying,
+                slowest_ms,
+                ..SensorSynchroniser(Path::new("/")).read()
+            });
         }
     }
 }
 
 /// The benchmark harness: a runtime that has given its first answer, and a client connected to it.
-pub struct Rig {
+pub struct Harness {
     runtime: Runtime,
     bus: Bus,
     client: Client,
@@ -105,7 +110,7 @@ pub struct Rig {
     pub start: [f64; 2],
 }
 
-impl Rig {
+impl Harness {
     pub fn start(source: &Source, settings: &Settings, timings: &Timings) -> Result<Self> {
         let start = Instant::now();
         let progress = Arc::<Progress>::default();
@@ -223,7 +228,7 @@ pub fn run(source: &Source, duration: Duration, settings: &Settings, timings: &T
     let compute = settings.compute()?;
     let [cold_motion, cold_answer] = cold::measure(settings)?;
     let recording = spoken_task(settings);
-    let rig = Rig::start(source, settings, timings)?;
+    let rig = Harness::start(source, settings, timings)?;
     let mut report = Report {
         version: env!("CARGO_PKG_VERSION").into(),
         workload: WORKLOAD,
@@ -236,7 +241,7 @@ pub fn run(source: &Source, duration: Duration, settings: &Settings, timings: &T
             settings.detector, settings.head, settings.adapter, settings.without
         ),
         software: machine::software(),
-        power_mode: Sensors(Path::new("/")).power_mode(),
+        power_mode: SensorSynchroniser(Path::new("/")).power_mode(),
         first_motion_s: rig.start[0],
         first_answer_s: rig.start[1],
         cold_first_motion_s: Some(cold_motion),

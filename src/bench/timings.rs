@@ -124,8 +124,8 @@ impl Visit for StageEvent {
 }
 
 impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for Timings {
-    fn on_new_span(&self, _: &Attributes<'_>, id: &Id, context: Context<'_, S>) {
-        if let Some(span) = context.span(id) {
+    fn on_new_span(&self, _: &Attributes<'_>, id: &Id, state: Context<'_, S>) {
+        if let Some(span) = state.span(id) {
             span.extensions_mut().insert(Instant::now());
         }
     }
@@ -138,8 +138,8 @@ impl<S: tracing::Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<
         }
     }
 
-    fn on_close(&self, id: Id, context: Context<'_, S>) {
-        if let Some(span) = context.span(&id)
+    fn on_close(&self, id: Id, state: Context<'_, S>) {
+        if let Some(span) = state.span(&id)
             && let Some(start) = span.extensions().get::<Instant>()
         {
             self.record(span.name(), start.elapsed());

@@ -7,7 +7,7 @@ use zenoh::qos::{CongestionControl, Priority};
 
 use crate::Result;
 use crate::client::error::zenoh_error;
-use crate::message::{MOST_RECORDING_BYTES, Message};
+use crate::message::{MAX_RECORDING_BYTES, Message};
 
 /// A subscriber that does not keep up loses messages; it never holds a lane back.
 pub fn publisher(session: &zenoh::Session, key: String, priority: Priority) -> Result<Publisher<'static>> {
@@ -31,6 +31,6 @@ pub fn to_pcm(samples: &[f32]) -> Vec<u8> {
 
 pub fn from_pcm(payload: &ZBytes) -> Option<Vec<f32>> {
     let sample = |&value: &[u8; 2]| f32::from(i16::from_le_bytes(value)) / 32768.0;
-    (payload.len().is_multiple_of(2) && payload.len() <= MOST_RECORDING_BYTES)
+    (payload.len().is_multiple_of(2) && payload.len() <= MAX_RECORDING_BYTES)
         .then(|| payload.to_bytes().as_chunks().0.iter().map(sample).collect())
 }

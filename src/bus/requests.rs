@@ -11,7 +11,7 @@ use zenoh::sample::SampleKind;
 use super::publish::from_pcm;
 use crate::client::error::zenoh_error;
 use crate::client::session::CLIENTS;
-use crate::message::{Forget, MOST_QUERY_BYTES, MOST_RECORDING_BYTES, Message};
+use crate::message::{Forget, MAX_QUERY_BYTES, MAX_RECORDING_BYTES, Message};
 use crate::runtime::Requester;
 use crate::{Answer, Handle, Query, Result, VoiceInput};
 
@@ -36,7 +36,7 @@ impl Call {
     }
 
     fn json<T: serde::de::DeserializeOwned>(&self) -> Result<T, String> {
-        let payload = self.payload("the request", MOST_QUERY_BYTES)?;
+        let payload = self.payload("the request", MAX_QUERY_BYTES)?;
         serde_json::from_slice(&payload).map_err(|error| format!("the request cannot be read: {error}"))
     }
 
@@ -66,7 +66,7 @@ impl Call {
 }
 
 fn query(call: Call, runtime: &Handle) {
-    let payload = call.payload("the query", MOST_QUERY_BYTES).map_err(|why| Answer::refusal(why).into());
+    let payload = call.payload("the query", MAX_QUERY_BYTES).map_err(|why| Answer::refusal(why).into());
     match payload.and_then(|payload| Query::from_payload(&payload)) {
         Ok(query) => runtime.submit_for(query, call.requester()),
         Err(refusal) => call.answer(*refusal),
@@ -74,7 +74,7 @@ fn query(call: Call, runtime: &Handle) {
 }
 
 fn voice(call: Call, runtime: &Handle) {
-    match call.payload("the recording", MOST_RECORDING_BYTES) {
+    match call.payload("the recording", MAX_RECORDING_BYTES) {
         Ok(file) => runtime.submit_recording(file, call.requester()),
         Err(why) => call.answer(Answer::refusal(why)),
     }

@@ -23,7 +23,7 @@ pub struct Uplink {
 impl Uplink {
     pub fn open(key: &str, endpoints: &Endpoints) -> Result<Self> {
         check_key(key)?;
-        let (session, endpoints_text) = session::open(endpoints, Role::Guest { patience_ms: None })?;
+        let (session, endpoints_text) = session::open(endpoints, Role::Guest { timeout_ms: None })?;
         // On a slow link frames are dropped here. The microphone goes first and waits, since a gap changes the words.
         let publisher = |key: String, priority, congestion| {
             let builder = session.declare_publisher(key).congestion_control(congestion);
@@ -52,7 +52,7 @@ impl Uplink {
     }
 
     /// Sends samples that were recorded while the glasses played an answer. It has its own key, so that an older runtime does not hear itself.
-    pub fn send_audio_over_speech(&self, samples: &[f32]) -> Result<()> {
+    pub fn send_audio_during_playback(&self, samples: &[f32]) -> Result<()> {
         self.over_speech.put(to_pcm(samples)).wait().map_err(zenoh_error)
     }
 

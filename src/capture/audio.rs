@@ -10,9 +10,9 @@ use super::{pipeline, unreadable};
 use crate::{Error, Result};
 
 /// Whisper's sample rate, in Hz.
-pub const RATE: usize = 16_000;
+pub const SAMPLE_RATE: usize = 16_000;
 /// The length of Whisper's input window, in seconds.
-pub const LONGEST_S: usize = 30;
+pub const MAX_DURATION_S: usize = 30;
 const DECODER: &str = "caps=audio/x-raw expose-all-streams=false";
 /// A recording that gives no sound for this long is stuck.
 const STALL_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(10);
@@ -27,7 +27,7 @@ impl AudioInput {
     fn open(head: &str, prepare: impl FnOnce(&gst::Pipeline) -> Result<()>) -> Result<Self> {
         let pipeline = pipeline::parse(&format!(
             "{head} ! audioconvert ! audioresample ! appsink name=sound sync=false max-buffers=64 \
-             caps=audio/x-raw,format=F32LE,channels=1,rate={RATE},layout=interleaved"
+             caps=audio/x-raw,format=F32LE,channels=1,rate={SAMPLE_RATE},layout=interleaved"
         ))?;
         let sink = pipeline
             .by_name("sound")
@@ -79,8 +79,8 @@ impl AudioInput {
                 return Err(failed("it gives no sound".into()));
             }
             samples.extend(more);
-            if samples.len() > LONGEST_S * RATE {
-                return Err(Error::Source(format!("is longer than the limit of {LONGEST_S} s")));
+            if samples.len() > MAX_DURATION_S * SAMPLE_RATE {
+                return Err(Error::Source(format!("is longer than the limit of {MAX_DURATION_S} s")));
             }
         }
         Ok(samples)

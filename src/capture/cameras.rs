@@ -12,7 +12,7 @@ use super::v4l2::catch_panic;
 const TEGRA: &str = "tegra-video";
 
 #[derive(Default, Serialize)]
-pub struct Attached {
+pub struct CameraDevice {
     /// The source to give to `run`. It is a `/dev/v4l/by-id` link where there is one, since that survives a reboot.
     pub source: String,
     pub device: String,
@@ -38,7 +38,7 @@ fn entries(folder: &str) -> Vec<PathBuf> {
 }
 
 /// Returns `None` for a device node that captures no video, such as a metadata or an output node.
-fn describe(path: &Path) -> std::io::Result<Option<Attached>> {
+fn describe(path: &Path) -> std::io::Result<Option<CameraDevice>> {
     let device = v4l::Device::with_path(path)?;
     let metadata = device.query_caps()?;
     if !metadata.capabilities.contains(v4l::capability::Flags::VIDEO_CAPTURE) {
@@ -55,21 +55,22 @@ fn describe(path: &Path) -> std::io::Result<Option<Attached>> {
         sizes: device.enum_framesizes(offered.fourcc).into_iter().flatten().map(size).collect(),
     };
     let formats = device.enum_formats()?.into_iter().map(offer).collect();
-    Ok(Some(Attached { name: metadata.card, driver: metadata.driver, formats, ..Attached::default() }))
+    Ok(Some(CameraDevice { name: metadata.card, driver: metadata.driver, formats, ..CameraDevice::default() }))
 }
 
-pub fn attached() -> Vec<Attached> {
+pub fn list_cameras() -> Vec<CameraDevice> {
     let links = entries("/dev/v4l/by-id");
     let mut ports = 0..;
     let nodes = entries("/dev").into_iter().filter(|path| path.to_string_lossy().starts_with("/dev/video"));
     let probe = |path: PathBuf| {
-        let unknown = |error: std::io::Error| Some(Attached { fault: Some(error.to_string()), ..Attached::default() });
+        let unknown =
+            |error: std::io::Error| Some(CameraDevice { fault: Some(error.to_string()), ..CameraDevice::default() });
         let camera = catch_panic(|| describe(&path)).unwrap_or_else(unknown)?;
         let stable = links.iter().find(|link| link.canonicalize().is_ok_and(|target| target == path)).unwrap_or(&path);
         let is_yuv = camera.formats.iter().any(|offer| ["YUYV", "UYVY", "NV16"].contains(&&*offer.format));
         let port = (camera.driver == TEGRA && !is_yuv).then(|| ports.next()).flatten();
         let source = port.map_or(stable.display().to_string(), |port| format!("csi://{port}"));
-        Some(Attached { source, device: path.display().to_string(), ..camera })
+        Some(CameraDevice { source, device: path.display().to_string(), ..camera })
     };
     nodes.filter_map(probe).collect()
 }

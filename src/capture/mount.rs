@@ -108,7 +108,7 @@ mod tests {
             let width = expected.width() as f32;
             let height = expected.height() as f32;
             let pixel = Rect([x as f32 / width, y as f32 / height, (x + 1) as f32 / width, (y + 1) as f32 / height]);
-            let [u, v] = mount.undo(pixel).centre();
+            let [u, v] = mount.to_stored_rect(pixel).centre();
             let original = stored[((u * stored.width() as f32) as u32, (v * stored.height() as f32) as u32)];
             prop_assert_eq!(original, expected[(x, y)]);
         }

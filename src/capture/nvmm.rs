@@ -1,4 +1,5 @@
-//! Zero-copy capture: frames that stay in NVMM, a Jetson's hardware buffers. This has not run on a Jetson.
+//! Frames that the GPU reads in NVMM, a Jetson's hardware buffers. The CPU samples each, and copies those that are kept.
+//! This has not run on a Jetson.
 
 use std::ffi::c_void;
 use std::ptr::NonNull;

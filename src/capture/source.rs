@@ -7,7 +7,7 @@ use super::{
     CaptureConfig, Destination, FrameReader, FrameSubscription, animation, argus, bag, demo, photos, pipeline,
     unreadable, unsupported, v4l2,
 };
-use crate::text::without_passwords;
+use crate::text::redact_passwords;
 use crate::{Error, Result};
 
 /// Where frames come from.
@@ -64,7 +64,7 @@ impl Source {
     }
 
     /// Whether its frames are sent to us, by a peer that may start later than we do.
-    pub(crate) fn is_sent(&self) -> bool {
+    pub(crate) fn is_subscription(&self) -> bool {
         matches!(self, Self::Zenoh(_) | Self::Ros(_))
     }
 
@@ -118,7 +118,7 @@ impl Source {
                     "{self} is not a stream of MJPEG; give the camera's stream and not its page, or download a file first"
                 ))
             }
-            Error::Source(why) => Error::Source(format!("{self} {}", without_passwords(&why))),
+            Error::Source(why) => Error::Source(format!("{self} {}", redact_passwords(&why))),
             other => other,
         }
     }
@@ -158,11 +158,11 @@ impl std::fmt::Display for Source {
         match self {
             Self::Demo => write!(f, "demo:"),
             // It may be a mistyped URL.
-            Self::Path(path) if !path.exists() => write!(f, "{}", without_passwords(&path.to_string_lossy())),
+            Self::Path(path) if !path.exists() => write!(f, "{}", redact_passwords(&path.to_string_lossy())),
             Self::Path(path) | Self::Camera(path) => write!(f, "{}", path.display()),
             Self::Csi(sensor) => write!(f, "csi://{sensor}"),
-            Self::Rtsp(url) | Self::Http(url) => write!(f, "{}", without_passwords(&url.replace(' ', "%20"))),
-            Self::Pipeline(description) => write!(f, "gst:{}", without_passwords(description)),
+            Self::Rtsp(url) | Self::Http(url) => write!(f, "{}", redact_passwords(&url.replace(' ', "%20"))),
+            Self::Pipeline(description) => write!(f, "gst:{}", redact_passwords(description)),
             Self::Zenoh(subscription) => write!(f, "zenoh:{}", subscription.key()),
             Self::Ros(subscription) => write!(f, "ros:{}", subscription.key()),
         }

@@ -110,7 +110,7 @@ impl Stream {
     /// Whether to open it again after a failure. One that never gave a frame is more likely mistyped than down.
     pub(super) fn may_come_back(&self) -> bool {
         match self.frames {
-            0 => self.source.is_sent() || (self.is_awaited && self.source.may_come_later()),
+            0 => self.source.is_subscription() || (self.is_awaited && self.source.may_come_later()),
             _ => self.live,
         }
     }
@@ -146,7 +146,7 @@ impl Stream {
         let read = self.reader.as_mut().map_or(Ok(Read::End), |reader| reader.read(frame))?;
         let (since, timeout) = match self.offset {
             Some(_) => (self.last_arrival, STALL_TIMEOUT),
-            None => (self.opened, if self.source.is_sent() { STALL_TIMEOUT } else { FIRST_FRAME_TIMEOUT }),
+            None => (self.opened, if self.source.is_subscription() { STALL_TIMEOUT } else { FIRST_FRAME_TIMEOUT }),
         };
         match read {
             Read::End if self.offset.is_none() => {

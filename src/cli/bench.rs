@@ -9,7 +9,7 @@ use super::service;
 use super::validate::{check_source, parse_seconds};
 use crate::bench::budget::{Budget, Verdict};
 use crate::bench::report::{Change, Report, compare};
-use crate::bench::{self, Rig, Timings, cold, files};
+use crate::bench::{self, Harness, Timings, cold, files};
 use crate::{Error, Result, Settings, Source};
 
 #[derive(clap::Args)]
@@ -78,8 +78,8 @@ fn measure(args: &Args, settings: &Settings, timings: &Timings, output: Output) 
         ));
     }
     // To time a cold start, the benchmark runs this command again in a child process, which only prints its start-up times.
-    if std::env::var_os(cold::VARIABLE).is_some() {
-        let rig = Rig::start(&source, settings, timings)?;
+    if std::env::var_os(cold::CHILD_ENV_VAR).is_some() {
+        let rig = Harness::start(&source, settings, timings)?;
         output.line(&format!("{:?}", rig.start))?;
         service::exit_immediately(0);
     }
@@ -96,7 +96,7 @@ fn measure(args: &Args, settings: &Settings, timings: &Timings, output: Output) 
 
 fn check_budget(budget: &Budget, report: &Report, output: Output) -> Result<()> {
     let mut missed = Vec::new();
-    for verdict in budget.judge(report) {
+    for verdict in budget.check(report) {
         output.print(&verdict)?;
         if !verdict.ok {
             missed.push(verdict.figure);

@@ -46,7 +46,7 @@ fn with_lower_layers(mut arg: Arg, command: Option<&str>, defaults: &Defaults) -
         None => format!("EGOSENSE_{}", key.to_uppercase()),
     };
     // An empty variable counts as unset.
-    arg = if crate::cache::variable(&variable).is_some() { arg.env(variable) } else { arg.env(None) };
+    arg = if crate::cache::env_var(&variable).is_some() { arg.env(variable) } else { arg.env(None) };
     if matches!(arg.get_action(), ArgAction::SetTrue) {
         // A switch takes `=false`, so that a flag can turn off what a file has turned on.
         arg = arg
@@ -96,7 +96,7 @@ fn variable_behind(error: &clap::Error) -> Option<String> {
     let usage = error.get(ContextKind::InvalidArg)?.to_string();
     let flag = usage.strip_prefix("--")?.split([' ', '[', '=']).next()?;
     let variable = format!("EGOSENSE_{}", flag.to_uppercase().replace('-', "_"));
-    crate::cache::variable(&variable).is_some().then_some(variable)
+    crate::cache::env_var(&variable).is_some().then_some(variable)
 }
 
 /// Prints the help, the version or a usage error, and exits. Unlike clap's own `exit`, it fails if the help cannot be
@@ -107,7 +107,7 @@ fn print_and_exit(error: &clap::Error) -> ! {
         std::process::exit(output::exit_code(written.map_err(Error::at("standard output"))).into());
     }
     let original = error.to_string();
-    let mut message = text::without_passwords(&original);
+    let mut message = text::redact_passwords(&original);
     if let Some(variable) = variable_behind(error) {
         message += &format!("The variable {variable} sets it too.\n");
     }
@@ -135,7 +135,7 @@ fn check_optional_values(arguments: &[OsString]) -> Result<()> {
             _ => false,
         };
         if lacks_equals {
-            return Err(Error::Setting(format!("write {flag}={}, with no space", text::without_passwords(&value))));
+            return Err(Error::Setting(format!("write {flag}={}, with no space", text::redact_passwords(&value))));
         }
     }
     Ok(())

@@ -152,7 +152,7 @@ impl ConfigFile {
     pub fn read(path: &Path, parser: &KeyParser) -> Result<Self> {
         let read = || Self::parse(&std::fs::read_to_string(path)?, path.parent().unwrap_or(path), parser);
         read().map_err(|error| {
-            let cause = text::without_passwords(&error.to_string());
+            let cause = text::redact_passwords(&error.to_string());
             Error::Setting(format!("the configuration {} cannot be used: {cause}", path.display()))
         })
     }

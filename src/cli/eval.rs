@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::output::{Output, progress};
 use super::validate::check_source;
 use crate::eval::generate::{Order, Style, generate};
-use crate::eval::{Judged, Variants, conversation, draft, fit, grounded, motion, questions, tasks};
+use crate::eval::{ScoredRow, Variants, conversation, draft, fit, grounded, motion, questions, tasks};
 use crate::{Error, Result, Settings, Source};
 
 #[derive(clap::Subcommand)]
@@ -87,7 +87,7 @@ pub enum Command {
 }
 
 /// Advances the progress bar by one of `total` rows, and prints the row's result as JSON.
-fn report_row(output: Output, bar: &ProgressBar, row: &Judged<impl Serialize>, total: usize) -> Result<()> {
+fn report_row(output: Output, bar: &ProgressBar, row: &ScoredRow<impl Serialize>, total: usize) -> Result<()> {
     bar.set_length(total as u64);
     bar.inc(1);
     output.print_json(row)

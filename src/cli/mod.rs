@@ -44,7 +44,7 @@ use crate::{Backend, Result};
 /// Sends logs to stderr, where `EGOSENSE_LOG=egosense=debug` adds each stage's time. `timings` collects those times for
 /// `bench`, whatever the log level.
 fn install_logging(timings: Option<Timings>) {
-    let directives = crate::cache::variable("EGOSENSE_LOG").unwrap_or("egosense=info".into());
+    let directives = crate::cache::env_var("EGOSENSE_LOG").unwrap_or("egosense=info".into());
     let log = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())

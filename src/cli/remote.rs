@@ -46,7 +46,7 @@ impl RemoteArgs {
             Err(error) if error.kind() == ErrorKind::NotFound => {}
             Err(error) => cause = format!(" that can be read: {error}"),
         }
-        found.retain(|subfolder| Memory::is_a_cameras(subfolder));
+        found.retain(|subfolder| Memory::is_camera_folder(subfolder));
         if Memory::exists(folder) {
             found.push(folder.clone());
         }

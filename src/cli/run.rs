@@ -107,7 +107,7 @@ impl Camera {
     /// Whether systemd need wait no longer: this camera's runtime can answer, or the camera is known to be down.
     fn is_ready(&self, status: &Status) -> bool {
         // A keyframe has been through every model that a task needs. A remote sender may start much later than we do.
-        let can_answer = self.source.is_sent() || (status.frames > 0 && status.keyframes > 0);
+        let can_answer = self.source.is_subscription() || (status.frames > 0 && status.keyframes > 0);
         status.ready && (can_answer || status.fault.is_some())
     }
 }
@@ -207,7 +207,7 @@ fn shut_down(running: &[RunningCamera], bus: &Bus, settings: &Settings) -> Resul
     result = result.and(bus.close());
     if settings.memory.is_some() {
         for camera in running {
-            camera.runtime.handle().settle(FINAL_SAVE_TIMEOUT);
+            camera.runtime.handle().wait_for_final_save(FINAL_SAVE_TIMEOUT);
         }
     }
     result
@@ -235,7 +235,7 @@ pub fn run(
         None => SpeechOutput::default(),
     };
     let name = args.name.clone().unwrap_or_else(|| gethostname::gethostname().to_string_lossy().into());
-    let role = if dialect.is_some() { Role::Guest { patience_ms: Some(ROUTER_TIMEOUT_MS) } } else { Role::Server };
+    let role = if dialect.is_some() { Role::Guest { timeout_ms: Some(ROUTER_TIMEOUT_MS) } } else { Role::Server };
     let root_bus = Bus::open_as(&name, &shared.endpoints(settings), role)?;
 
     let mut running = Vec::<RunningCamera>::new();

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::output::{HumanReadable, Output, progress};
 use super::remote::client_endpoints;
 use crate::bus::ros;
-use crate::capture::cameras::{Attached, attached};
+use crate::capture::cameras::{CameraDevice, list_cameras};
 use crate::compute::cpu::onnxruntime;
 use crate::compute::tensorrt::Engines;
 use crate::compute::{Backend, Compute};
@@ -27,7 +27,11 @@ struct Element {
 const ELEMENTS: [Element; 7] = [
     Element { name: "uridecodebin", needed_for: "all video", package: "gstreamer1.0-plugins-base" },
     Element { name: "videoflip", needed_for: "all video", package: "gstreamer1.0-plugins-good" },
-    Element { name: "jpegenc", needed_for: "--web, --record and stream", package: "gstreamer1.0-plugins-good" },
+    Element {
+        name: "jpegenc",
+        needed_for: "keyframes, --web, --record and stream",
+        package: "gstreamer1.0-plugins-good",
+    },
     Element { name: "qtdemux", needed_for: "MP4", package: "gstreamer1.0-plugins-good" },
     Element { name: "rtspsrc", needed_for: "RTSP", package: "gstreamer1.0-plugins-good" },
     Element { name: "h264parse", needed_for: "H.264 and H.265", package: "gstreamer1.0-plugins-bad" },
@@ -198,11 +202,11 @@ pub fn models(settings: &Settings) -> Result<()> {
                 result => result?,
             }
         }
-        if let Some(manifest) = settings.motion_lender()? {
+        if let Some(manifest) = settings.motion_fallback_model()? {
             manifest.download()?;
         }
     }
-    Compute::select(settings.backend, settings.exact)?.forget_faults()?;
+    Compute::select(settings.backend, settings.exact)?.clear_failed_engines()?;
     // Loading compiles whatever the cache lacks.
     Observer::new(settings)?.warm_up()?;
     SpeechToText::new(settings)?;
@@ -210,11 +214,11 @@ pub fn models(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-impl Message for Attached {
+impl Message for CameraDevice {
     const TYPE: &str = "camera";
 }
 
-impl HumanReadable for Attached {
+impl HumanReadable for CameraDevice {
     fn to_text(&self) -> String {
         let formats = self.formats.iter().map(|offer| format!("\n  {:<5}{}", offer.format, offer.sizes.join(", ")));
         let about = self.fault.clone().unwrap_or_else(|| format!("{} ({}, {})", self.name, self.driver, self.device));
@@ -223,7 +227,7 @@ impl HumanReadable for Attached {
 }
 
 pub fn cameras(output: Output) -> Result<()> {
-    let cameras = attached();
+    let cameras = list_cameras();
     if cameras.is_empty() {
         tracing::info!("no camera is attached");
     }

@@ -185,7 +185,7 @@ pub fn run(Args { shared, key, quality }: Args, settings: &Settings, output: Out
         microphone.start(&speech_output, move |event| {
             let sent = match event {
                 MicrophoneEvent::Samples(samples) => uplink.send_audio(samples),
-                MicrophoneEvent::SamplesDuringPlayback(samples) => uplink.send_audio_over_speech(samples),
+                MicrophoneEvent::SamplesDuringPlayback(samples) => uplink.send_audio_during_playback(samples),
                 MicrophoneEvent::End => uplink.send_audio(&[]),
             };
             if let Err(error) = sent {

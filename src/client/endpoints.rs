@@ -36,7 +36,7 @@ pub(crate) enum Role {
     /// ROS 2 need this.
     Guest {
         /// How long to wait for the router. `None` waits for ever.
-        patience_ms: Option<i32>,
+        timeout_ms: Option<i32>,
     },
 }
 
@@ -114,7 +114,7 @@ impl Endpoints {
         }
         let timeout_ms = match role {
             Role::Client => 0,
-            Role::Guest { patience_ms: Some(patience) } if listen.is_empty() => patience,
+            Role::Guest { timeout_ms: Some(timeout_ms) } if listen.is_empty() => timeout_ms,
             _ => -1,
         };
         let mut settings = json!({

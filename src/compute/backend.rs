@@ -48,7 +48,7 @@ impl Compute {
                 Err(error) => return Err(Error::Backend(format!("TensorRT cannot be used: {error}"))),
             },
         };
-        let cpu_precision = match crate::cache::variable("EGOSENSE_GPU_GRAPHS") {
+        let cpu_precision = match crate::cache::env_var("EGOSENSE_GPU_GRAPHS") {
             // This runs TensorRT's graphs on the CPU, so that their accuracy can be measured with no GPU.
             Some(_) => Precision::F16,
             None if exact => Precision::F32,
@@ -83,8 +83,8 @@ impl Compute {
     }
 
     /// Removes the cache entries of engines that failed at either precision, so that they are rebuilt when next loaded.
-    pub fn forget_faults(&self) -> Result<()> {
-        self.tensorrt.as_ref().map_or(Ok(()), |tensorrt| tensorrt.forget_faults())
+    pub fn clear_failed_engines(&self) -> Result<()> {
+        self.tensorrt.as_ref().map_or(Ok(()), |tensorrt| tensorrt.clear_failed_engines())
     }
 
     /// The GPU, if this back end uses one, so that capture can put frames in memory that it reads.

@@ -11,7 +11,7 @@ use half::f16;
 use super::buffer::{Access, Buffer, Bytes};
 use super::constants::{BLOCK_WARPS, CHANNELS, EVIDENCE, SPAN, WARP_SIZE};
 use super::cuda::{Allocation, Gpu, GraphCache, Kernels, Stream};
-use super::device::{CacheShape, Device, Embeddings, Transfer, Work};
+use super::device::{Device, Embeddings, KvCacheShape, Transfer, Work};
 use super::priority::Priority;
 use super::resize::{Picture, ResizeParams};
 use crate::{Error, Result};
@@ -216,7 +216,7 @@ impl<Loader: Send> Device for CudaDevice<Loader> {
 
     fn append_kv(
         &mut self,
-        shape: CacheShape,
+        shape: KvCacheShape,
         tokens: usize,
         new: &Buffer<f16>,
         start: &Buffer<i32>,
@@ -224,7 +224,7 @@ impl<Loader: Send> Device for CudaDevice<Loader> {
     ) -> Result<()> {
         let heads = shape.heads as i32;
         let capacity = shape.capacity as i32;
-        let head_dim = shape.size as i32;
+        let head_dim = shape.head_dim as i32;
         let new = new.gpu(tokens * shape.per_token())?;
         let start = start.gpu(1)?;
         let cache = cache.gpu(shape.capacity * shape.per_token())?;

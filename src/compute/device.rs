@@ -14,7 +14,7 @@ pub type Work<'a> = &'a mut dyn FnMut(&mut dyn Device) -> Result<()>;
 
 /// The shape of a KV cache, which is f16 `[slots, heads, capacity, size]`.
 #[derive(Clone, Copy, Debug)]
-pub struct CacheShape {
+pub struct KvCacheShape {
     /// Twice the number of layers: each has one slot for its keys and one for its values.
     pub slots: usize,
     /// The number of key-value heads.
@@ -22,13 +22,13 @@ pub struct CacheShape {
     /// The maximum number of tokens.
     pub capacity: usize,
     /// The head dimension.
-    pub size: usize,
+    pub head_dim: usize,
 }
 
-impl CacheShape {
+impl KvCacheShape {
     /// The number of elements that one token occupies.
     pub fn per_token(self) -> usize {
-        self.slots * self.heads * self.size
+        self.slots * self.heads * self.head_dim
     }
 }
 
@@ -112,7 +112,7 @@ pub trait Device: Send {
     /// Tokens beyond the capacity are dropped, and values that are not finite are stored as 0.
     fn append_kv(
         &mut self,
-        shape: CacheShape,
+        shape: KvCacheShape,
         tokens: usize,
         new: &Buffer<f16>,
         start: &Buffer<i32>,

@@ -23,7 +23,7 @@ pub use backend::{Backend, Compute};
 pub use buffer::{Access, Binding, Buffer, Bytes, Input, Output, Scalar};
 pub use constants::{CHANNELS, DAMPING, EVIDENCE, NEIGHBOURS, RADIUS, SPAN, STRIDE, TIMESTAMPS};
 pub use cuda_device::CudaDevice;
-pub use device::{CacheShape, Device, Embeddings, Transfer, Work};
+pub use device::{Device, Embeddings, KvCacheShape, Transfer, Work};
 pub use network::{ComputeStream, GraphFactory, Network};
 pub use preprocessor::Preprocessor;
 pub use priority::Priority;

@@ -4,7 +4,7 @@
 use half::f16;
 
 use super::constants::{CHANGE_FLOOR, CHANNELS, DAMPING, EVIDENCE, FAR_PENALTY, RADIUS, SPAN, STEPS};
-use super::device::CacheShape;
+use super::device::KvCacheShape;
 use super::resize::{Preprocess, ResizeParams};
 use crate::Frame;
 
@@ -152,11 +152,11 @@ pub fn mean_delta(width: usize, before: &[f16], after: &[f16]) -> Vec<f32> {
 }
 
 /// See [`super::Device::append_kv`]. It returns the result of appending to an empty KV cache.
-pub fn append_kv(shape: CacheShape, new: &[f16], start: usize) -> Vec<f32> {
+pub fn append_kv(shape: KvCacheShape, new: &[f16], start: usize) -> Vec<f32> {
     let value = |index: usize| {
-        let head = index / (shape.capacity * shape.size);
-        let token = (index / shape.size % shape.capacity).checked_sub(start)?;
-        new.get(token * shape.per_token() + head * shape.size + index % shape.size)
+        let head = index / (shape.capacity * shape.head_dim);
+        let token = (index / shape.head_dim % shape.capacity).checked_sub(start)?;
+        new.get(token * shape.per_token() + head * shape.head_dim + index % shape.head_dim)
             .copied()
             .filter(|value| value.is_finite())
     };

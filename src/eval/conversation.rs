@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::dataset::{QueryRow, read_rows_by_video};
-use super::{Judged, Scores, normalise_text};
+use super::{ScoredRow, Scores, normalise_text};
 use crate::message::AnswerStatus;
 use crate::query::same_name;
 use crate::{Answer, Observer, Query, Result, Settings, Source};
@@ -85,7 +85,7 @@ impl Expected {
 pub fn score(
     folder: &Path,
     settings: &Settings,
-    mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let rows = read_rows_by_video::<Row>(folder, "conversation.jsonl")?;
     let mut observer = Observer::new(settings)?;
@@ -97,7 +97,7 @@ pub fn score(
             let right = row.expect.is_met(&result);
             scores.add(&row.kind, right);
             scores.add("all", right);
-            each(&Judged { line: *line, right: Some(right), result }, rows.len())?;
+            each(&ScoredRow { line: *line, right: Some(right), result }, rows.len())?;
         }
     }
     Ok(scores)

@@ -35,7 +35,7 @@ pub fn draft(video: &Path, max_objects: usize, settings: &Settings, mut each: im
     let mut rows = Vec::<Row>::new();
     for found in answerer.things_seen(&mut scene, max_objects)? {
         let object = found.object(scene.memory);
-        let purpose = answerer.models.video_llm.use_of(scene.stream, &found.name.text)?;
+        let purpose = answerer.models.video_llm.generate_purpose(scene.stream, &found.name.text)?;
         let mut add = |kind: &str, query| {
             // Two objects with the same use would make two rows that contradict each other.
             if rows.iter().all(|row| row.query != query) {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::dataset::{QueryRow, read_rows_by_video};
 use super::temporal::temporal_overlap;
-use super::{Judged, Scores, Variants, normalise_text};
+use super::{ScoredRow, Scores, Variants, normalise_text};
 use crate::message::AnswerStatus;
 use crate::{Answer, Observer, Query, Result, Settings, Source};
 
@@ -54,7 +54,7 @@ pub fn score(
     folder: &Path,
     settings: &Settings,
     (variants, every_plan): (Variants, bool),
-    mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let rows = read_rows_by_video::<Row>(folder, "questions.jsonl")?;
     let mut observer = Observer::new(settings)?;
@@ -68,7 +68,7 @@ pub fn score(
             let right = row.score(&result, &mut scores, "");
             variants
                 .for_each(&mut observer, &query, &result, |prefix, answer| row.score(answer, &mut scores, prefix))?;
-            each(&Judged { line: *line, right: Some(right), result }, rows.len())?;
+            each(&ScoredRow { line: *line, right: Some(right), result }, rows.len())?;
         }
     }
     Ok(scores)

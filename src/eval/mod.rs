@@ -62,7 +62,7 @@ impl Message for Scores {
 
 /// The result for one row of a data set.
 #[derive(Serialize)]
-pub struct Judged<T> {
+pub struct ScoredRow<T> {
     /// The row's line number in its file.
     pub line: usize,
     /// Whether the result matches the label. It is null for a row with no label.
@@ -70,7 +70,7 @@ pub struct Judged<T> {
     pub result: T,
 }
 
-impl<T: Serialize> Message for Judged<T> {
+impl<T: Serialize> Message for ScoredRow<T> {
     const TYPE: &str = "judged";
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 
 use super::dataset::read_rows;
-use super::{Judged, Scores};
+use super::{ScoredRow, Scores};
 use crate::{Answer, Direction, Observer, Query, Result, Settings, Source, Summary, Tracker};
 
 pub const FILE: &str = "labels.jsonl";
@@ -42,7 +42,7 @@ fn confidence_bin(confidence: f32) -> &'static str {
 pub fn score(
     folder: &Path,
     settings: &Settings,
-    mut each: impl FnMut(&Judged<Summary>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<Summary>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let rows: Vec<(usize, Row)> = read_rows(&folder.join(FILE))?;
     let mut tracker = Tracker::new(settings)?;
@@ -66,7 +66,7 @@ pub fn score(
         if row.subject == Subject::Camera && row.label != Direction::Still {
             scores.add("no mover with the camera", object == Direction::Still);
         }
-        each(&Judged { line: *line, right: Some(right), result }, rows.len())?;
+        each(&ScoredRow { line: *line, right: Some(right), result }, rows.len())?;
     }
     Ok(scores)
 }
@@ -77,7 +77,7 @@ pub fn score(
 pub fn ask(
     folder: &Path,
     settings: &Settings,
-    mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let mut rows: Vec<(usize, Row)> = read_rows(&folder.join(FILE))?;
     rows.retain(|(_, row)| CHOICES.contains(&row.label));
@@ -98,7 +98,7 @@ pub fn ask(
         if let Some(group) = &row.group {
             scores.add(group, right);
         }
-        each(&Judged { line: *line, right: Some(right), result }, rows.len())?;
+        each(&ScoredRow { line: *line, right: Some(right), result }, rows.len())?;
     }
     Ok(scores)
 }

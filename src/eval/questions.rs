@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::dataset::read_rows;
-use super::{Judged, Scores};
+use super::{ScoredRow, Scores};
 use crate::message::Subject;
 use crate::{Error, Observer, Query, Result, Settings, Source};
 
@@ -93,7 +93,7 @@ fn tally(predictions: &[Prediction]) -> Scores {
 pub fn score(
     folder: &Path,
     settings: &Settings,
-    mut each: impl FnMut(&Judged<&Prediction>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<&Prediction>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let mut rows: Vec<(usize, Row)> = read_rows(&folder.join(FILE))?;
     rows.sort_by(|a, b| a.1.video.cmp(&b.1.video));
@@ -115,7 +115,7 @@ pub fn score(
             };
             let result = Prediction { row: row.clone(), prediction, text, events };
             let right = row.answer.map(|answer| answer == prediction);
-            each(&Judged { line: *line, right, result: &result }, rows.len())?;
+            each(&ScoredRow { line: *line, right, result: &result }, rows.len())?;
             predictions.push(result);
         }
     }

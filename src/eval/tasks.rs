@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::baselines::detector_only;
 use super::dataset::{QueryRow, read_rows_by_video};
 use super::temporal::temporal_overlap;
-use super::{Judged, Scores, Variants};
+use super::{ScoredRow, Scores, Variants};
 use crate::draw::box_at;
 use crate::message::{AnswerStatus, Object};
 use crate::query::same_name;
@@ -213,7 +213,7 @@ pub fn score(
     folder: &Path,
     settings: &Settings,
     variants: Variants,
-    mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let mut scores = Scores::default();
     let score_task = |observer: &mut Observer, task: AnsweredTask| {
@@ -233,7 +233,7 @@ pub fn score(
             let baseline_is_right = row.is_right(AnswerStatus::Found, baseline.as_slice());
             scores.add(&format!("detector alone: {}", row.kind), baseline_is_right);
         }
-        each(&Judged { line, right: Some(right), result: answer }, task_count)
+        each(&ScoredRow { line, right: Some(right), result: answer }, task_count)
     };
     answer_tasks(folder, settings, |_| {}, score_task)?;
     Ok(scores)

@@ -70,7 +70,7 @@ impl Lens {
     }
 
     /// The same lens, for the picture after `mount` has made it upright.
-    pub fn turned(mut self, mount: Mount) -> Self {
+    pub fn mounted(mut self, mount: Mount) -> Self {
         let (swaps, [x_backwards, y_backwards]) = mount.axes();
         // The tangential terms are a vector: p2 along x, and p1 along y.
         let mut tangential = [self.distortion[3], self.distortion[2]];
@@ -170,7 +170,7 @@ impl Lens {
     }
 
     /// Fits the camera's rotation vector to `(position, flow, weight)` samples, by weighted least squares.
-    pub fn turn(&self, flows: impl Iterator<Item = (Vector, Vector, f32)>) -> [f32; 3] {
+    pub fn fit_rotation(&self, flows: impl Iterator<Item = (Vector, Vector, f32)>) -> [f32; 3] {
         let mut matrix = [[0.0_f32; 3]; 3];
         let mut sum = [0.0; 3];
         for (place, flow, weight) in flows {
@@ -220,9 +220,9 @@ mod tests {
         let distortion = [-0.1, 0.02, 0.01, -0.02];
         let lens = Lens::new(Projection::Pinhole, [640.0, 400.0], intrinsics, &distortion).unwrap();
         for mount in (0..8).map(|index| Mount { quarters: index % 4, mirror: index > 3 }) {
-            let [x, y, z] = lens.turned(mount).ray([0.3, -0.2]);
-            let [x, y] = mount.undo_vector([x, y]);
-            let expected = lens.ray(mount.undo_vector([0.3, -0.2]));
+            let [x, y, z] = lens.mounted(mount).ray([0.3, -0.2]);
+            let [x, y] = mount.to_stored_vector([x, y]);
+            let expected = lens.ray(mount.to_stored_vector([0.3, -0.2]));
             assert!(dot([x, y, z], expected) > 1.0 - 1e-6, "{mount:?}");
         }
     }

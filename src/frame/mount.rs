@@ -21,13 +21,13 @@ impl Mount {
     }
 
     /// Maps a vector on the upright picture to the stored one.
-    pub fn undo_vector(self, step: [f32; 2]) -> [f32; 2] {
+    pub fn to_stored_vector(self, step: [f32; 2]) -> [f32; 2] {
         let (swaps, backwards) = self.axes();
         [0, 1].map(|axis| axis ^ usize::from(swaps)).map(|axis| if backwards[axis] { -step[axis] } else { step[axis] })
     }
 
     /// Maps a box on the upright picture to the stored one.
-    pub fn undo(self, Rect(rect): Rect) -> Rect {
+    pub fn to_stored_rect(self, Rect(rect): Rect) -> Rect {
         let (swaps, backwards) = self.axes();
         let edge = |i: usize| if backwards[i % 2] { 1.0 - rect[i ^ 2] } else { rect[i] };
         Rect(std::array::from_fn(|i| edge(i ^ usize::from(swaps))))

@@ -97,9 +97,9 @@ pub(super) struct Fields {
 }
 
 /// The most bytes in a query: more than any within the length limit, with its id and a plan.
-pub(crate) const MOST_QUERY_BYTES: usize = 16 << 10;
+pub(crate) const MAX_QUERY_BYTES: usize = 16 << 10;
 /// The most bytes in a spoken query's file: 30 s of uncompressed stereo at 48 kHz, in 32 bits.
-pub(crate) const MOST_RECORDING_BYTES: usize = 16 << 20;
+pub(crate) const MAX_RECORDING_BYTES: usize = 16 << 20;
 
 pub(super) fn check_text(text: &str, what: &str) -> Result<()> {
     let length = text.chars().count();
@@ -197,8 +197,8 @@ impl Query {
 
     /// Reads plain text or [`Fields`] in JSON. What it cannot read becomes an `error` answer.
     pub(crate) fn from_payload(payload: &[u8]) -> Result<Self, Box<Answer>> {
-        if payload.len() > MOST_QUERY_BYTES {
-            let why = format!("the query has {} bytes; the limit is {MOST_QUERY_BYTES}", payload.len());
+        if payload.len() > MAX_QUERY_BYTES {
+            let why = format!("the query has {} bytes; the limit is {MAX_QUERY_BYTES}", payload.len());
             return Err(Answer::refusal(why).into());
         }
         let text = std::str::from_utf8(payload)

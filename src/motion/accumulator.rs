@@ -1,6 +1,6 @@
 //! Sums a file's motion messages into its net motion.
 
-use super::direction::{Components, components, strongest};
+use super::direction::{Components, components, dominant_direction};
 use crate::message::{Direction, Motion, NetMotion};
 
 /// However long a file is, it counts as moving once it has gone as far as the still speed goes in this time.
@@ -47,8 +47,11 @@ impl Total {
         }
         let span = self.seconds.min(STILL_SPAN_S);
         let seen_enough = self.moving_seconds >= min_presence * span;
-        let (direction, clarity) =
-            if seen_enough { strongest(self.displacement, still_speed * span) } else { (Direction::Still, 1.0) };
+        let (direction, clarity) = if seen_enough {
+            dominant_direction(self.displacement, still_speed * span)
+        } else {
+            (Direction::Still, 1.0)
+        };
         let farthest = self.displacement.iter().fold(0.0, |max, component| component.abs().max(max));
         // A movement there and back is `still` on balance, but with a low confidence.
         let steadiness = match direction {

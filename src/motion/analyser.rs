@@ -1,7 +1,7 @@
 //! Turns the motion head's optical flow into a motion message: the camera's motion first, and then the movers.
 
 use super::blob_tracker::BlobTracker;
-use super::direction::{components, strongest};
+use super::direction::{components, dominant_direction};
 use super::flow::{FlowField, saturate};
 use super::mover_tracker::{MoverTracker, TrackMerge};
 use super::planar_flow::{PlanarFlow, Similarity};
@@ -234,7 +234,7 @@ impl FlowAnalyser {
             roll: -(rotation * scale),
             ..CameraMotion::default()
         };
-        let (direction, clarity) = strongest(components(&camera, self.field.aspect), self.still_speed);
+        let (direction, clarity) = dominant_direction(components(&camera, self.field.aspect), self.still_speed);
         (CameraMotion { direction, ..camera }, clarity)
     }
 
@@ -252,7 +252,7 @@ impl FlowAnalyser {
         let weighted_flows = field.cells.iter().map(|cell| {
             (cell.position, cell.flow.map(|tokens| tokens * step), cell.weight() * background.agreement(cell))
         });
-        let rotation = lens.turn(weighted_flows);
+        let rotation = lens.fit_rotation(weighted_flows);
         for cell in &mut field.cells {
             cell.camera_flow = lens.flow(cell.position, rotation).map(|fraction| fraction / step);
             cell.flow = cell.residual();

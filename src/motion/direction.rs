@@ -18,7 +18,7 @@ pub fn components(camera: &CameraMotion, aspect: f32) -> Components {
 
 /// Returns the direction of the strongest component, or `Still` if that is below `still`. The second value, from 0.5
 /// to 1, says how clearly it beats the runner-up.
-pub fn strongest(components: Components, still: f32) -> (Direction, f32) {
+pub fn dominant_direction(components: Components, still: f32) -> (Direction, f32) {
     let mut order = [0, 1, 2, 3];
     order.sort_unstable_by(|&a, &b| components[b].abs().total_cmp(&components[a].abs()));
     let first = components[order[0]];

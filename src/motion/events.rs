@@ -195,7 +195,7 @@ impl EventSegmenter {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::motion::direction::strongest;
+    use crate::motion::direction::dominant_direction;
     use crate::motion::vector::Vector;
 
     fn events(fps: u32, velocity: impl Fn(f32) -> Vector) -> Vec<Event> {
@@ -204,7 +204,7 @@ mod tests {
         for frame in 0..=4 * fps {
             let t = f64::from(frame) / f64::from(fps);
             let velocity = velocity(t as f32 - 1e-4);
-            let (direction, confidence) = strongest([velocity[0], velocity[1], 0.0, 0.0], 0.02);
+            let (direction, confidence) = dominant_direction([velocity[0], velocity[1], 0.0, 0.0], 0.02);
             let camera = CameraMotion { direction, confidence, velocity, ..CameraMotion::default() };
             segmenter.add(&Motion { t, camera, ..Motion::default() }, 0.75, frame > 0);
             all.extend(segmenter.ended());

@@ -30,7 +30,7 @@ mod vector;
 pub use accumulator::MotionAccumulator;
 use analyser::FlowAnalyser;
 use differencing::{THUMBNAIL_SIDE, fill_thumbnail};
-pub use direction::{Components, components, strongest};
+pub use direction::{Components, components, dominant_direction};
 pub use events::{EventSegmenter, MAX_ONGOING_EVENTS};
 use half::f16;
 pub use rig::CameraRig;

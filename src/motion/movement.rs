@@ -2,7 +2,7 @@
 //!
 //! Jitter is a movement too small to report beside the one next to it: a recoil, a wobble, or the settling of a grip.
 
-use super::direction::{Components, for_object, strongest};
+use super::direction::{Components, dominant_direction, for_object};
 use super::vector::{Vector, cross, dot, length, subtract};
 use crate::Rect;
 use crate::message::{Direction, Event, Motion, Subject};
@@ -162,7 +162,7 @@ impl Movement {
 
     /// The event for this movement, unless it is too short or too small, or was mostly a limb of another mover.
     fn finished_event(&self, still_speed: f32) -> Option<Event> {
-        let (direction, _) = strongest(self.travel, still_speed * MIN_MOVEMENT_S);
+        let (direction, _) = dominant_direction(self.travel, still_speed * MIN_MOVEMENT_S);
         let direction = if self.event.subject == Subject::Object { for_object(direction) } else { direction };
         // A full circle ends where it began, and is `still` on balance.
         let went_somewhere = direction != Direction::Still || self.event.distance > 2.0 * still_speed * MIN_MOVEMENT_S;

@@ -1,7 +1,7 @@
 //! Multi-object tracking: matches each frame's candidates to tracks, and merges tracks that are parts of one body.
 
 use super::candidate::Candidate;
-use super::direction::strongest;
+use super::direction::dominant_direction;
 use super::flow::FlowField;
 use super::vector::{Vector, dot, length, subtract};
 use crate::Rect;
@@ -320,7 +320,7 @@ fn to_message(candidate: &Candidate, track: &Track, still: f32) -> ObjectMotion 
         }
     };
     let min_speed = still.max(length([MIN_RATE_SHARE * approach, SPIN_DRIFT * spin]));
-    let (direction, clarity) = strongest([velocity[0], velocity[1], 0.0, 0.0], min_speed);
+    let (direction, clarity) = dominant_direction([velocity[0], velocity[1], 0.0, 0.0], min_speed);
     ObjectMotion {
         direction,
         confidence: clarity * candidate.probability,

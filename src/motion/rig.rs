@@ -42,7 +42,7 @@ impl CameraRig {
     pub fn load(calibration: Option<&Path>, topic: Option<&str>, mask: Option<&Path>, mount: Mount) -> Result<Self> {
         Ok(Self {
             lens: None,
-            calibration: calibration.map(|path| Lens::load(path, topic)).transpose()?.map(|lens| lens.turned(mount)),
+            calibration: calibration.map(|path| Lens::load(path, topic)).transpose()?.map(|lens| lens.mounted(mount)),
             mask: mask.map(load_mask).transpose()?,
         })
     }
@@ -52,7 +52,7 @@ impl CameraRig {
         if let Some(lens) = self.calibration {
             lens.check(&frame.layout)?;
         }
-        self.lens = self.calibration.or_else(|| Some(frame.lens?.turned(frame.mount)));
+        self.lens = self.calibration.or_else(|| Some(frame.lens?.mounted(frame.mount)));
         Ok(())
     }
 

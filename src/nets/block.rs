@@ -2,7 +2,7 @@
 
 use super::weights::{ANY, Weights};
 use crate::Result;
-use crate::compute::graph::{Activation, Graph, Heads, Past, Value};
+use crate::compute::graph::{Activation, Graph, Heads, PastKv, Value};
 
 /// Applies the linear layer `name`, with its bias if it has one. `shape` is `[outputs, inputs]`.
 pub fn linear(graph: &mut Graph, weights: &Weights, name: &str, x: Value, shape: [usize; 2]) -> Result<Value> {
@@ -81,7 +81,7 @@ pub enum BlockStyle<'a> {
     Llama,
     /// The same layers as CLIP. Whisper's decoder adds cross-attention to the encoded audio, and passes each layer's
     /// KV cache for that.
-    Whisper { cross_kv: Option<&'a [Past]> },
+    Whisper { cross_kv: Option<&'a [PastKv]> },
 }
 
 /// The names of a block's layers in the checkpoint.
@@ -134,7 +134,7 @@ impl BlockStyle<'_> {
 impl Transformer {
     pub fn head_shape(&self) -> Heads {
         let query_heads = self.heads.max(1);
-        Heads { query_heads, key_heads: self.kv_heads.unwrap_or(query_heads).max(1), size: self.width / query_heads }
+        Heads { query_heads, kv_heads: self.kv_heads.unwrap_or(query_heads).max(1), head_dim: self.width / query_heads }
     }
 
     /// Applies the normalisation layer `name`: LayerNorm if it has a bias, and RMSNorm otherwise.
@@ -168,7 +168,7 @@ impl Transformer {
     ) -> Result<Value> {
         let width = self.width;
         let heads = self.head_shape();
-        let mut x = graph.working(x);
+        let mut x = graph.to_activation_type(x);
         let names = style.layer_names();
         let activation = self.activation.unwrap_or(style.default_activation());
         for layer in 0..self.layers {
@@ -177,11 +177,12 @@ impl Transformer {
             let mlp = if let BlockStyle::Whisper { .. } = style { block.clone() } else { block.scoped("mlp") };
 
             let normed = self.norm(graph, &block, names.attention_norm, x)?;
-            let mut project = |name, count: usize| linear(graph, &attention, name, normed, [count * heads.size, width]);
+            let mut project =
+                |name, count: usize| linear(graph, &attention, name, normed, [count * heads.head_dim, width]);
             let qkv = [
                 project("q_proj", heads.query_heads)?,
-                project("k_proj", heads.key_heads)?,
-                project("v_proj", heads.key_heads)?,
+                project("k_proj", heads.kv_heads)?,
+                project("v_proj", heads.kv_heads)?,
             ];
             let attended = attend(graph, layer, qkv);
             let attended = linear(graph, &attention, names.attention_out, attended, [width, width])?;

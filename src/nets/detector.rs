@@ -76,7 +76,7 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let rect = g.op("Sigmoid", &[rect]);
 
     let embedding = linear(&mut g, &weights, "class_head.dense0", x, [text_width, width])?;
-    let embedding = g.unit_length(embedding, 1e-12);
+    let embedding = g.l2_normalise(embedding, 1e-12);
     let shift = linear(&mut g, &weights, "class_head.logit_shift", x, [1, width])?;
     let scale = linear(&mut g, &weights, "class_head.logit_scale", x, [1, width])?;
     let scale = g.op("Elu", &[scale]);

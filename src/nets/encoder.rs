@@ -18,14 +18,14 @@ const MAX_CLIP_FRAMES: usize = 16;
 
 /// How a clip is sampled for the Video-LLM.
 #[derive(Clone, Copy)]
-pub struct Sampling {
+pub struct ClipSampling {
     /// The number of frames.
     pub frames: usize,
     /// The side of each frame, in pixels.
     pub size: usize,
 }
 
-impl Sampling {
+impl ClipSampling {
     /// The DeltaDirect paper's eight frames, at a size at which they fit the decoder's KV cache.
     pub const PAPER: Self = Self { frames: 8, size: 256 };
 

@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use ureq::http::{Method, Request, Response, StatusCode};
 use url::Url;
 
-use crate::cache::{self, variable};
+use crate::cache::{self, env_var};
 use crate::{Error, Result, http};
 
 /// The timeout is long because a mirror may fetch a whole file before it sends the first byte. A response body is cut
@@ -26,8 +26,8 @@ const MAIN_BRANCH: &str = "main";
 
 /// A repository's folder in the hub's cache.
 fn repository_folder(repository: &str) -> Result<PathBuf> {
-    let root = (variable("HF_HUB_CACHE").map(PathBuf::from))
-        .or_else(|| Some(PathBuf::from(variable("HF_HOME")?).join("hub")))
+    let root = (env_var("HF_HUB_CACHE").map(PathBuf::from))
+        .or_else(|| Some(PathBuf::from(env_var("HF_HOME")?).join("hub")))
         .or_else(|| Some(dirs::cache_dir()?.join("huggingface/hub")))
         .ok_or_else(|| Error::Setting("there is no home folder; set HF_HOME".into()))?;
     let root = std::path::absolute(&root).map_err(Error::at(&root))?;
@@ -91,7 +91,7 @@ fn request(method: &Method, hub_url: &Url, from_byte: u64) -> Result<Response<ur
     let mut url = hub_url.clone();
     for _ in 0..MAX_REDIRECTS {
         let mut request = Request::builder().method(method).uri(url.as_str());
-        if let Some(token) = variable("HF_TOKEN").filter(|_| url.origin() == hub_url.origin()) {
+        if let Some(token) = env_var("HF_TOKEN").filter(|_| url.origin() == hub_url.origin()) {
             request = request.header("Authorization", format!("Bearer {}", token.to_string_lossy().trim()));
         }
         if from_byte > 0 {
@@ -181,7 +181,7 @@ impl HubFile<'_> {
     }
 
     fn url(&self, revision: &str) -> Result<Url> {
-        let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
+        let endpoint = env_var("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
         let endpoint = endpoint.to_string_lossy();
         Url::parse(&format!("{}/{}/resolve/{revision}/{}", endpoint.trim_end_matches('/'), self.repository, self.name))
             .map_err(|error| Error::Setting(format!("HF_ENDPOINT is not a URL: {error}")))

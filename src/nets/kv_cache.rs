@@ -3,36 +3,36 @@
 use half::f16;
 
 use crate::Result;
-use crate::compute::graph::{Dim, Dim::Fixed, Element, Graph, Heads, Past, Value};
-use crate::compute::{Buffer, CacheShape, Device, Input, Transfer};
+use crate::compute::graph::{Dim, Dim::Fixed, Element, Graph, Heads, PastKv, Value};
+use crate::compute::{Buffer, Device, Input, KvCacheShape, Transfer};
 
 /// The shape of a KV cache for `layers` attention layers. With grouped-query attention it holds only the key and value
 /// heads.
-pub fn shape(layers: usize, heads: Heads, capacity: usize) -> CacheShape {
-    CacheShape { slots: 2 * layers, heads: heads.key_heads, capacity, size: heads.size }
+pub fn shape(layers: usize, heads: Heads, capacity: usize) -> KvCacheShape {
+    KvCacheShape { slots: 2 * layers, heads: heads.kv_heads, capacity, head_dim: heads.head_dim }
 }
 
 /// Declares the graph inputs that [`KvCache::inputs`] binds, and returns them layer by layer.
 ///
 /// Each layer's keys and values are separate inputs, so that an engine slices nothing. Their shapes are fixed, so that
 /// one CUDA graph serves every decode step.
-pub fn declare_inputs(graph: &mut Graph, shape: CacheShape) -> Vec<Past> {
+pub fn declare_inputs(graph: &mut Graph, shape: KvCacheShape) -> Vec<PastKv> {
     let capacity = shape.capacity;
     let len = graph.input(Element::I32, &[Fixed(1)], move |_, _| (capacity / 8) as f32);
     let mut slot =
-        || graph.input(Element::F16, &[1, shape.heads, capacity, shape.size].map(Fixed), |_, noise| 0.5 * noise);
-    (0..shape.slots / 2).map(|_| Past { keys: slot(), values: slot(), len, capacity }).collect()
+        || graph.input(Element::F16, &[1, shape.heads, capacity, shape.head_dim].map(Fixed), |_, noise| 0.5 * noise);
+    (0..shape.slots / 2).map(|_| PastKv { keys: slot(), values: slot(), len, capacity }).collect()
 }
 
 /// Declares the graph output that [`KvCache::append`] takes: every layer's new keys and values, concatenated.
-pub fn declare_output(graph: &mut Graph, shape: CacheShape, tokens: Dim, slots: &[Value]) {
+pub fn declare_output(graph: &mut Graph, shape: KvCacheShape, tokens: Dim, slots: &[Value]) {
     let joined = graph.concat(slots, 1);
     graph.output(joined, Element::F16, &[tokens, Fixed(shape.per_token())]);
 }
 
 /// The attention keys and values of the tokens that a decoder has processed.
 pub struct KvCache {
-    shape: CacheShape,
+    shape: KvCacheShape,
     buffer: Buffer<f16>,
     len: usize,
     /// The device's copy of `len`.
@@ -41,7 +41,7 @@ pub struct KvCache {
 
 impl KvCache {
     /// Allocates an empty cache.
-    pub fn new(device: &dyn Device, shape: CacheShape) -> Result<Self> {
+    pub fn new(device: &dyn Device, shape: KvCacheShape) -> Result<Self> {
         Ok(Self {
             shape,
             buffer: device.alloc(shape.capacity * shape.per_token())?,

@@ -97,7 +97,7 @@ pub fn projector_graph(model: &Model, precision: Precision) -> Result<Graph> {
     } else {
         let x = g.conv(pixels, &weight, Some(&bias), [STRIDE as i64, 0, 1]);
         let x = g.transpose(x, &[0, 2, 3, 1]);
-        g.unit_length(x, 1.0)
+        g.l2_normalise(x, 1.0)
     };
     g.output(x, Element::F16, &[1, grid.tokens(), grid.tokens(), CHANNELS].map(Fixed));
     Ok(g)

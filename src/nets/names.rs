@@ -97,7 +97,7 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let x = g.op("Gather", &[x, end_indices]);
     let x = transformer.norm(&mut g, &text, "final_layer_norm", x)?;
     let x = linear(&mut g, &weights, "text_projection", x, [transformer.width; 2])?;
-    let x = g.unit_length(x, 1e-12);
+    let x = g.l2_normalise(x, 1e-12);
     g.output(x, Element::F16, &[ends, Fixed(transformer.width)]);
     Ok(g)
 }

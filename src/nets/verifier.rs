@@ -68,7 +68,7 @@ pub fn image_graph(model: &Model, precision: Precision) -> Result<Graph> {
     )?;
     let x = linear(&mut g, &head, "mlp.fc2", x, [width, ANY])?;
     let x = g.op("Add", &[pooled, x]);
-    let x = g.unit_length(x, 1e-12);
+    let x = g.l2_normalise(x, 1e-12);
     g.output(x, Element::F16, &[1, width].map(Fixed));
     Ok(g)
 }
@@ -92,7 +92,7 @@ pub fn text_graph(model: &Model, precision: Precision) -> Result<Graph> {
     let x = g.slice(x, 0, length - 1..length);
     let x = transformer.norm(&mut g, &text, "final_layer_norm", x)?;
     let x = linear(&mut g, &text, "head", x, [vision_config.transformer.width, transformer.width])?;
-    let x = g.unit_length(x, 1e-12);
+    let x = g.l2_normalise(x, 1e-12);
     g.output(x, Element::F16, &[1, vision_config.transformer.width].map(Fixed));
     Ok(g)
 }

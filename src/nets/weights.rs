@@ -147,7 +147,7 @@ impl Weights {
     }
 
     /// The number of parameters.
-    pub fn count(&self) -> u64 {
+    pub fn parameter_count(&self) -> u64 {
         let tensors = self.shards.iter().flat_map(|shard| shard.header.tensors().into_values());
         tensors.map(|tensor| tensor.shape.iter().product::<usize>() as u64).sum()
     }

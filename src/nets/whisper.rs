@@ -6,7 +6,7 @@ use super::block::{BlockStyle, Transformer, linear};
 use super::weights::Weights;
 use super::{Model, kv_cache};
 use crate::Result;
-use crate::compute::CacheShape;
+use crate::compute::KvCacheShape;
 use crate::compute::graph::{Activation, Dim::Fixed, Element, Graph, Linear, Precision, Value, Weight};
 
 /// The capacity of the decoder's KV cache, which is more than 30 s of fast speech needs.
@@ -35,13 +35,13 @@ impl Config {
     }
 
     /// The shape of the cross-attention KV cache, which the encoder's graph fills from the audio.
-    pub fn cross_cache(&self) -> CacheShape {
+    pub fn cross_cache(&self) -> KvCacheShape {
         kv_cache::shape(self.decoder_layers, self.transformer(0).head_shape(), self.max_source_positions)
     }
 
     /// The shape of the decoder's self-attention KV cache.
-    pub fn self_cache(&self) -> CacheShape {
-        CacheShape { capacity: MAX_TOKENS, ..self.cross_cache() }
+    pub fn self_cache(&self) -> KvCacheShape {
+        KvCacheShape { capacity: MAX_TOKENS, ..self.cross_cache() }
     }
 }
 
@@ -88,13 +88,13 @@ pub fn encoder_graph(model: &Model, precision: Precision) -> Result<Graph> {
     };
     let frames = g.reshape(mel, &[-1, bins as i64]);
     let padded = pad(&mut g, frames, 1);
-    let taps = [g.trim(padded, 0, [0, -2]), frames, g.trim(padded, 0, [2, i32::MAX.into()])];
+    let taps = [g.slice_signed(padded, 0, [0, -2]), frames, g.slice_signed(padded, 0, [2, i32::MAX.into()])];
     let x = conv1d(&mut g, &encoder, "conv1", taps, [width, bins])?;
     // The second convolution has a stride of 2, so its taps are the previous odd frame, an even one and an odd one.
     let pairs = g.reshape(x, &[-1, 2 * width as i64]);
     let [even, odd] = [0, width].map(|start| g.slice(pairs, 1, start..start + width));
     let previous_odd = pad(&mut g, odd, 0);
-    let previous_odd = g.trim(previous_odd, 0, [0, -1]);
+    let previous_odd = g.slice_signed(previous_odd, 0, [0, -1]);
     let x = conv1d(&mut g, &encoder, "conv2", [previous_odd, even, odd], [width, width])?;
 
     let position_embeddings = g.weight(&encoder.get("embed_positions.weight", &[positions, width])?);

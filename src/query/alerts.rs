@@ -18,7 +18,7 @@ const MAX_COUNTS: usize = 256;
 
 /// What a standing query looks for in each keyframe.
 #[derive(Clone)]
-pub struct Wanted(pub(super) Vec<Thing>);
+pub struct WatchTargets(pub(super) Vec<Thing>);
 
 /// Maps a keyframe's number to its time and to the number of instances that it shows. Keyframes in the backlog are
 /// examined out of order, so entries arrive out of order too.
@@ -61,7 +61,7 @@ impl Counts {
 
 struct Entry {
     listed: StandingAlert,
-    wanted: Wanted,
+    wanted: WatchTargets,
     /// The number of the first keyframe that the alert applies to.
     since: u64,
     counts: Counts,
@@ -89,7 +89,7 @@ impl Alerts {
         let alert = (entries.len() < MAX_ALERTS).then(|| self.next_number())?;
         let names = things.iter().filter_map(Thing::name).map(String::from).collect();
         let listed = StandingAlert { alert, query: query.into(), names, fired: 0 };
-        entries.push(Entry { listed, wanted: Wanted(things.into()), since, counts: Counts::default() });
+        entries.push(Entry { listed, wanted: WatchTargets(things.into()), since, counts: Counts::default() });
         Some(alert)
     }
 
@@ -113,7 +113,7 @@ impl Alerts {
     }
 
     /// The alerts that have not yet checked the keyframe with this number.
-    pub fn due(&self, keyframe: u64) -> Vec<(StandingAlert, Wanted)> {
+    pub fn due(&self, keyframe: u64) -> Vec<(StandingAlert, WatchTargets)> {
         let entries = self.entries.lock();
         let due = entries.iter().filter(|entry| keyframe >= entry.since && !entry.counts.0.contains_key(&keyframe));
         due.map(|entry| (entry.listed.clone(), entry.wanted.clone())).collect()

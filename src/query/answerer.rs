@@ -3,8 +3,8 @@
 use base64::Engine;
 use serde_json::{Value, json};
 
-use super::alerts::{Alerts, Wanted};
-use super::conversation::Lead;
+use super::alerts::{Alerts, WatchTargets};
+use super::conversation::ObjectRef;
 use super::execute::{CropBudget, Executor, ExecutorOptions, MotionAnswerer};
 use super::models::{Checkpoints, Models, NameList, Scene};
 use super::outcome::{AlertOutcome, Finding, Missing, Outcome, Warning};
@@ -34,10 +34,10 @@ pub struct Strategy {
     /// Has the verifier check a crop of any box whose score is uncertain.
     pub takes_second_looks: bool,
     /// Runs alternative readings of the query when the first finds little support.
-    pub tries_rivals: bool,
+    pub tries_alternatives: bool,
     /// Runs the alternative readings however well the first is supported, so that training can compare them.
     pub exhaustive: bool,
-    /// Gives every search a second look, and records its features as [`Weighed`](super::score::Weighed) boxes.
+    /// Gives every search a second look, and records its features as [`ScoredBox`](super::score::ScoredBox) boxes.
     pub records_evidence: bool,
 }
 
@@ -46,7 +46,7 @@ impl Default for Strategy {
         Self {
             uses_constraints: true,
             takes_second_looks: true,
-            tries_rivals: true,
+            tries_alternatives: true,
             exhaustive: false,
             records_evidence: false,
         }
@@ -57,7 +57,7 @@ impl Default for Strategy {
 #[derive(Clone, Copy, Default)]
 pub struct QueryContext<'a> {
     /// The objects of the conversation's last answer.
-    pub earlier: &'a [Lead],
+    pub earlier: &'a [ObjectRef],
     /// The runtime's alerts, or `None` when the query is about a file and no runtime is running.
     pub alerts: Option<&'a Alerts>,
     /// Answers motion questions in place of the measured movements.
@@ -68,9 +68,9 @@ pub struct QueryContext<'a> {
 pub struct Answered {
     pub answer: Answer,
     /// A reference to each of the answer's objects, or to the thing that a question was about.
-    pub leads: Vec<Lead>,
+    pub object_refs: Vec<ObjectRef>,
     /// The first thing that the query searched for, which a watch can wait for.
-    pub wanted: Option<Wanted>,
+    pub wanted: Option<WatchTargets>,
 }
 
 /// Answers queries: it parses one into alternative readings, and executes their plans until one is well supported.
@@ -204,7 +204,8 @@ impl Answerer {
         let min_probability =
             if self.strategy.exhaustive { 0.0 } else { MIN_PROBABILITY_RATIO * readings[0].probability };
         let is_plausible = |other: &&Reading| other.form.is_search() && other.probability >= min_probability;
-        let reflects = self.strategy.tries_rivals && !self.strategy.records_evidence && readings[0].form.is_search();
+        let reflects =
+            self.strategy.tries_alternatives && !self.strategy.records_evidence && readings[0].form.is_search();
         let mut attempts = vec![Attempt::of(&readings[0])];
         if reflects {
             for alternative in readings[1..].iter().filter(is_plausible).map(Attempt::of) {
@@ -218,9 +219,9 @@ impl Answerer {
     }
 
     /// Finds the object that a client chose in memory.
-    fn resolve_chosen(&mut self, chosen: &Chosen, scene: &Scene) -> Result<Lead> {
+    fn resolve_chosen(&mut self, chosen: &Chosen, scene: &Scene) -> Result<ObjectRef> {
         let name = self.models.lexicon.name(scene.stream, &self.models.video_llm.decoder.vocabulary, &chosen.label)?;
-        Lead::from_chosen(chosen, name, scene.memory)
+        ObjectRef::from_chosen(chosen, name, scene.memory)
     }
 
     /// Executes a plan. If that requests zooms and the budget allows any, it runs them and executes the plan again.
@@ -301,15 +302,16 @@ impl Answerer {
         outcome.notes.insert("tried".into(), summaries);
         // When the target is missing, neither "it" nor a watch may fall back to the destination that was found.
         let found = outcome.found.iter().filter(|_| !matches!(outcome.finding, Finding::NotFound));
-        let leads = found.chain(&outcome.subject).map(|found| Lead::from_found(found, scene.memory)).collect();
+        let object_refs =
+            found.chain(&outcome.subject).map(|found| ObjectRef::from_found(found, scene.memory)).collect();
         let wanted = match &attempt.planned.plan {
-            Plan::Find(things) => Some(Wanted(things.iter().take(1).cloned().collect())),
+            Plan::Find(things) => Some(WatchTargets(things.iter().take(1).cloned().collect())),
             _ => None,
         };
         let answer = assemble(query, &attempt, outcome, scene.memory);
         // What the second look added may have taken memory past its budget.
-        scene.memory.fit();
-        Ok(Answered { answer, leads, wanted })
+        scene.memory.evict_to_budget();
+        Ok(Answered { answer, object_refs, wanted })
     }
 }
 

@@ -73,7 +73,7 @@ impl Answerer {
         };
         let objects = found.iter().take(MAX_OBJECTS).map(|one| (!is_interrupted()).then(|| one.object(scene.memory)));
         let objects = objects.collect::<Option<_>>().filter(|_| !is_interrupted());
-        scene.memory.fit();
+        scene.memory.evict_to_budget();
         Ok(objects)
     }
 }

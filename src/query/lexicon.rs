@@ -8,7 +8,7 @@ use half::f16;
 use super::nouns::{is_kind_of, same_name};
 use crate::Result;
 use crate::compute::ComputeStream;
-use crate::nets::decoder::Vocabulary;
+use crate::nets::decoder::ChatTokenizer;
 use crate::nets::detector::Detection;
 use crate::nets::names::{self, NameEncoder};
 use crate::nets::verifier::Verifier;
@@ -85,7 +85,7 @@ impl Lexicon {
         listed: &[String],
         embeddings: &[f16],
         captions: Vec<f16>,
-        vocabulary: &Vocabulary,
+        vocabulary: &ChatTokenizer,
     ) -> Result<Self> {
         use Category::*;
         let name = |(text, embedding): (&String, &[f16])| {
@@ -145,7 +145,7 @@ impl Lexicon {
 
     /// Turns any text into a name. The embedding is the normalised sum of those of its listed form and its synonyms,
     /// while replies keep the user's own words.
-    pub fn name(&mut self, stream: &dyn ComputeStream, vocabulary: &Vocabulary, text: &str) -> Result<Arc<Name>> {
+    pub fn name(&mut self, stream: &dyn ComputeStream, vocabulary: &ChatTokenizer, text: &str) -> Result<Arc<Name>> {
         let text = text.trim().to_lowercase();
         let is_listed = self.listed(&text).is_some();
         let mut known_as = self.listed(&text).map_or_else(|| known_as(&text), |listed| listed.known_as.clone());

@@ -39,9 +39,9 @@ mod spelling;
 mod standing;
 mod video_llm;
 
-pub use alerts::{Alerts, Wanted};
+pub use alerts::{Alerts, WatchTargets};
 pub use answerer::{Answered, Answerer, QueryContext, Strategy};
-pub use conversation::{Conversations, Lead};
+pub use conversation::{Conversations, ObjectRef};
 pub use execute::MotionAnswerer;
 pub use found::Found;
 pub use models::{Checkpoints, Models, NameList, Scene};
@@ -51,5 +51,5 @@ pub use plan::MotionQuestion;
 pub use reading::Parser;
 pub use reasoner::Reasoner;
 pub use score::Grounding;
-pub use standing::Spotted;
+pub use standing::KeyframeMatches;
 pub use video_llm::VideoLlm;

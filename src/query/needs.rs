@@ -49,8 +49,8 @@ impl NeedScorer {
         head: PurposeHead,
         names: &[Arc<Name>],
     ) -> Result<Self> {
-        let mut state = decoder.context(stream, KV_CACHE_TOKENS)?;
-        decoder.feed(stream, &mut state, &decoder.vocabulary.text(EXAMPLES.trim_end())?)?;
+        let mut state = decoder.new_state(stream, KV_CACHE_TOKENS)?;
+        decoder.prefill(stream, &mut state, &decoder.vocabulary.text(EXAMPLES.trim_end())?)?;
         let mut first_tokens = Vec::from_iter(names.iter().filter_map(|name| name.tokens.first().copied()));
         first_tokens.sort_unstable();
         first_tokens.dedup();
@@ -86,7 +86,7 @@ impl NeedScorer {
         let task: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
         self.state.rewind(self.prefix_length);
         self.feed(stream, decoder, &format!(" {task}\nObject needed:"))?;
-        self.purpose = self.head.read(&decoder.state(stream)?);
+        self.purpose = self.head.read(&decoder.last_hidden_state(stream)?);
         self.next_after_task = self.next.clone();
         Ok(())
     }
@@ -97,7 +97,7 @@ impl NeedScorer {
     }
 
     fn feed(&mut self, stream: &mut dyn ComputeStream, decoder: &mut Decoder, text: &str) -> Result<()> {
-        decoder.feed(stream, &mut self.state, &decoder.vocabulary.text(text)?)?;
+        decoder.prefill(stream, &mut self.state, &decoder.vocabulary.text(text)?)?;
         self.next = decoder.log_probs(stream, &self.state, &self.first_tokens)?;
         Ok(())
     }

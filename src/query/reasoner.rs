@@ -37,7 +37,7 @@ pub enum ReasonerError {
     Timeout { timeout_s: f32 },
     #[error("it did not reply within {timeout_s} s, a moment ago")]
     BackingOff { timeout_s: f32 },
-    #[error("it cannot be reached: {}", text::without_passwords(&.0.to_string()))]
+    #[error("it cannot be reached: {}", text::redact_passwords(&.0.to_string()))]
     Unreachable(#[source] ureq::Error),
     /// `detail` is empty, or a colon and the server's own message.
     #[error("it replied {status}{detail}")]
@@ -78,7 +78,7 @@ impl Reasoner {
     pub fn new(url: &str, model: Option<String>, timeout_s: f32) -> Result<Self> {
         let parsed = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme()));
         let mut base = parsed.ok_or_else(|| {
-            let url = text::without_passwords(url);
+            let url = text::redact_passwords(url);
             Error::Setting(format!("the reasoner {url:?} is not a URL such as http://127.0.0.1:8000/v1"))
         })?;
         let path = base.path().trim_end_matches('/').trim_end_matches("/chat/completions");
@@ -106,7 +106,7 @@ impl Reasoner {
         }
         let url = self.base.join(route)?;
         let mut request = ureq::http::Request::builder().uri(url.as_str());
-        if let Some(key) = crate::cache::variable("EGOSENSE_REASONER_KEY") {
+        if let Some(key) = crate::cache::env_var("EGOSENSE_REASONER_KEY") {
             request = request.header("Authorization", format!("Bearer {}", key.to_string_lossy().trim()));
         }
         let exchange = || -> Result<_, ureq::Error> {

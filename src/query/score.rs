@@ -73,7 +73,7 @@ features! {
 
 features! {
     /// The verifier's evidence that the crop of a box shows a name.
-    Crop {
+    CropFeatures {
         /// Its logit for the name.
         logit,
         /// The name's log-probability, by a softmax over the listed names.
@@ -105,7 +105,7 @@ features! {
 
 features! {
     /// Platt scaling: a linear map from the best candidate's log-odds to the log-odds that it is the right answer.
-    Line {
+    PlattScaling {
         bias,
         scale,
     }
@@ -124,22 +124,22 @@ pub struct NeedFeatures {
 
 /// The evidence that one box shows one name.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Claim {
+pub struct Evidence {
     pub shows: NameFeatures,
     /// The verifier's evidence, once the box has had a second look.
-    pub crop: Option<Crop>,
+    pub crop: Option<CropFeatures>,
     /// Present if the name was proposed for a purpose.
     pub need: Option<NeedFeatures>,
 }
 
 /// A box that a search scored, with its evidence for each name. `eval fit` trains on these.
 #[derive(Serialize, Deserialize)]
-pub struct Weighed {
+pub struct ScoredBox {
     pub name: String,
     pub t: f64,
     #[serde(rename = "box")]
     pub rect: Rect,
-    pub claims: Vec<Claim>,
+    pub claims: Vec<Evidence>,
 }
 
 /// The weights of all the score models, as in models/grounding.toml.
@@ -153,18 +153,18 @@ pub struct Grounding {
     pub first_look: NameFeatures,
     /// These weights and `crop` replace `first_look` once the verifier has seen the box.
     pub second_look: NameFeatures,
-    pub crop: Crop,
+    pub crop: CropFeatures,
     pub purpose: PurposeFeatures,
     /// These replace `purpose` once the verifier has seen the box.
     pub verified_purpose: PurposeFeatures,
     /// The calibration of the best candidate in a search by name.
-    pub named_winner: Line,
+    pub named_winner: PlattScaling,
     /// The same in a search by purpose.
-    pub purpose_winner: Line,
+    pub purpose_winner: PlattScaling,
 }
 
 /// The logistic sigmoid, which turns log-odds into a probability.
-pub fn chance(log_odds: f32) -> f32 {
+pub fn sigmoid(log_odds: f32) -> f32 {
     1.0 / (1.0 + (-log_odds).exp())
 }
 
@@ -195,7 +195,7 @@ impl Grounding {
     }
 
     /// The log-odds that the box shows the name, given that someone asks for it.
-    pub fn name_log_odds(&self, claim: &Claim) -> f32 {
+    pub fn name_log_odds(&self, claim: &Evidence) -> f32 {
         match claim.crop {
             Some(crop) => claim.shows.dot(&self.second_look) + crop.dot(&self.crop),
             None => claim.shows.dot(&self.first_look),
@@ -204,8 +204,8 @@ impl Grounding {
 
     /// Combines one box's evidence for each proposed name into the index of the likeliest name and the purpose
     /// features. It returns `None` in a search by name.
-    pub fn serves(&self, claims: &[Claim]) -> Option<(usize, PurposeFeatures)> {
-        let score = |claim: &Claim| Some((claim.need?, chance(self.name_log_odds(claim)).max(1e-9).ln()));
+    pub fn purpose_features(&self, claims: &[Evidence]) -> Option<(usize, PurposeFeatures)> {
+        let score = |claim: &Evidence| Some((claim.need?, sigmoid(self.name_log_odds(claim)).max(1e-9).ln()));
         let scored: Vec<(NeedFeatures, f32)> = claims.iter().map(score).collect::<Option<_>>()?;
         let total = |power: f32| scored.iter().map(|(need, shown)| (power * need.suits + shown).exp()).sum::<f32>();
         let joint = |index: &usize| scored[*index].0.suits + scored[*index].1;
@@ -216,8 +216,8 @@ impl Grounding {
     }
 
     /// The index of a box's likeliest name, and the log-odds that the box is what the search is for.
-    pub fn judge(&self, claims: &[Claim]) -> (usize, f32) {
-        match self.serves(claims) {
+    pub fn best_log_odds(&self, claims: &[Evidence]) -> (usize, f32) {
+        match self.purpose_features(claims) {
             Some((best, features)) if claims[best].crop.is_some() => (best, features.dot(&self.verified_purpose)),
             Some((best, features)) => (best, features.dot(&self.purpose)),
             None => (0, self.name_log_odds(&claims[0])),
@@ -225,8 +225,8 @@ impl Grounding {
     }
 
     /// The calibrated log-odds that a box is right, if it is given as the answer.
-    pub fn as_winner(&self, claims: &[Claim]) -> f32 {
+    pub fn calibrated_log_odds(&self, claims: &[Evidence]) -> f32 {
         let line = if claims[0].need.is_some() { &self.purpose_winner } else { &self.named_winner };
-        Line { bias: 1.0, scale: self.judge(claims).1 }.dot(line)
+        PlattScaling { bias: 1.0, scale: self.best_log_odds(claims).1 }.dot(line)
     }
 }

@@ -1,8 +1,8 @@
 //! Searches a single keyframe for the things that a standing query (an alert, a watch or `--detect`) waits for.
 
-use super::alerts::Wanted;
+use super::alerts::WatchTargets;
 use super::answerer::Answerer;
-use super::conversation::Lead;
+use super::conversation::ObjectRef;
 use super::execute::{CropBudget, Executor, ExecutorOptions, StepError};
 use super::models::Scene;
 use super::plan::{Quantity, Thing, ThingSpec};
@@ -12,14 +12,14 @@ use crate::Result;
 use crate::message::Object;
 
 /// The wanted things that one keyframe shows.
-pub struct Spotted {
+pub struct KeyframeMatches {
     pub objects: Vec<Object>,
-    pub leads: Vec<Lead>,
+    pub object_refs: Vec<ObjectRef>,
     /// A sentence that reports them.
     pub text: String,
 }
 
-impl Wanted {
+impl WatchTargets {
     pub fn named(names: &[String]) -> Self {
         Self(names.iter().map(|name| Thing::new(ThingSpec::Named(name.trim().to_lowercase()))).collect())
     }
@@ -28,7 +28,12 @@ impl Wanted {
 impl Answerer {
     /// Finds every instance of `wanted` in one keyframe whose score is at least [`LIKELY`].
     #[tracing::instrument(name = "spot", level = "debug", skip_all)]
-    pub fn spot(&mut self, scene: &mut Scene, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
+    pub fn search_keyframe(
+        &mut self,
+        scene: &mut Scene,
+        wanted: &WatchTargets,
+        keyframe: usize,
+    ) -> Result<KeyframeMatches> {
         let options = ExecutorOptions {
             allows_second_look: self.strategy.takes_second_looks,
             min_score: Some(LIKELY),
@@ -47,7 +52,7 @@ impl Answerer {
             }
         }
         let objects: Vec<Object> = found.iter().map(|one| one.object(scene.memory)).collect();
-        let leads = found.iter().map(|one| Lead::from_found(one, scene.memory)).collect();
-        Ok(Spotted { text: reply::alert(&found, &objects, scene.memory), objects, leads })
+        let object_refs = found.iter().map(|one| ObjectRef::from_found(one, scene.memory)).collect();
+        Ok(KeyframeMatches { text: reply::alert(&found, &objects, scene.memory), objects, object_refs })
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::compute::ComputeStream;
 use crate::nets::Model;
-use crate::nets::decoder::{Decoder, DecoderState, Piece};
+use crate::nets::decoder::{Decoder, DecoderState, PromptToken};
 use crate::nets::encoder::{Encoder, Tokens};
 use crate::{Frame, Result};
 
@@ -10,7 +10,7 @@ use crate::{Frame, Result};
 const KV_CACHE_TOKENS: usize = 1000;
 const MAX_REPLY_TOKENS: usize = 40;
 
-/// Few-shot examples for [`VideoLlm::use_of`].
+/// Few-shot examples for [`VideoLlm::generate_purpose`].
 const USE_EXAMPLES: &str = "Object: kettle\nTask: I need something to boil water in\n\n\
     Object: ladder\nTask: I need something to climb up on\n\nObject: towel\nTask: I need something to dry myself with\n\n";
 
@@ -34,21 +34,21 @@ pub fn is_there(name: &str) -> String {
 impl VideoLlm {
     pub fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
         let decoder = Decoder::load(stream, model)?;
-        Ok(Self { state: decoder.context(stream, KV_CACHE_TOKENS)?, decoder, cached: Vec::new() })
+        Ok(Self { state: decoder.new_state(stream, KV_CACHE_TOKENS)?, decoder, cached: Vec::new() })
     }
 
     /// Feeds a chat prompt to the decoder, reusing any prefix that is already in the KV cache.
     fn prefill_chat(&mut self, stream: &mut dyn ComputeStream, pictures: &[&Tokens], text: &str) -> Result<()> {
         let prompt = self.decoder.vocabulary.chat(pictures, text)?;
-        let key = |piece: &Piece| match *piece {
-            Piece::Token(token) => (0, token as usize),
-            Piece::Picture(tokens, row) => (tokens.serial, row),
+        let key = |piece: &PromptToken| match *piece {
+            PromptToken::Token(token) => (0, token as usize),
+            PromptToken::Picture(tokens, row) => (tokens.serial, row),
         };
         let keys: Vec<_> = prompt.iter().map(key).collect();
         let cached = std::mem::take(&mut self.cached);
         let kept = keys[..keys.len() - 1].iter().zip(&cached).take_while(|(new, old)| new == old).count();
         self.state.rewind(kept);
-        self.decoder.feed(stream, &mut self.state, &prompt[kept..])?;
+        self.decoder.prefill(stream, &mut self.state, &prompt[kept..])?;
         self.cached = keys;
         Ok(())
     }
@@ -82,7 +82,12 @@ impl VideoLlm {
     }
 
     /// Generates a reply, and returns it with the geometric mean of its tokens' probabilities.
-    pub fn say(&mut self, stream: &mut dyn ComputeStream, pictures: &[&Tokens], text: &str) -> Result<(String, f32)> {
+    pub fn generate(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        pictures: &[&Tokens],
+        text: &str,
+    ) -> Result<(String, f32)> {
         self.prefill_chat(stream, pictures, text)?;
         let generated = self.decoder.generate(stream, &mut self.state, MAX_REPLY_TOKENS)?;
         let (tokens, log_probs): (Vec<u32>, Vec<f32>) = generated.into_iter().unzip();
@@ -96,7 +101,7 @@ impl VideoLlm {
         let prompt = self.decoder.vocabulary.text(text)?;
         self.cached.clear();
         self.state.rewind(0);
-        self.decoder.feed(stream, &mut self.state, &prompt)
+        self.decoder.prefill(stream, &mut self.state, &prompt)
     }
 
     /// The log-probability of each of `endings` after `text`.
@@ -112,7 +117,7 @@ impl VideoLlm {
     }
 
     /// Generates a purpose for the thing with this name, as words that can follow "I need something to".
-    pub fn use_of(&mut self, stream: &mut dyn ComputeStream, name: &str) -> Result<String> {
+    pub fn generate_purpose(&mut self, stream: &mut dyn ComputeStream, name: &str) -> Result<String> {
         self.prefill_text(stream, &format!("{USE_EXAMPLES}Object: {name}\nTask: I need something to"))?;
         let tokens: Vec<u32> =
             self.decoder.generate(stream, &mut self.state, 10)?.iter().map(|generated| generated.0).collect();

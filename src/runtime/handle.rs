@@ -180,7 +180,7 @@ impl Handle {
     }
 
     /// After [`Self::stop`], waits up to `timeout` for the query lane's final save of memory.
-    pub(crate) fn settle(&self, timeout: Duration) {
+    pub(crate) fn wait_for_final_save(&self, timeout: Duration) {
         let mut state = self.shared.state.lock();
         self.shared.state_changed.wait_while_for(&mut state, |state| state.status.ready, timeout);
     }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use super::stamped_correction::StampedCorrection;
-use crate::scene::{Step, TrackCorrection};
+use crate::scene::{PathStep, TrackCorrection};
 
 /// A correction is usually at most one frame old. This covers a sender that is preempted for 17 s at 60 frames a second.
 const MAX_STEPS: usize = 1024;
@@ -11,7 +11,7 @@ const MAX_STEPS: usize = 1024;
 /// A ring buffer of the camera's motion in each frame. It allocates only when it is created.
 pub(super) struct MotionHistory {
     /// Each step with its frame's aspect ratio, oldest first.
-    steps: VecDeque<(Step, f32)>,
+    steps: VecDeque<(PathStep, f32)>,
     frame_count: u64,
 }
 
@@ -22,7 +22,7 @@ impl Default for MotionHistory {
 }
 
 impl MotionHistory {
-    pub fn push(&mut self, step: Step, aspect: f32) {
+    pub fn push(&mut self, step: PathStep, aspect: f32) {
         if self.steps.len() == MAX_STEPS {
             self.steps.pop_front();
         }
@@ -37,10 +37,10 @@ impl MotionHistory {
         match self.steps.len().checked_sub(age_in_frames) {
             Some(first) => {
                 for (step, aspect) in self.steps.range(first..) {
-                    correction.bearing.carry(step, *aspect);
+                    correction.predicted.carry(step, *aspect);
                 }
             }
-            None => correction.bearing.lose(),
+            None => correction.predicted.lose(),
         }
         correction
     }

@@ -18,7 +18,7 @@ use super::watches::Watches;
 use crate::capture::Next;
 use crate::message::Tracks;
 use crate::motion::{Estimator, EventSegmenter};
-use crate::scene::{Integral, KeyframeCandidate, KeyframeSelector, OutageMonitor, Reduced};
+use crate::scene::{DownsampledFrame, IntegralImage, KeyframeCandidate, KeyframeSelector, OutageMonitor};
 use crate::{Error, Frame, Motion, Result};
 
 struct MotionLane<'a> {
@@ -36,8 +36,8 @@ struct MotionLane<'a> {
     force_keyframe: bool,
     snapshot_requests: Option<RangeInclusive<Instant>>,
     /// These three are buffers that every frame reuses.
-    downscaled: Reduced,
-    integral: Integral,
+    downscaled: DownsampledFrame,
+    integral: IntegralImage,
     tracks_message: Tracks,
 }
 
@@ -68,8 +68,8 @@ impl<'a> MotionLane<'a> {
                 tracks: MultiTracker::default(),
                 force_keyframe: false,
                 snapshot_requests: None,
-                downscaled: Reduced::default(),
-                integral: Integral::default(),
+                downscaled: DownsampledFrame::default(),
+                integral: IntegralImage::default(),
                 tracks_message: Tracks::default(),
             })
         })
@@ -198,7 +198,7 @@ pub(super) fn run(shared: &Shared, mut estimator: Estimator, origin: f64) -> Res
             lane.report_keyframe(keyframe, selector.unchanged_until());
             // This frame may predate the erasure that asked for a keyframe, so the next one is forced instead.
             if std::mem::take(&mut lane.force_keyframe) {
-                selector.insist();
+                selector.force_keyframe();
             }
             shared.frames.fetch_add(1, Ordering::Release);
         }

@@ -194,10 +194,10 @@ impl Observer {
             alerts: None,
             motion_answerer: self.baseline.as_ref().and_then(UnmeasuredMotion::answerer),
         };
-        let Answered { mut answer, leads, .. } = self.engine.answer(&mut self.memory, query, context)?;
+        let Answered { mut answer, object_refs, .. } = self.engine.answer(&mut self.memory, query, context)?;
         answer.warnings.extend(self.memory.damage().map(|damage| format!("This may lack something: {damage}.")));
         self.try_save();
-        self.conversations.note(query, &answer, &leads);
+        self.conversations.note(query, &answer, &object_refs);
         Ok(Answer { latency_ms: start.elapsed().as_secs_f32() * 1e3, ..answer })
     }
 }

@@ -36,7 +36,7 @@ impl ModelFiles {
         };
         let mut parameter_count = 0;
         for model in [&checkpoints.video_llm, &checkpoints.detector, &checkpoints.reader, &checkpoints.verifier] {
-            parameter_count += model.weights()?.count();
+            parameter_count += model.weights()?.parameter_count();
         }
         ram_check::check(parameter_count, compute.precision(), settings.ram)?;
         Ok(Self { checkpoints, extra_names, grounding })
@@ -81,7 +81,7 @@ impl QueryEngine {
 
     /// Adds a keyframe to memory, and runs the detector on it. Encoding is left for idle time, or a query that needs it.
     pub fn ingest(&mut self, memory: &mut Memory, keyframe: &KeyframeCandidate) -> Result<()> {
-        memory.digest(keyframe, |frame| self.detector.detect(&mut *self.stream, frame))?;
+        memory.add_and_detect(keyframe, |frame| self.detector.detect(&mut *self.stream, frame))?;
         Ok(())
     }
 
@@ -93,7 +93,7 @@ impl QueryEngine {
             IdleTask::Verify(box_ref) => memory.verify(box_ref, |crop| verifier.embed_picture(stream, crop))?,
             IdleTask::Tile(tile) => memory.zoom(tile, &[], |frame| self.detector.detect(stream, frame))?,
         }
-        memory.fit();
+        memory.evict_to_budget();
         Ok(())
     }
 

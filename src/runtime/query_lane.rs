@@ -241,7 +241,7 @@ impl<'a> QueryLane<'a> {
     /// Runs the standing queries on the keyframe with this number, if the detector has run on it.
     fn run_standing_queries(&mut self, number: u64) -> Result<()> {
         let is_detected = |keyframe: &usize| self.memory.keyframes()[*keyframe].is_examined;
-        let Some(keyframe) = self.memory.numbered(number).filter(is_detected) else { return Ok(()) };
+        let Some(keyframe) = self.memory.index_of(number).filter(is_detected) else { return Ok(()) };
         // The backlog is detected newest first, and an older keyframe must not undo a newer one's corrections.
         if self.last_tracked_keyframe < Some(number) {
             self.last_tracked_keyframe = Some(number);
@@ -271,7 +271,7 @@ impl<'a> QueryLane<'a> {
         let mut numbers = if keyframes.is_empty() { Vec::new() } else { self.add_keyframes(keyframes)? };
         // Only the detection locks the engine, so the keyframe is saved even while another camera is using the detector.
         let detect = |frame: &Frame| self.pool.with_engine(|engine| engine.detect(frame));
-        numbers.push(self.memory.digest(&newest, detect)?);
+        numbers.push(self.memory.add_and_detect(&newest, detect)?);
         let result = numbers.into_iter().rev().try_for_each(|number| self.run_standing_queries(number));
         self.save();
         result
@@ -293,8 +293,8 @@ impl<'a> QueryLane<'a> {
         };
         let answered = self.pool.with_engine(|engine| engine.answer(&mut self.memory, query, context))?;
         let watch = if query.watch { self.standing.begin_watch(query, &answered, &self.memory) } else { None };
-        let Answered { mut answer, leads, .. } = answered;
-        self.conversations.note(query, &answer, &leads);
+        let Answered { mut answer, object_refs, .. } = answered;
+        self.conversations.note(query, &answer, &object_refs);
         answer.watch = watch;
         if query.chosen.is_some() && watch.is_none() {
             answer.warnings.push("It cannot be watched, since the source has ended.".into());

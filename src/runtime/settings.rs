@@ -12,7 +12,7 @@ use crate::nets::{
     Manifest, Model, is_built_in_adapter,
 };
 use crate::query::{Checkpoints, Reasoner, Strategy};
-use crate::scene::{Memory, Networks};
+use crate::scene::{Memory, NetworkDigests};
 use crate::space::Topics;
 use crate::{Error, Result};
 
@@ -32,7 +32,7 @@ const MAX_DETECT_NAMES: usize = 16;
 #[command(about = None, long_about = None, next_help_heading = "Settings")]
 #[non_exhaustive]
 pub struct Settings {
-    /// Where networks and kernels run.
+    /// The back end that runs the models.
     #[arg(long, global = true, env = "EGOSENSE_BACKEND", default_value = "auto")]
     pub backend: Backend,
     /// The Video-LLM: smolvlm2-500m, smolvlm2-256m, smolvlm2-2.2b, a hub name, a folder or a manifest file.
@@ -128,22 +128,22 @@ pub struct Settings {
     /// An OpenAI-compatible server whose model names what a task needs, and answers open questions from keyframes.
     #[arg(long, global = true, value_name = "URL", help_heading = "Reasoner")]
     pub reasoner: Option<String>,
-    /// The model to ask it for [default: the first that it lists]
+    /// The reasoner's model [default: the first that its server lists]
     #[arg(long, global = true, value_name = "NAME", help_heading = "Reasoner")]
     pub reasoner_model: Option<String>,
-    /// How long to wait for its reply, before answering without it.
+    /// How long to wait for the reasoner's reply, before answering without it.
     #[arg(long, global = true, default_value_t = REASONER_TIMEOUT_S, value_name = "SECONDS", help_heading = "Reasoner")]
     pub reasoner_timeout: f32,
-    /// The topic of a bag's frames [default: its first in colour]
+    /// The image topic to read from a bag [default: its first in colour]
     #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
     pub topic: Option<String>,
-    /// Depth that is aligned with the frames. It gives objects a position [default: in a bag, the topic with their frame_id]
+    /// The topic of aligned depth, which gives objects a 3D position [default: in a bag, the one with the same frame_id]
     #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
     pub ros_depth: Option<String>,
-    /// The frames' CameraInfo [default: camera_info, beside them]
+    /// The topic of the images' CameraInfo [default: camera_info, beside the image topic]
     #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
     pub ros_camera_info: Option<String>,
-    /// Odometry, PoseStamped or PoseWithCovarianceStamped. With depth, it places objects in the map [default: /tf]
+    /// A topic of Odometry, PoseStamped or PoseWithCovarianceStamped, to place objects in the map [default: /tf]
     #[arg(long, global = true, value_name = "TOPIC", help_heading = "ROS 2")]
     pub ros_pose: Option<String>,
     /// The TF frame whose pose that topic gives, such as base_link [default: Odometry's child, or else the camera's body]
@@ -282,7 +282,7 @@ impl Settings {
     }
 
     /// Returns the default Video-LLM's manifest if the chosen one has no motion head, and so falls back on the default's.
-    pub(crate) fn motion_lender(&self) -> Result<Option<Manifest>> {
+    pub(crate) fn motion_fallback_model(&self) -> Result<Option<Manifest>> {
         if self.open(Family::Smolvlm)?.manifest.has_motion() {
             return Ok(None);
         }
@@ -291,7 +291,7 @@ impl Settings {
 
     /// Opens the Video-LLM from whose first layer motion is estimated.
     pub(crate) fn open_motion(&self) -> Result<Model> {
-        match self.motion_lender()? {
+        match self.motion_fallback_model()? {
             Some(fallback) => fallback.open(self.model_dir.as_deref()),
             None => self.open(Family::Smolvlm),
         }
@@ -299,7 +299,7 @@ impl Settings {
 
     /// Opens the stored memory if `memory` names a folder, or else creates an empty one in RAM.
     pub(crate) fn open_memory(&self, checkpoints: &Checkpoints) -> Result<Memory> {
-        let networks = Networks { detector: checkpoints.detector.hash(), verifier: checkpoints.verifier.hash() };
+        let networks = NetworkDigests { detector: checkpoints.detector.hash(), verifier: checkpoints.verifier.hash() };
         match &self.memory {
             Some(folder) => Memory::open(folder, self.memory_budget, Some(networks)),
             None => Ok(Memory::new(self.memory_budget)),
@@ -319,7 +319,7 @@ impl Settings {
                 depth: self.ros_depth.clone(),
                 camera_info: self.ros_camera_info.clone(),
                 pose: self.ros_pose.clone(),
-                posed_frame: self.ros_pose_frame.clone(),
+                pose_child_frame: self.ros_pose_frame.clone(),
                 optical_frame: self.ros_optical_frame.clone(),
             },
         }

@@ -6,15 +6,15 @@ use super::stamped_correction::StampedCorrection;
 use super::state::State;
 use super::tracks::TrackDetection;
 use crate::message::{Alert, Object};
-use crate::query::{Answered, Lead, Spotted, Wanted};
+use crate::query::{Answered, KeyframeMatches, ObjectRef, WatchTargets};
 use crate::scene::{Memory, TrackCorrection};
 use crate::{Query, Result};
 
 enum WatchTarget {
     /// An object in memory.
-    Found(Lead),
+    Found(ObjectRef),
     /// The description of an object that has not been seen yet.
-    Awaited(Wanted),
+    Awaited(WatchTargets),
 }
 
 struct WatchEntry {
@@ -29,21 +29,21 @@ pub(super) struct StandingQueries<'a> {
     pool: &'a ModelPool,
     watches: Vec<WatchEntry>,
     /// The objects that `--detect` names.
-    detect: Option<Wanted>,
+    detect: Option<WatchTargets>,
 }
 
 /// Applies the camera motion that has been reported but is not in memory yet. The motion lane applies any later motion.
 fn propagate(mut correction: TrackCorrection, state: &State, memory: &Memory) -> StampedCorrection {
     let aspect = memory.keyframes().last().map_or(1.0, |newest| newest.aspect);
     for step in state.movements.path.between(f64::MIN, f64::MAX).iter() {
-        correction.bearing.carry(step, aspect);
+        correction.predicted.carry(step, aspect);
     }
     StampedCorrection { correction, frame_count: state.reported_frames }
 }
 
 impl<'a> StandingQueries<'a> {
     pub fn new(shared: &'a Shared, pool: &'a ModelPool) -> Self {
-        let detect = (!shared.detect.is_empty()).then(|| Wanted::named(&shared.detect));
+        let detect = (!shared.detect.is_empty()).then(|| WatchTargets::named(&shared.detect));
         Self { shared, pool, watches: Vec::new(), detect }
     }
 
@@ -52,8 +52,8 @@ impl<'a> StandingQueries<'a> {
     pub fn correct_watches(&mut self, memory: &Memory) {
         self.watches.retain_mut(|WatchEntry { number, target, .. }| match target {
             WatchTarget::Awaited(_) => self.shared.state.lock().commands.is_watch_running(*number),
-            WatchTarget::Found(lead) => {
-                let correction = lead.fix(memory).unwrap_or_else(|error| {
+            WatchTarget::Found(object_ref) => {
+                let correction = object_ref.track_correction(memory).unwrap_or_else(|error| {
                     tracing::warn!("{error}");
                     None
                 });
@@ -72,14 +72,14 @@ impl<'a> StandingQueries<'a> {
     ///
     /// Returns `None` if there is nothing to track or to wait for, or if the source has ended.
     pub fn begin_watch(&mut self, query: &Query, answered: &Answered, memory: &Memory) -> Option<u64> {
-        let found = answered.leads.first().zip(answered.answer.objects.first());
+        let found = answered.object_refs.first().zip(answered.answer.objects.first());
         let (target, track_id) = match found {
-            Some((lead, object)) => (WatchTarget::Found(lead.clone()), object.track_id),
+            Some((object_ref, object)) => (WatchTarget::Found(object_ref.clone()), object.track_id),
             None if query.wait => (WatchTarget::Awaited(answered.wanted.clone()?), 0),
             None => return None,
         };
         // With a correction from the start, the watch's first message already has a box.
-        let correction = found.and_then(|(lead, _)| lead.clone().fix(memory).ok().flatten());
+        let correction = found.and_then(|(object_ref, _)| object_ref.clone().track_correction(memory).ok().flatten());
         let mut state = self.shared.lock_latest();
         if !query.watch || state.source_ended {
             return None;
@@ -98,10 +98,10 @@ impl<'a> StandingQueries<'a> {
         }
     }
 
-    fn search_keyframe(&self, memory: &mut Memory, wanted: &Wanted, keyframe: usize) -> Result<Spotted> {
+    fn search_keyframe(&self, memory: &mut Memory, wanted: &WatchTargets, keyframe: usize) -> Result<KeyframeMatches> {
         self.pool.with_engine(|engine| {
             let (answerer, mut scene) = engine.split(memory);
-            answerer.spot(&mut scene, wanted, keyframe)
+            answerer.search_keyframe(&mut scene, wanted, keyframe)
         })
     }
 
@@ -112,7 +112,7 @@ impl<'a> StandingQueries<'a> {
         let t = stored.t;
         let stamp_ns = stored.stamp_ns;
         for (entry, wanted) in self.shared.alerts.due(number) {
-            let Spotted { objects, text, .. } = self.search_keyframe(memory, &wanted, keyframe)?;
+            let KeyframeMatches { objects, text, .. } = self.search_keyframe(memory, &wanted, keyframe)?;
             let fires = self.shared.alerts.note(entry.alert, number, t, objects.len());
             if fires {
                 self.shared.sink.alert(&Alert { alert: entry.alert, query: entry.query, text, t, stamp_ns, objects });
@@ -124,8 +124,11 @@ impl<'a> StandingQueries<'a> {
     /// Sends the motion lane the objects in `keyframe` that `--detect` names.
     pub fn correct_tracks(&self, memory: &mut Memory, keyframe: usize) -> Result<()> {
         let Some(wanted) = &self.detect else { return Ok(()) };
-        let Spotted { objects, leads, .. } = self.search_keyframe(memory, wanted, keyframe)?;
-        let corrections = leads.into_iter().map(|mut lead| lead.fix(memory)).collect::<Result<Vec<_>>>()?;
+        let KeyframeMatches { objects, object_refs, .. } = self.search_keyframe(memory, wanted, keyframe)?;
+        let corrections = object_refs
+            .into_iter()
+            .map(|mut object_ref| object_ref.track_correction(memory))
+            .collect::<Result<Vec<_>>>()?;
         let mut state = self.shared.lock_latest();
         let mut detections = Vec::new();
         for (Object { track_id, label, score, .. }, correction) in objects.into_iter().zip(corrections) {
@@ -142,11 +145,11 @@ impl<'a> StandingQueries<'a> {
     pub fn find_awaited_objects(&mut self, memory: &mut Memory, keyframe: usize) -> Result<()> {
         for index in 0..self.watches.len() {
             let WatchTarget::Awaited(wanted) = &self.watches[index].target else { continue };
-            let Spotted { objects, leads, .. } = self.search_keyframe(memory, wanted, keyframe)?;
-            if let Some((object, lead)) = objects.into_iter().zip(leads).next() {
+            let KeyframeMatches { objects, object_refs, .. } = self.search_keyframe(memory, wanted, keyframe)?;
+            if let Some((object, object_ref)) = objects.into_iter().zip(object_refs).next() {
                 let watch = &mut self.watches[index];
                 self.shared.state.lock().commands.set_watch_track_id(watch.number, object.track_id);
-                watch.target = WatchTarget::Found(lead);
+                watch.target = WatchTarget::Found(object_ref);
             }
         }
         Ok(())

@@ -5,7 +5,7 @@
 use super::history::MotionHistory;
 use super::stamped_correction::StampedCorrection;
 use crate::message::{Track, Tracks};
-use crate::scene::{BoxTracker, Integral, Reduced, Step};
+use crate::scene::{BoxTracker, DownsampledFrame, IntegralImage, PathStep};
 
 /// This limit lets the motion lane keep its deadline. Detections with higher scores get a track first.
 const MAX_TRACKS: usize = 16;
@@ -97,7 +97,14 @@ impl MultiTracker {
     /// Tracks every object into `frame`, and writes those that are in view to `message`.
     ///
     /// `message` keeps its allocations, and grows only when more objects are in view than before.
-    pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral, message: &mut Tracks) {
+    pub fn step(
+        &mut self,
+        step: &PathStep,
+        aspect: f32,
+        frame: &DownsampledFrame,
+        integral: &mut IntegralImage,
+        message: &mut Tracks,
+    ) {
         for track in &mut self.tracks {
             track.tracker.step(step, aspect, frame, integral);
         }

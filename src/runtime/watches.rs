@@ -6,7 +6,7 @@ use super::history::MotionHistory;
 use super::stamped_correction::StampedCorrection;
 use crate::Frame;
 use crate::message::Watch;
-use crate::scene::{BoxTracker, Integral, Reduced, Step};
+use crate::scene::{BoxTracker, DownsampledFrame, IntegralImage, PathStep};
 
 pub const MAX_WATCHES: usize = 8;
 /// There is one spare slot, so that the oldest watch can publish its last message while a new one begins.
@@ -86,7 +86,13 @@ impl Watches {
     }
 
     /// Tracks every watch into `frame`. A watch that has ended gives its last message, and frees its slot.
-    pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral) -> Messages {
+    pub fn step(
+        &mut self,
+        step: &PathStep,
+        aspect: f32,
+        frame: &DownsampledFrame,
+        integral: &mut IntegralImage,
+    ) -> Messages {
         self.slots.each_mut().map(|slot| {
             let watch = slot.as_mut()?;
             if let Some(tracker) = &mut watch.tracker {

@@ -6,7 +6,7 @@ use crate::compute::cpu::dot;
 use crate::nets::detector::Detection;
 
 /// The most boxes of each keyframe that are compared. One that fills half the picture says nothing about a shift.
-const MAX_BOXES: usize = 32;
+const MAX_ALIGNED_BOXES: usize = 32;
 const MAX_AREA: f32 = 0.5;
 /// Two boxes are matched at this cosine similarity of their embeddings, and are an inlier at this IoU after the shift.
 const MIN_COSINE: f32 = 0.8;
@@ -23,10 +23,10 @@ pub struct Alignment {
 }
 
 fn comparable_boxes(observation: &Observation) -> Vec<&Detection> {
-    observation.boxes[..observation.whole]
+    observation.boxes[..observation.whole_picture_boxes]
         .iter()
         .filter(|detection| detection.rect.area() < MAX_AREA)
-        .take(MAX_BOXES)
+        .take(MAX_ALIGNED_BOXES)
         .collect()
 }
 

@@ -23,7 +23,7 @@ type Template = [f32; 3 * TEMPLATE_SIDE * TEMPLATE_SIDE];
 
 /// A downsampled frame, with each pixel's histogram bin. It allocates only when it is first filled.
 #[derive(Default)]
-pub struct Reduced {
+pub struct DownsampledFrame {
     width: usize,
     height: usize,
     pixels: Vec<[u8; 3]>,
@@ -39,7 +39,7 @@ fn bin([r, g, b]: [u8; 3]) -> u16 {
     ((hue(r - g) * HUE_LEVELS + hue((r + g) / 2.0 - b)) * BRIGHTNESS_LEVELS + brightness) as u16
 }
 
-impl Reduced {
+impl DownsampledFrame {
     pub fn fill(&mut self, frame: &Frame) {
         let aspect = frame.layout.aspect();
         [self.width, self.height] =
@@ -110,10 +110,10 @@ fn normalised(template: Template) -> Template {
 
 /// An integral image (summed-area table) of one model's colour probabilities over one frame.
 #[derive(Default)]
-pub struct Integral(Vec<f32>);
+pub struct IntegralImage(Vec<f32>);
 
-impl Integral {
-    pub fn fill(&mut self, frame: &Reduced, model: &AppearanceModel) {
+impl IntegralImage {
+    pub fn fill(&mut self, frame: &DownsampledFrame, model: &AppearanceModel) {
         let stride = frame.width + 1;
         self.0.clear();
         self.0.resize(stride * (frame.height + 1), 0.0);
@@ -127,7 +127,7 @@ impl Integral {
     }
 
     /// The mean probability within a box, less that around it.
-    pub fn contrast(&self, frame: &Reduced, rect: Rect) -> f32 {
+    pub fn contrast(&self, frame: &DownsampledFrame, rect: Rect) -> f32 {
         let total = |rect: Rect| {
             let [left, top, right, bottom] = frame.cells(rect);
             let at = |x: usize, y: usize| self.0[y * (frame.width + 1) + x];
@@ -155,18 +155,18 @@ pub struct AppearanceModel {
 }
 
 impl AppearanceModel {
-    pub fn of(frame: &Reduced, rect: Rect) -> Self {
+    pub fn of(frame: &DownsampledFrame, rect: Rect) -> Self {
         let anchor = frame.template(rect);
         let colours = frame.colours(rect);
         let model =
             Self { anchor, running: anchor, detected_colours: colours, colours, contrast: 0.0, size: rect.size() };
-        let mut integral = Integral::default();
+        let mut integral = IntegralImage::default();
         integral.fill(frame, &model);
         Self { contrast: integral.contrast(frame, rect).max(0.05), ..model }
     }
 
     /// From 0 to about 1: how much a box looks like it. `integral` is of this model and this frame.
-    pub fn score(&self, frame: &Reduced, integral: &Integral, rect: Rect) -> f32 {
+    pub fn score(&self, frame: &DownsampledFrame, integral: &IntegralImage, rect: Rect) -> f32 {
         let template = frame.template(rect);
         let [anchor, running] = [&self.anchor, &self.running].map(|known| correlation(&known[..], &template).max(0.0));
         let colours = (integral.contrast(frame, rect) / self.contrast).clamp(0.0, 1.1);
@@ -181,12 +181,12 @@ impl AppearanceModel {
     }
 
     /// The same similarity for a box in a frame. Unlike [`Self::score`], it is low for a box with only some of the colours.
-    pub fn resemblance_at(&self, frame: &Reduced, rect: Rect) -> f32 {
+    pub fn resemblance_at(&self, frame: &DownsampledFrame, rect: Rect) -> f32 {
         cosine(&self.detected_colours, &frame.colours(rect))
     }
 
     /// Updates the model with a frame in which the object was found at `rect`.
-    pub fn adapt(&mut self, frame: &Reduced, rect: Rect) {
+    pub fn adapt(&mut self, frame: &DownsampledFrame, rect: Rect) {
         let template = frame.template(rect);
         self.running =
             normalised(std::array::from_fn(|i| self.running[i] + TEMPLATE_RATE * (template[i] - self.running[i])));

@@ -1,10 +1,10 @@
 //! A single-object tracker for live frames. The camera's motion predicts where the object is, and a local search with its
 //! appearance model refines that.
 
-use super::appearance::{AppearanceModel, Integral, Reduced};
-use super::camera_path::Step;
+use super::appearance::{AppearanceModel, DownsampledFrame, IntegralImage};
+use super::camera_path::PathStep;
 use super::memory::{IN_VIEW, Memory};
-use super::tube::{Bearing, Tube};
+use super::tube::{PredictedBox, Tube};
 use crate::message::Turn;
 use crate::{Rect, Result};
 
@@ -36,7 +36,7 @@ const DISPLACED_SIZES: f32 = 1.0;
 /// What memory knows about an object. It starts a [`BoxTracker`], or corrects one.
 #[derive(Clone, Copy)]
 pub struct TrackCorrection {
-    pub bearing: Bearing,
+    pub predicted: PredictedBox,
     /// The appearance of its latest detection, and that box's id.
     appearance: AppearanceModel,
     box_id: u64,
@@ -45,10 +45,10 @@ pub struct TrackCorrection {
 impl TrackCorrection {
     pub fn of(memory: &Memory, tube: &Tube) -> Result<Self> {
         let latest = tube.latest();
-        let mut reduced = Reduced::default();
+        let mut reduced = DownsampledFrame::default();
         reduced.fill(&*memory.frame(latest.keyframe)?);
         let appearance = AppearanceModel::of(&reduced, memory.detection(latest).rect);
-        Ok(Self { bearing: tube.bearing(memory), appearance, box_id: memory.id(latest) })
+        Ok(Self { predicted: tube.predicted(memory), appearance, box_id: memory.id(latest) })
     }
 }
 
@@ -69,8 +69,8 @@ pub struct BoxTracker {
 
 /// A search for one appearance model in one frame.
 struct Search<'a> {
-    frame: &'a Reduced,
-    integral: &'a Integral,
+    frame: &'a DownsampledFrame,
+    integral: &'a IntegralImage,
     model: &'a AppearanceModel,
 }
 
@@ -145,7 +145,7 @@ impl BoxTracker {
             return;
         }
         self.correction =
-            if is_new { correction } else { TrackCorrection { bearing: correction.bearing, ..self.correction } };
+            if is_new { correction } else { TrackCorrection { predicted: correction.predicted, ..self.correction } };
         if is_new && self.confidence == 0.0 {
             self.rect = None;
             self.has_moved = false;
@@ -158,22 +158,22 @@ impl BoxTracker {
     }
 
     /// Tracks the object into `frame`. `step` is the camera's motion since the last frame, and `integral` is scratch space.
-    pub fn step(&mut self, step: &Step, aspect: f32, frame: &Reduced, integral: &mut Integral) {
+    pub fn step(&mut self, step: &PathStep, aspect: f32, frame: &DownsampledFrame, integral: &mut IntegralImage) {
         let before = self.rect;
         let was_seen = self.confidence > 0.0;
-        self.correction.bearing.carry(step, aspect);
+        self.correction.predicted.carry(step, aspect);
         self.rect = before.filter(|_| was_seen || !step.is_lost()).map(|rect| step.carry_scene(rect, 1.0, aspect));
         integral.fill(frame, &self.correction.appearance);
         let search = Search { frame, integral, model: &self.correction.appearance };
 
         // Where memory puts it, where it was, and where it would be had it gone on as it was going.
         let drifted = self.rect.filter(|_| was_seen && self.drift != [0.0; 2]).map(|rect| rect.moved(self.drift));
-        let detected = self.correction.bearing.rect.filter(|_| !self.correction.bearing.gone);
+        let detected = self.correction.predicted.rect.filter(|_| !self.correction.predicted.gone);
         let near = [detected, self.rect, drifted].into_iter().flatten().map(|start| search.climb(start));
         let near = near.reduce(|best, other| if other.1 > best.1 + HYSTERESIS { other } else { best });
         // An object that is simply out of view gets no global search, which might lock on to a lookalike.
         let is_out_of_view = !self.has_moved && self.expected().is_some_and(|rect| rect.showing() < MIN_VISIBLE_SHARE);
-        let min_score = if was_seen || self.rect.is_none() && !self.correction.bearing.hidden {
+        let min_score = if was_seen || self.rect.is_none() && !self.correction.predicted.hidden {
             TRACK_SCORE
         } else {
             REACQUIRE_SCORE
@@ -190,7 +190,7 @@ impl BoxTracker {
         let elsewhere = || search.global_search().filter(is_confident);
         let Some((rect, score)) = found.or_else(|| if is_out_of_view { None } else { elsewhere() }) else {
             // At the picture's edge the camera's motion is all that there is to go by.
-            let is_leaving = is_out_of_view && (was_seen || !self.correction.bearing.hidden);
+            let is_leaving = is_out_of_view && (was_seen || !self.correction.predicted.hidden);
             self.rect = self.expected();
             self.confidence =
                 if is_leaving && self.rect.is_some_and(|rect| rect.showing() >= IN_VIEW) { TRACK_SCORE } else { 0.0 };
@@ -200,14 +200,14 @@ impl BoxTracker {
         let is_displaced =
             |from: Rect| (0..2).any(|axis| shift(from)[axis].abs() > DISPLACED_SIZES * rect.size()[axis]);
         self.drift = self.rect.filter(|from| was_seen && !is_displaced(*from)).map_or([0.0; 2], shift);
-        self.has_moved |= self.correction.bearing.rect.is_some_and(is_displaced);
+        self.has_moved |= self.correction.predicted.rect.is_some_and(is_displaced);
         self.correction.appearance.adapt(frame, rect);
         self.rect = Some(rect);
         self.confidence = score.min(1.0);
     }
 
     fn expected(&self) -> Option<Rect> {
-        self.rect.or(self.correction.bearing.rect)
+        self.rect.or(self.correction.predicted.rect)
     }
 
     /// Its box, if it is seen.
@@ -216,7 +216,7 @@ impl BoxTracker {
     }
 
     pub fn is_gone(&self) -> bool {
-        self.confidence == 0.0 && self.correction.bearing.gone
+        self.confidence == 0.0 && self.correction.predicted.gone
     }
 
     /// Which way to turn to see the object, if it is out of view.
@@ -233,14 +233,14 @@ mod tests {
     use crate::Frame;
 
     /// A chequered floor, and perhaps a striped orange thing with its top left corner at this pixel.
-    fn frame(corner: Option<[u32; 2]>) -> Reduced {
+    fn frame(corner: Option<[u32; 2]>) -> DownsampledFrame {
         let picture = RgbImage::from_fn(320, 240, |x, y| {
             match corner.map(|[left, top]| (x.wrapping_sub(left), y.wrapping_sub(top))) {
                 Some((..40, down @ ..40)) => Rgb(if down / 10 % 2 == 0 { [240, 120, 20] } else { [150, 60, 10] }),
                 _ => Rgb([110 + 30 * ((x / 24 + y / 24) % 2) as u8; 3]),
             }
         });
-        let mut reduced = Reduced::default();
+        let mut reduced = DownsampledFrame::default();
         reduced.fill(&Frame::from_rgb(picture, 0.0));
         reduced
     }
@@ -252,15 +252,15 @@ mod tests {
     #[test]
     fn it_follows_what_is_carried_boxes_no_bare_floor_and_finds_it_again() {
         let start = [30, 40];
-        let bearing = Bearing { rect: Some(rect(start)), hidden: false, gone: false };
+        let predicted = PredictedBox { rect: Some(rect(start)), hidden: false, gone: false };
         let mut tracker = BoxTracker::new(TrackCorrection {
-            bearing,
+            predicted,
             appearance: AppearanceModel::of(&frame(Some(start)), rect(start)),
             box_id: 0,
         });
         let carried = (0..20).map(|step| Some([30 + 8 * step, 40 + 3 * step]));
         for corner in carried.chain([None; 5]).chain([Some([60, 170]); 3]) {
-            tracker.step(&Step::default(), 0.75, &frame(corner), &mut Integral::default());
+            tracker.step(&PathStep::default(), 0.75, &frame(corner), &mut IntegralImage::default());
             match corner {
                 Some(corner) => assert!(tracker.in_view().unwrap().iou(rect(corner)) > 0.6, "{corner:?}"),
                 None => assert_eq!((tracker.in_view(), tracker.confidence), (None, 0.0)),

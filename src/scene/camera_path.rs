@@ -13,7 +13,7 @@ const MOVER_IOU: f32 = 0.3;
 /// The motion since the step before. Its bytes are part of the stored format.
 #[derive(Clone, Copy, Debug, Default, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Step {
+pub struct PathStep {
     pub t: f64,
     pub stamp_ns: u64,
     span: f32,
@@ -27,11 +27,11 @@ pub struct Step {
     flags: u32,
 }
 
-/// The bits of `Step::flags`: the camera's motion could not be measured; the camera or a mover was moving.
+/// The bits of `PathStep::flags`: the camera's motion could not be measured; the camera or a mover was moving.
 const LOST: u32 = 1;
 const MOVING: u32 = 2;
 
-impl Step {
+impl PathStep {
     /// `span` is the time since the frame before, and `aspect` the picture's height over its width.
     pub(super) fn of(motion: &Motion, span: f32, aspect: f32) -> Self {
         let camera = &motion.camera;
@@ -101,7 +101,7 @@ impl Step {
 /// The steps, oldest first. The motion lane keeps its path within the initial capacity, but memory's path grows.
 #[derive(Clone)]
 pub struct CameraPath {
-    pub(super) steps: Vec<Step>,
+    pub(super) steps: Vec<PathStep>,
 }
 
 impl Default for CameraPath {
@@ -112,7 +112,7 @@ impl Default for CameraPath {
 
 impl CameraPath {
     /// Adds the newest step.
-    pub(super) fn record(&mut self, step: Step) {
+    pub(super) fn record(&mut self, step: PathStep) {
         match self.steps.last_mut() {
             Some(last) if last.flags | step.flags == 0 && last.span + step.span <= MAX_REST_STEP_S => {
                 *last = last.then(step)
@@ -138,7 +138,7 @@ impl CameraPath {
     }
 
     /// The steps that lead from one time to a later one.
-    pub fn between(&self, from: f64, to: f64) -> &[Step] {
+    pub fn between(&self, from: f64, to: f64) -> &[PathStep] {
         &self.steps[self.range(from, to)]
     }
 
@@ -181,7 +181,7 @@ mod tests {
 
     #[test]
     fn thinning_keeps_where_a_box_ends_up() {
-        let step = |t| Step { t: f64::from(t), scene_shift: [-0.01, 0.002], flags: MOVING, ..Step::default() };
+        let step = |t| PathStep { t: f64::from(t), scene_shift: [-0.01, 0.002], flags: MOVING, ..PathStep::default() };
         let mut path = CameraPath { steps: (1..=100).map(step).collect() };
         path.downsample(10.0, 90.0, 7);
         assert_eq!(path.steps.len(), 10 + 7 + 10);

@@ -1,6 +1,6 @@
 //! Interpolates an object's box in the frames between keyframes, using the measured motion.
 
-use super::camera_path::Step;
+use super::camera_path::PathStep;
 use super::keyframe::BoxRef;
 use super::memory::{FULLY_IN_VIEW, IN_VIEW, Memory, steps_between};
 use crate::Rect;
@@ -16,7 +16,7 @@ pub fn sighting(memory: &Memory, place: BoxRef) -> Sighting {
 fn propagate(memory: &Memory, place: BoxRef, forwards: bool) -> Vec<(Sighting, bool)> {
     let keyframe = &memory.keyframes()[place.keyframe];
     let mut rect = memory.detection(place).rect;
-    let mut at = |moment: &Step, step: &Step, sign| {
+    let mut at = |moment: &PathStep, step: &PathStep, sign| {
         rect = step.carry(rect, sign, keyframe.aspect);
         (Sighting { t: moment.t, stamp_ns: moment.stamp_ns, rect }, step.is_lost())
     };

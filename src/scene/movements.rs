@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::camera_path::{CameraPath, Step};
+use super::camera_path::{CameraPath, PathStep};
 use super::outage::Outage;
 use crate::message::{Direction, Forget, Subject};
 use crate::motion::{EventSegmenter, MAX_ONGOING_EVENTS};
@@ -61,7 +61,7 @@ impl Default for Movements {
 
 impl Movements {
     /// Records a frame's motion and the segmenter's events, and returns the camera's step.
-    pub fn record(&mut self, motion: &Motion, aspect: f32, events: &EventSegmenter) -> Step {
+    pub fn record(&mut self, motion: &Motion, aspect: f32, events: &EventSegmenter) -> PathStep {
         let span = motion.t - self.t;
         self.arrived_ns = crate::frame::unix_ns();
         if motion.object.direction != Direction::Unknown {
@@ -81,7 +81,7 @@ impl Movements {
             // There is room for the most that the segmenter can give.
             let _ = self.ongoing.push(event);
         }
-        let step = Step::of(motion, span as f32, aspect);
+        let step = PathStep::of(motion, span as f32, aspect);
         self.path.record(step);
         step
     }

@@ -14,7 +14,7 @@ use crate::{Error, Frame, Rect, Result};
 /// The most boxes that are kept of the hundreds that the detector gives for a whole picture.
 pub(super) const MAX_WHOLE_BOXES: usize = 64;
 /// The most boxes in an observation, including those from zooms.
-pub const MOST_BOXES: usize = 192;
+pub const MAX_BOXES: usize = 192;
 /// The IoU threshold of non-maximum suppression (NMS).
 const NMS_IOU: f32 = 0.7;
 /// The longest side of a kept picture: enough for a crop of a quarter of it to fill the encoder.
@@ -60,7 +60,7 @@ pub struct Observation {
     /// The instances that should have been in view, but were not detected.
     pub(super) missed: Vec<u64>,
     /// How many of the boxes are from the whole picture.
-    pub whole: usize,
+    pub whole_picture_boxes: usize,
     /// The regions that the detector has looked at more closely.
     pub(super) zooms: Vec<Rect>,
     /// The verifier's embeddings of some boxes, by their indices.

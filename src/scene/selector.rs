@@ -100,7 +100,7 @@ impl KeyframeSelector {
     }
 
     /// Makes the next frame a keyframe.
-    pub fn insist(&mut self) {
+    pub fn force_keyframe(&mut self) {
         self.last_keyframe = None;
         self.unchanged_until = f64::MIN;
     }

@@ -4,10 +4,10 @@
 use half::f16;
 
 use super::align::align;
-use super::camera_path::Step;
+use super::camera_path::PathStep;
 use super::interpolation::{appearance, sighting};
 use super::keyframe::BoxRef;
-use super::memory::{FULLY_IN_VIEW, IN_VIEW, MAX_UNWATCHED_S, Memory, SAME_COLOURS, steps_between};
+use super::memory::{FULLY_IN_VIEW, IN_VIEW, MAX_COLOUR_DISTANCE, MAX_UNWATCHED_S, Memory, steps_between};
 use crate::Rect;
 use crate::compute::cpu::dot;
 use crate::message::{Appearance, Object, Position, Turn};
@@ -39,7 +39,7 @@ const MAX_OTHER_APPEARANCES: usize = 16;
 
 /// Where an object is in the newest frame.
 #[derive(Clone, Copy, Debug)]
-pub struct Bearing {
+pub struct PredictedBox {
     /// Its predicted box, which may lie outside the picture. It is `None` once the camera's path since is unknown.
     pub(super) rect: Option<Rect>,
     /// It was not found where it should be.
@@ -48,8 +48,8 @@ pub struct Bearing {
     pub gone: bool,
 }
 
-impl Bearing {
-    pub fn carry(&mut self, step: &Step, aspect: f32) {
+impl PredictedBox {
+    pub fn carry(&mut self, step: &PathStep, aspect: f32) {
         self.rect = self.rect.filter(|_| !step.is_lost()).map(|rect| step.carry(rect, 1.0, aspect));
     }
 
@@ -71,10 +71,10 @@ impl Bearing {
 /// One object's boxes in memory.
 pub struct Tube {
     /// In order of time, and at most one in a keyframe.
-    pub places: Vec<BoxRef>,
+    pub box_refs: Vec<BoxRef>,
     best: BoxRef,
     /// As of the newest keyframe.
-    bearing: Bearing,
+    predicted: PredictedBox,
 }
 
 /// Whether the place `expected` of the object at `known` is in full and clear view in `keyframe`, and has changed, with
@@ -105,11 +105,11 @@ fn is_empty(
 fn is_unmistakable(memory: &Memory, known: BoxRef, place: BoxRef) -> bool {
     let is_like = |a: BoxRef, b: BoxRef| {
         let (cosine, colours) = memory.likeness(a, b);
-        cosine > MIN_COSINE && colours <= SAME_COLOURS
+        cosine > MIN_COSINE && colours <= MAX_COLOUR_DISTANCE
     };
     let has_twin = |one: BoxRef| {
         let is_apart = |other: &BoxRef| memory.detection(*other).rect.overlap(memory.detection(one).rect) < 0.3;
-        memory.places_in(one.keyframe).filter(is_apart).any(|other| is_like(one, other))
+        memory.box_refs_in(one.keyframe).filter(is_apart).any(|other| is_like(one, other))
     };
     is_like(known, place) && !has_twin(known) && !has_twin(place)
 }
@@ -120,27 +120,27 @@ fn sweep(
     best: BoxRef,
     name: &[f16],
     keyframes: impl Iterator<Item = usize>,
-) -> (Vec<BoxRef>, Bearing) {
+) -> (Vec<BoxRef>, PredictedBox) {
     let all = memory.keyframes();
     let logit = memory.detection(best).logit(name);
     let mut places = Vec::new();
     let mut known = best;
     let mut before = best.keyframe;
-    let mut bearing = Bearing { rect: Some(memory.detection(best).rect), hidden: false, gone: false };
+    let mut predicted = PredictedBox { rect: Some(memory.detection(best).rect), hidden: false, gone: false };
     for keyframe in keyframes.filter(|&keyframe| all[keyframe].is_examined) {
         let forwards = keyframe > before;
         let adjacent = known.keyframe == before;
         let last = memory.detection(known);
         let steps = steps_between(memory, keyframe.min(before), keyframe.max(before));
         let aspect = all[keyframe].aspect;
-        let carried = bearing.rect.map(|rect| match forwards {
+        let carried = predicted.rect.map(|rect| match forwards {
             true => steps.iter().fold(rect, |rect, step| step.carry(rect, 1.0, aspect)),
             false => steps.iter().rfold(rect, |rect, step| step.carry(rect, -1.0, aspect)),
         });
-        let measured = carried.filter(|_| !steps.iter().any(Step::is_lost));
+        let measured = carried.filter(|_| !steps.iter().any(PathStep::is_lost));
         let is_linked =
             |place: BoxRef| [best, known].iter().any(|own| memory.instance_id(*own) == memory.instance_id(place));
-        let likely: Vec<(BoxRef, f32)> = (memory.places_in(keyframe))
+        let likely: Vec<(BoxRef, f32)> = (memory.box_refs_in(keyframe))
             .map(|place| (place, memory.detection(place).logit(name) - logit + SEEN_LOGIT_DROP))
             .filter(|&(place, margin)| {
                 margin > if is_linked(place) { SEEN_LOGIT_DROP - MISSING_LOGIT_DROP } else { 0.0 }
@@ -154,28 +154,29 @@ fn sweep(
         let guesses = [aligned, if adjacent { carried } else { measured }];
         // A lookalike elsewhere is not the object if that should have left the picture, or may still be in its place.
         let may_jump =
-            bearing.gone || (aligned.is_none() && measured.is_none_or(|rect| rect.showing() >= FULLY_IN_VIEW));
+            predicted.gone || (aligned.is_none() && measured.is_none_or(|rect| rect.showing() >= FULLY_IN_VIEW));
         let min_iou = if adjacent { MIN_ADJACENT_IOU } else { MIN_LATER_IOU };
         let fit = |&(place, margin): &(BoxRef, f32)| {
             let seen = memory.detection(place);
             let overlap = guesses.iter().flatten().map(|rect| rect.clipped().iou(seen.rect)).fold(0.0, f32::max);
-            let is_in_place = overlap > min_iou && memory.likeness(known, place).1 <= SAME_COLOURS + overlap / 2.0;
+            let is_in_place =
+                overlap > min_iou && memory.likeness(known, place).1 <= MAX_COLOUR_DISTANCE + overlap / 2.0;
             let same = is_linked(place) || is_in_place || (may_jump && is_unmistakable(memory, known, place));
             same.then_some((place, overlap + margin / SEEN_LOGIT_DROP / 2.0 + 0.5 * f32::from(is_linked(place))))
         };
         if let Some((place, _)) = likely.iter().filter_map(fit).max_by(|a, b| a.1.total_cmp(&b.1)) {
             known = place;
             places.push(place);
-            bearing = Bearing { rect: Some(memory.detection(place).rect), hidden: false, gone: false };
+            predicted = PredictedBox { rect: Some(memory.detection(place).rect), hidden: false, gone: false };
         } else {
             let remains = |seen: &Detection| seen.logit(name) > logit - MISSING_LOGIT_DROP;
-            bearing.gone |= aligned.is_some_and(|rect| is_empty(memory, known, keyframe, rect, remains));
-            bearing.rect = aligned.or(measured);
-            bearing.hidden = bearing.rect.is_some_and(|rect| rect.showing() >= FULLY_IN_VIEW);
+            predicted.gone |= aligned.is_some_and(|rect| is_empty(memory, known, keyframe, rect, remains));
+            predicted.rect = aligned.or(measured);
+            predicted.hidden = predicted.rect.is_some_and(|rect| rect.showing() >= FULLY_IN_VIEW);
         }
         before = keyframe;
     }
-    (places, bearing)
+    (places, predicted)
 }
 
 impl Tube {
@@ -183,31 +184,31 @@ impl Tube {
     pub fn follow(memory: &Memory, best: BoxRef, name: &[f16]) -> Self {
         let (mut places, _) = sweep(memory, best, name, (0..best.keyframe).rev());
         places.reverse();
-        let (later, bearing) = sweep(memory, best, name, best.keyframe + 1..memory.keyframes().len());
+        let (later, predicted) = sweep(memory, best, name, best.keyframe + 1..memory.keyframes().len());
         places.extend(std::iter::once(best).chain(later));
-        Self { places, best, bearing }
+        Self { box_refs: places, best, predicted }
     }
 
     pub fn latest(&self) -> BoxRef {
-        self.places[self.places.len() - 1]
+        self.box_refs[self.box_refs.len() - 1]
     }
 
     pub fn is_gone(&self) -> bool {
-        self.bearing.gone
+        self.predicted.gone
     }
 
     /// Where it is in the newest frame that memory knows of.
-    pub fn bearing(&self, memory: &Memory) -> Bearing {
+    pub fn predicted(&self, memory: &Memory) -> PredictedBox {
         let newest = memory.examined().next_back().unwrap_or(0);
-        let mut bearing = self.bearing;
+        let mut predicted = self.predicted;
         let keyframe = &memory.keyframes()[newest];
         // A view that has not changed cannot have been lost, however blank it is.
-        let known = |step: &&Step| !step.is_lost() || step.t > keyframe.until;
+        let known = |step: &&PathStep| !step.is_lost() || step.t > keyframe.until;
         steps_between(memory, newest, memory.keyframes().len())
             .iter()
             .filter(known)
-            .for_each(|step| bearing.carry(step, keyframe.aspect));
-        bearing
+            .for_each(|step| predicted.carry(step, keyframe.aspect));
+        predicted
     }
 
     /// The object's latest 3D position, in the coordinate frame that `express` chooses. An object that has gone has none.
@@ -216,7 +217,7 @@ impl Tube {
         memory: &Memory,
         express: impl Fn(&Located, Rect) -> Option<(&String, [f64; 3])>,
     ) -> Option<Position> {
-        self.places.iter().rev().filter(|_| !self.bearing.gone).find_map(|place| {
+        self.box_refs.iter().rev().filter(|_| !self.predicted.gone).find_map(|place| {
             let keyframe = &memory.keyframes()[place.keyframe];
             let located = keyframe.located.as_ref()?;
             let (frame, point) = express(located, memory.detection(*place).rect)?;
@@ -228,33 +229,33 @@ impl Tube {
     pub fn object(&self, memory: &Memory, label: String, score: f32) -> Object {
         let unbroken = |a: &BoxRef, b: &BoxRef| {
             let steps = steps_between(memory, a.keyframe, b.keyframe);
-            let watched: f64 = steps.iter().map(Step::span).sum();
+            let watched: f64 = steps.iter().map(PathStep::span).sum();
             let gap = memory.keyframes()[b.keyframe].t - memory.keyframes()[a.keyframe].t;
             a.keyframe + 1 == b.keyframe && gap - watched < MAX_UNWATCHED_S
         };
         let (main, others): (Vec<&[BoxRef]>, Vec<_>) =
-            self.places.chunk_by(unbroken).partition(|run| run.contains(&self.best));
+            self.box_refs.chunk_by(unbroken).partition(|run| run.contains(&self.best));
         let Appearance { start, end, track } = appearance(memory, main[0], MAX_TRACK_BOXES);
         let newest = &others[others.len().saturating_sub(MAX_OTHER_APPEARANCES)..];
         let other_appearances: Vec<_> =
             newest.iter().map(|run| appearance(memory, run, MAX_OTHER_TRACK_BOXES)).collect();
         let ends = other_appearances.iter().filter_map(|other| other.track.last()).chain(track.last());
-        let bearing = memory.movements.live.then(|| self.bearing(memory));
+        let predicted = memory.movements.live.then(|| self.predicted(memory));
         Object {
             label,
             score,
             role: None,
             location: None,
-            track_id: memory.id(self.places[0]),
+            track_id: memory.id(self.box_refs[0]),
             start,
             end,
             best: sighting(memory, self.best),
             last_seen: ends.max_by(|a, b| a.t.total_cmp(&b.t)).copied(),
             track,
             other_appearances,
-            in_view: bearing.map(|bearing| bearing.in_view().is_some()),
-            turn: bearing.and_then(|bearing| bearing.turn()),
-            gone: self.bearing.gone,
+            in_view: predicted.map(|predicted| predicted.in_view().is_some()),
+            turn: predicted.and_then(|predicted| predicted.turn()),
+            gone: self.predicted.gone,
             position: self
                 .position(memory, |located, rect| Some((&located.frame, located.point(rect)?.map(f64::from)))),
             place: self.position(memory, Located::in_map),

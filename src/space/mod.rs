@@ -4,7 +4,7 @@ mod poses;
 mod sensors;
 
 use poses::to_map;
-pub use sensors::{Sensors, Topics};
+pub use sensors::{SensorSynchroniser, Topics};
 use serde::{Deserialize, Serialize};
 
 use crate::Rect;
@@ -62,7 +62,7 @@ impl SpatialContext {
         }
         Some(Located {
             frame: self.frame_id.clone(),
-            points: boxes.iter().map(|rect| map.point(&lens, mount.undo(*rect))).collect(),
+            points: boxes.iter().map(|rect| map.point(&lens, mount.to_stored_rect(*rect))).collect(),
             boxes,
             map: pose.map(|camera| (camera.map, camera.body)),
         })

@@ -127,13 +127,13 @@ pub struct PoseBuffer {
     /// The poses from a pose topic, and the child frame that its messages name.
     topic: Option<(Link, String)>,
     /// The frame whose poses that topic gives, if the user has named it.
-    posed_frame: Option<String>,
+    pose_child_frame: Option<String>,
 }
 
 impl PoseBuffer {
     /// With `has_topic`, the pose must come from the pose topic, and never from TF alone.
-    pub fn new(has_topic: bool, posed_frame: Option<String>) -> Self {
-        Self { topic: has_topic.then(Default::default), posed_frame, ..Self::default() }
+    pub fn new(has_topic: bool, pose_child_frame: Option<String>) -> Self {
+        Self { topic: has_topic.then(Default::default), pose_child_frame, ..Self::default() }
     }
 
     /// Whether there is a pose topic or a dynamic transform, from which a camera pose may be expected.
@@ -212,7 +212,7 @@ impl PoseBuffer {
         if link.poses.is_empty() {
             return Err("nothing has come on --ros-pose".into());
         }
-        let posed = without_slash(self.posed_frame.as_ref().unwrap_or(child));
+        let posed = without_slash(self.pose_child_frame.as_ref().unwrap_or(child));
         let pose = link.at(stamp_ns, if posed.is_empty() { "the camera" } else { posed })?;
         let common = self.ancestors(camera).find(|frame| self.ancestors(posed).any(|other| other == *frame));
         let body = match common.filter(|_| !posed.is_empty()) {

@@ -16,7 +16,7 @@ pub struct Topics {
     pub camera_info: Option<String>,
     pub pose: Option<String>,
     /// The TF frame whose poses are published on `pose`.
-    pub posed_frame: Option<String>,
+    pub pose_child_frame: Option<String>,
     /// Overrides the images' `frame_id`.
     pub optical_frame: Option<String>,
 }
@@ -35,7 +35,7 @@ impl Topics {
 
 /// An approximate-time synchroniser. It fills in each recent frame's [`SpatialContext`] as the other messages arrive.
 #[derive(Default)]
-pub struct Sensors {
+pub struct SensorSynchroniser {
     named: Topics,
     frames: VecDeque<Arc<SpatialContext>>,
     depths: VecDeque<Arc<Depth>>,
@@ -50,17 +50,17 @@ pub struct Sensors {
 
 fn push_bounded<T>(ring: &mut VecDeque<T>, newest: T) {
     ring.push_back(newest);
-    ring.drain(..ring.len().saturating_sub(Sensors::WINDOW));
+    ring.drain(..ring.len().saturating_sub(SensorSynchroniser::WINDOW));
 }
 
-impl Sensors {
+impl SensorSynchroniser {
     /// The frames, and the depth images, that are held for matching: half a second at 30 fps.
     pub const WINDOW: usize = 16;
 
     /// `topic` is the image topic. `image_proc` and the drivers have "rect" in the name of a rectified one.
     pub fn new(topic: &str, named: &Topics) -> Self {
         let is_rectified = topic.split(['/', '_']).any(|word| ["rect", "rectified"].contains(&word));
-        let poses = PoseBuffer::new(named.poses().is_some(), named.posed_frame.clone());
+        let poses = PoseBuffer::new(named.poses().is_some(), named.pose_child_frame.clone());
         Self { named: named.clone(), poses, is_rectified, ..Self::default() }
     }
 
@@ -134,7 +134,7 @@ impl Sensors {
     }
 
     /// Explains why the oldest frame in the window gives objects no position or no place, if the user may expect one.
-    pub fn shortfall(&self) -> Option<String> {
+    pub fn missing_input(&self) -> Option<String> {
         let frame = self.frames.front().filter(|_| !self.depths.is_empty() || self.named.depth.is_some())?;
         let no_position = |why: &str| Some(format!("objects get no position: {why}"));
         match frame.completeness() {

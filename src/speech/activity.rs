@@ -3,10 +3,10 @@
 
 use std::collections::VecDeque;
 
-use crate::capture::audio::{LONGEST_S, RATE};
+use crate::capture::audio::{MAX_DURATION_S, SAMPLE_RATE};
 
 /// The samples in one 20 ms analysis frame.
-const FRAME: usize = RATE / 50;
+const FRAME: usize = SAMPLE_RATE / 50;
 /// The noise floor is the 10th percentile of the levels of this many frames, which is five seconds.
 const NOISE_FLOOR_FRAMES: usize = 250;
 /// A frame is voiced if its level is this far above the noise floor, and also above [`MIN_LEVEL_DBFS`].
@@ -65,7 +65,7 @@ impl VoiceActivityDetector {
             } else {
                 self.quiet_frames += 1;
             }
-            self.is_too_long |= self.analysed > LONGEST_S * RATE;
+            self.is_too_long |= self.analysed > MAX_DURATION_S * SAMPLE_RATE;
             if self.voiced_frames > 0 && self.quiet_frames >= PAUSE_FRAMES {
                 ended.extend(self.finish());
             } else if (self.voiced_frames == 0 || self.is_too_long) && self.analysed > PRE_ROLL_FRAMES * FRAME {
@@ -81,7 +81,7 @@ impl VoiceActivityDetector {
         let Self { samples, voiced_frames, is_too_long, levels, .. } = std::mem::take(self);
         self.levels = levels;
         if is_too_long {
-            tracing::warn!("an utterance was dropped: it is longer than the limit of {LONGEST_S} s");
+            tracing::warn!("an utterance was dropped: it is longer than the limit of {MAX_DURATION_S} s");
         }
         (voiced_frames >= MIN_VOICED_FRAMES && !is_too_long).then_some(samples)
     }
@@ -96,12 +96,13 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(0);
         let mut activity = VoiceActivityDetector::default();
         let sample = |at: usize| {
-            0.02 * (random.f32() - 0.5) + 0.3 * f32::from(sounds(at as f32 / RATE as f32)) * (at as f32 * 0.3).sin()
+            0.02 * (random.f32() - 0.5)
+                + 0.3 * f32::from(sounds(at as f32 / SAMPLE_RATE as f32)) * (at as f32 * 0.3).sin()
         };
-        let all: Vec<f32> = (0..seconds * RATE).map(sample).collect();
+        let all: Vec<f32> = (0..seconds * SAMPLE_RATE).map(sample).collect();
         all.chunks(777)
             .flat_map(|chunk| activity.push(chunk))
-            .map(|one| (one.len() as f32 / RATE as f32).round())
+            .map(|one| (one.len() as f32 / SAMPLE_RATE as f32).round())
             .collect()
     }
 

@@ -25,7 +25,7 @@ pub struct Options {
     /// Serve the live page and /metrics, at a port or at IP:PORT [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDRESS", num_args = 0..=1, default_missing_value = "8080", value_parser = parse_address)]
     web: Option<SocketAddr>,
-    /// What a browser must give, if the page is not on loopback. Other users can read a flag, so use the variable.
+    /// The access token, needed off loopback. Prefer EGOSENSE_WEB_TOKEN, since other users can see flags.
     #[arg(long, value_name = "TOKEN")]
     web_token: Option<String>,
     /// Another host name by which the page is reached, such as a proxy's.

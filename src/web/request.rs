@@ -10,7 +10,7 @@ use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 
 use super::live_page::{LivePage, PageState};
-use crate::message::{AnswerStatus, MOST_QUERY_BYTES, MOST_RECORDING_BYTES, Message};
+use crate::message::{AnswerStatus, MAX_QUERY_BYTES, MAX_RECORDING_BYTES, Message};
 use crate::{Answer, Handle, Query};
 
 /// How long a request's body may take to arrive.
@@ -90,15 +90,15 @@ async fn read_body(body: Body, what: &str, limit: usize) -> Result<Bytes, Refusa
 }
 
 pub async fn read_json<T: serde::de::DeserializeOwned>(body: Body) -> Result<T, Refusal> {
-    let bytes = read_body(body, "the request", MOST_QUERY_BYTES).await?;
+    let bytes = read_body(body, "the request", MAX_QUERY_BYTES).await?;
     serde_json::from_slice(&bytes).map_err(|error| Refusal::new(format!("the request cannot be read: {error}")))
 }
 
 pub async fn read_query(body: Body) -> Result<Query, Refusal> {
-    Query::from_payload(&read_body(body, "the query", MOST_QUERY_BYTES).await?).map_err(Refusal)
+    Query::from_payload(&read_body(body, "the query", MAX_QUERY_BYTES).await?).map_err(Refusal)
 }
 
 pub async fn read_recording(body: Body) -> Result<Vec<u8>, Refusal> {
     let _permit = UPLOAD_SLOTS.try_acquire().map_err(|_| Refusal::busy("too many recordings are waiting"))?;
-    read_body(body, "the recording", MOST_RECORDING_BYTES).await.map(Vec::from)
+    read_body(body, "the recording", MAX_RECORDING_BYTES).await.map(Vec::from)
 }

@@ -32,7 +32,7 @@ def library(tested):
 
 
 def test_the_neon_kernels_match_their_references(tested, library):
-    assert "every_twin_matches_its_reference ... ok" in tested
+    assert "every_simd_kernel_matches_its_reference ... ok" in tested
     assert "NEON" in run(QEMU, PROGRAM, "doctor", env=library, check=False).stdout
 
 

@@ -87,7 +87,7 @@ def test_a_retrained_head_loads_through_a_manifest(pan, photos, own_cache, tmp_p
 
 
 @pytest.mark.full
-def test_the_judge_of_movers_can_be_trained_again(photos, tmp_path):
+def test_the_mover_classifier_can_be_trained_again(photos, tmp_path):
     training = ROOT / "models/training"
     run(sys.executable, training / "make_clips.py", photos, tmp_path, "--clips", "24")
     run(sys.executable, training / "train_movers.py", tmp_path, tmp_path / "mine", "--egosense", BINARY)

@@ -7,7 +7,7 @@ use egosense::compute::graph::{Graph, Precision};
 use egosense::compute::tensorrt::{Library, Limits, Shim};
 use egosense::compute::{Compute, ComputeStream, Preprocessor, Priority, Transfer};
 use egosense::frame::{Format, Layout};
-use egosense::nets::decoder::{Decoder, Piece};
+use egosense::nets::decoder::{Decoder, PromptToken};
 use egosense::nets::{self, Family, Manifest, Model};
 use egosense::speech::Transcriber;
 use egosense::{Frame, Settings, SpeechToText};
@@ -93,25 +93,27 @@ fn run(Cli { command, settings }: Cli) -> Result<Value> {
             let pixels = pixels(stream, &model, &frame)?;
             let tokens = nets::encoder::Encoder::load(stream, &model)?.encode(stream, &frame)?;
             let mut decoder = Decoder::load(stream, &model)?;
-            let mut context = decoder.context(stream, 512)?;
+            let mut state = decoder.new_state(stream, 512)?;
             let prompt = decoder.vocabulary.chat(&[&tokens], &prompt)?;
-            decoder.feed(stream, &mut context, &prompt)?;
-            let next = decoder.log_probs(stream, &context, &Vec::from_iter(0..decoder.tokens() as u32))?;
+            decoder.prefill(stream, &mut state, &prompt)?;
+            let next = decoder.log_probs(stream, &state, &Vec::from_iter(0..decoder.vocab_size() as u32))?;
             let continuations = continuations
                 .iter()
                 .map(|text| decoder.vocabulary.encode(text))
                 .collect::<egosense::Result<Vec<_>>>()?;
             let scores =
-                decoder.score(stream, &mut context, &continuations.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
-            let text_tokens: Vec<_> =
-                prompt.iter().map(|piece| if let Piece::Token(token) = piece { Some(token) } else { None }).collect();
+                decoder.score(stream, &mut state, &continuations.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+            let text_tokens: Vec<_> = prompt
+                .iter()
+                .map(|piece| if let PromptToken::Token(token) = piece { Some(token) } else { None })
+                .collect();
             json!({
                 "pixels": pixels,
                 "tokens": floats(stream.download(&tokens.buffer, tokens.shape[0] * tokens.shape[1])?),
                 "prompt": text_tokens,
                 "next": next,
                 "scores": scores,
-                "reply": decoder.generate(stream, &mut context, 20)?.iter().map(|(token, _)| token).collect::<Vec<_>>(),
+                "reply": decoder.generate(stream, &mut state, 20)?.iter().map(|(token, _)| token).collect::<Vec<_>>(),
             })
         }
         Command::Detector { picture, texts } => {

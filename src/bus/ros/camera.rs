@@ -10,17 +10,17 @@ use super::subscription::Origin;
 use crate::capture::ros_image::{Codec, Converter, Picture};
 use crate::capture::{FrameSubscription, PacketDecoder, PacketFeed, Read};
 use crate::message::ros::{self, Header, Kind};
-use crate::space::{Depth, Sensors, Topics};
+use crate::space::{Depth, SensorSynchroniser, Topics};
 use crate::{Error, Frame, Result};
 
 /// A warning is logged once this many frames in a row have had no depth, pose or `CameraInfo`.
-const WARN_AFTER_FRAMES: usize = 2 * Sensors::WINDOW;
+const WARN_AFTER_FRAMES: usize = 2 * SensorSynchroniser::WINDOW;
 /// A decoder that is this many packets behind is started again, at the next keyframe.
 const MAX_QUEUED_PACKETS: u64 = 60;
 
 struct Camera {
     subscription: FrameSubscription,
-    sensors: Mutex<Sensors>,
+    sensors: Mutex<SensorSynchroniser>,
     has_depth: bool,
     lacking: Mutex<usize>,
     /// The newest frame's `frame_id`.
@@ -37,7 +37,7 @@ impl Camera {
         let mut sensors = self.sensors.lock();
         sensors.calibrate(frame);
         frame.spatial = (self.has_depth && frame.sender_ns.is_some()).then(|| sensors.add_frame(header));
-        let shortfall = sensors.shortfall();
+        let shortfall = sensors.missing_input();
         let mut lacking = self.lacking.lock();
         *lacking = if shortfall.is_some() { *lacking + 1 } else { 0 };
         shortfall.filter(|_| *lacking == WARN_AFTER_FRAMES).inspect(|why| tracing::warn!("{why}"));
@@ -106,7 +106,7 @@ pub fn receive(
 ) -> Result<()> {
     let camera = Arc::new(Camera {
         subscription: subscription.clone(),
-        sensors: Sensors::new(subscription.key(), topics).into(),
+        sensors: SensorSynchroniser::new(subscription.key(), topics).into(),
         has_depth: topics.depth.is_some(),
         lacking: Mutex::default(),
         frame_id,
@@ -118,7 +118,7 @@ pub fn receive(
     let theirs = camera.clone();
     node.subscribe(subscription.key(), &kinds, Origin::Stream, move |payload| theirs.receive(payload))?;
 
-    type Take = fn(&mut Sensors, Vec<u8>) -> Result<(), String>;
+    type Take = fn(&mut SensorSynchroniser, Vec<u8>) -> Result<(), String>;
     let mut follow = |topic: &str, kinds: &[Kind], origin, take: Take| {
         let camera = camera.clone();
         let name = topic.to_owned();
@@ -129,7 +129,7 @@ pub fn receive(
             }
         })
     };
-    let info = topics.camera_info.clone().unwrap_or_else(|| Sensors::camera_info_beside(subscription.key()));
+    let info = topics.camera_info.clone().unwrap_or_else(|| SensorSynchroniser::camera_info_beside(subscription.key()));
     follow(&info, &[ros::CAMERA_INFO], Origin::Latched, |sensors, message| sensors.add_camera_info(&message))?;
     if let Some(depth) = &topics.depth {
         follow(depth, &[ros::IMAGE, ros::COMPRESSED_IMAGE], Origin::Stream, |sensors, message| {

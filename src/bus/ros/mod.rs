@@ -132,7 +132,7 @@ impl Sink for Ros {
             camera.angular_velocity.unwrap_or([camera.velocity[0], camera.velocity[1], camera.roll]);
         // The frame is that of the camera's body, however it is mounted.
         let mount = self.0.sensor.lock().mount;
-        let [right, down] = mount.undo_vector([right, down]);
+        let [right, down] = mount.to_stored_vector([right, down]);
         let clockwise = if mount.mirror { -clockwise } else { clockwise };
         self.0.twist.put(&TwistStamped {
             header: Header::new(sender_ns.unwrap_or(*stamp_ns), &self.0.body_frame),

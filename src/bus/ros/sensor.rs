@@ -37,7 +37,7 @@ impl Sensor {
     }
 
     pub fn detection(&self, FollowedBox { id, label, score, rect }: FollowedBox, header: Header) -> Detection {
-        let rect = self.mount.undo(rect).0;
+        let rect = self.mount.to_stored_rect(rect).0;
         let pixels = |edge: usize| f64::from(rect[edge]) * self.sides[edge % 2] as f64;
         Detection {
             header,

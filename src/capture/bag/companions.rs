@@ -7,13 +7,13 @@ use super::storage::{Message, Topic};
 use super::survey::ImageTopic;
 use crate::capture::ros_image::{Content, Picture};
 use crate::message::ros::{self, Header};
-use crate::space::{Depth, Sensors, Topics};
+use crate::space::{Depth, SensorSynchroniser, Topics};
 
 /// Topics with these words in their names use depth's encodings, but are not depth.
 const NOT_DEPTH: [&str; 6] = ["confidence", "disparity", "label", "segment", "mask", "infra"];
 
 pub struct Companions {
-    pub sensors: Sensors,
+    pub sensors: SensorSynchroniser,
     /// The topics that the user named. The rest are filled in as they are found.
     topics: Topics,
     frames_topic: String,
@@ -27,7 +27,7 @@ pub struct Companions {
 impl Companions {
     pub fn new(image_topic: &ImageTopic, topics: &Topics) -> Self {
         Self {
-            sensors: Sensors::new(&image_topic.topic, topics),
+            sensors: SensorSynchroniser::new(&image_topic.topic, topics),
             topics: topics.clone(),
             frames_topic: image_topic.topic.clone(),
             frame_id: image_topic.frame_id.clone(),
@@ -79,7 +79,7 @@ impl Companions {
 
     /// The `camera_info` beside the image topic is preferred. Until it appears, any with its `frame_id` is used.
     fn add_camera_info(&mut self, topic: &Topic, data: &[u8]) -> Result<(), String> {
-        if topic.is_named(&Sensors::camera_info_beside(&self.frames_topic)) {
+        if topic.is_named(&SensorSynchroniser::camera_info_beside(&self.frames_topic)) {
             self.topics.camera_info = Some(topic.name.clone());
         }
         let is_theirs = self.topics.camera_info.is_some() || self.is_of_the_camera(data);
@@ -112,6 +112,6 @@ impl Companions {
         let late = self.sensors.were_most_incomplete().then(|| {
             "most frames got no depth or pose, which start late or are logged far from them; `ros2 bag convert` sorts a bag by time".into()
         });
-        absent.chain(unaligned).chain(self.sensors.shortfall()).chain(late)
+        absent.chain(unaligned).chain(self.sensors.missing_input()).chain(late)
     }
 }

@@ -27,7 +27,7 @@ use survey::ImageTopic;
 use super::ros_image::{Converter, Picture};
 use super::{FrameReader, PacketDecoder, PacketFeed, Read};
 use crate::message::ros::{self, Header};
-use crate::space::{Sensors, SpatialContext, Topics};
+use crate::space::{SensorSynchroniser, SpatialContext, Topics};
 use crate::{Error, Frame, Result};
 
 /// Pictures are read ahead, since a frame's depth and poses may be logged after it; but not past this many bytes.
@@ -86,7 +86,7 @@ impl Bag {
 
     fn next_picture(&mut self) -> Option<(Vec<u8>, FrameMetadata)> {
         while self.end.is_none()
-            && self.ahead.len() < Sensors::WINDOW
+            && self.ahead.len() < SensorSynchroniser::WINDOW
             && self.ahead.iter().map(|(message, _)| message.len()).sum::<usize>() < MAX_READ_AHEAD_BYTES
         {
             let is_chosen = |topic: &Topic| topic.name == self.image_topic.topic && topic.is_any(&ros::PICTURES);

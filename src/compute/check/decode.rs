@@ -4,7 +4,7 @@ use half::f16;
 
 use super::case::{Case, time};
 use crate::compute::reference::{self, HostEmbeddings};
-use crate::compute::{CacheShape, Embeddings, Transfer};
+use crate::compute::{Embeddings, KvCacheShape, Transfer};
 
 fn noise(count: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(count as u64);
@@ -20,12 +20,12 @@ fn floats(halves: Vec<f16>) -> Vec<f32> {
 }
 
 /// The input of greedy decoding.
-struct Vocabulary {
+struct ChatTokenizer {
     log_probs: Vec<f32>,
     banned: Vec<u8>,
 }
 
-impl Vocabulary {
+impl ChatTokenizer {
     /// Log-probabilities with many ties. Every third token is banned.
     fn random(count: usize) -> Self {
         Self {
@@ -61,7 +61,7 @@ fn digits(picked: &[f32]) -> Vec<f32> {
 
 impl Case {
     /// Appends `tokens` tokens to an empty KV cache, at position `start`.
-    pub fn append_kv(shape: CacheShape, tokens: usize, start: usize) -> Self {
+    pub fn append_kv(shape: KvCacheShape, tokens: usize, start: usize) -> Self {
         let mut new = half_noise(tokens * shape.per_token());
         new[..2].copy_from_slice(&[f16::NAN, f16::NEG_INFINITY]);
         let name = format!("append_kv {tokens}x{} at {start}", shape.per_token());
@@ -86,9 +86,9 @@ impl Case {
         Self::new(
             format!("pick_token {count}"),
             5 * count,
-            Vocabulary::random(count),
-            Vocabulary::expected_pick,
-            move |Vocabulary { log_probs, banned }, device, repeats| {
+            ChatTokenizer::random(count),
+            ChatTokenizer::expected_pick,
+            move |ChatTokenizer { log_probs, banned }, device, repeats| {
                 let log_probs = device.upload(log_probs)?;
                 let banned = device.upload(banned)?;
                 let mut out = device.alloc_shared(2)?;
@@ -144,9 +144,9 @@ impl Case {
     }
 
     /// The kernels for one token, as one CUDA graph. It is captured at one KV cache position and replayed at the next.
-    pub fn token(shape: CacheShape, count: usize) -> Self {
-        let input = (half_noise(shape.per_token()), Vocabulary::random(count));
-        let expected = move |(new, vocabulary): &(Vec<f16>, Vocabulary)| {
+    pub fn token(shape: KvCacheShape, count: usize) -> Self {
+        let input = (half_noise(shape.per_token()), ChatTokenizer::random(count));
+        let expected = move |(new, vocabulary): &(Vec<f16>, ChatTokenizer)| {
             [reference::append_kv(shape, &new.repeat(2), 0), vocabulary.expected_pick()].concat()
         };
         let bytes = 4 * shape.per_token() + 5 * count;
@@ -155,7 +155,7 @@ impl Case {
             bytes,
             input,
             expected,
-            move |(new, Vocabulary { log_probs, banned }), device, repeats| {
+            move |(new, ChatTokenizer { log_probs, banned }), device, repeats| {
                 let new = device.upload(new)?;
                 let log_probs = device.upload(log_probs)?;
                 let banned = device.upload(banned)?;

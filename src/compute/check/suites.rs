@@ -1,7 +1,7 @@
 //! The lists of cases that the tests, the GPU check and the benchmark run.
 
 use super::case::Case;
-use crate::compute::{CHANNELS, CacheShape, Filter};
+use crate::compute::{CHANNELS, Filter, KvCacheShape};
 use crate::frame::Format;
 
 impl Case {
@@ -20,7 +20,7 @@ impl Case {
             Self::token_deltas(14, [-4.6, 2.2]),
         ]);
         cases.extend([(1, 1), (13, 37), (64, 960)].into_iter().flat_map(|(count, width)| Self::changes(count, width)));
-        let shape = CacheShape { slots: 4, heads: 3, capacity: 7, size: 96 };
+        let shape = KvCacheShape { slots: 4, heads: 3, capacity: 7, head_dim: 96 };
         cases.extend([Self::append_kv(shape, 3, 2), Self::append_kv(shape, 3, 6), Self::token(shape, 300)]);
         cases.extend(
             [1, 2, 1000].into_iter().flat_map(|count| [Self::pick_token(count), Self::score_tokens(count, 259)]),
@@ -36,7 +36,7 @@ impl Case {
         let [motion_change, _] = Self::changes(64 * 64, CHANNELS);
         cases.extend([Self::token_deltas(64, [2.3, -1.4]), motion_change]);
         cases.extend(Self::changes(64, 960));
-        let shape = CacheShape { slots: 64, heads: 5, capacity: 64, size: 64 };
+        let shape = KvCacheShape { slots: 64, heads: 5, capacity: 64, head_dim: 64 };
         cases.extend([Self::append_kv(shape, 1, 9), Self::pick_token(49_280), Self::score_tokens(49_280, 1000)]);
         cases.extend([
             Self::score_boxes(12_800, 24, 512),

@@ -3,16 +3,16 @@
 use half::f16;
 
 use super::change::dot;
-use crate::compute::CacheShape;
+use crate::compute::KvCacheShape;
 use crate::compute::reference::HostEmbeddings;
 
-pub(super) fn append_kv(shape: CacheShape, new: &[f16], start: i32, cache: &mut [f16]) {
+pub(super) fn append_kv(shape: KvCacheShape, new: &[f16], start: i32, cache: &mut [f16]) {
     for (position, token) in (start..).zip(new.chunks(shape.per_token())) {
         let Some(position) = usize::try_from(position).ok().filter(|position| *position < shape.capacity) else {
             continue;
         };
-        for (head, from) in cache.chunks_mut(shape.capacity * shape.size).zip(token.chunks(shape.size)) {
-            for (to, &value) in head[position * shape.size..].iter_mut().zip(from) {
+        for (head, from) in cache.chunks_mut(shape.capacity * shape.head_dim).zip(token.chunks(shape.head_dim)) {
+            for (to, &value) in head[position * shape.head_dim..].iter_mut().zip(from) {
                 *to = if value.is_finite() { value } else { f16::ZERO };
             }
         }

@@ -27,7 +27,7 @@ fn failed(error: impl std::fmt::Display) -> Error {
 
 /// The library's path: `$ORT_DYLIB_PATH`, or where [`install`] puts it.
 pub fn library() -> Result<PathBuf> {
-    match cache::variable("ORT_DYLIB_PATH") {
+    match cache::env_var("ORT_DYLIB_PATH") {
         Some(path) => Ok(path.into()),
         None => Ok(cache::root()?.join(format!("onnxruntime-{VERSION}/libonnxruntime.so"))),
     }
@@ -35,7 +35,7 @@ pub fn library() -> Result<PathBuf> {
 
 /// Installs the library from Microsoft's Python wheel, unless it is present already. This needs `pip`.
 pub fn install() -> Result<()> {
-    if cache::variable("ORT_DYLIB_PATH").is_some() {
+    if cache::env_var("ORT_DYLIB_PATH").is_some() {
         return Ok(());
     }
     fetch(None).map(drop)

@@ -62,7 +62,7 @@ fn run_linear(call: &Call, [outputs, gate_linear, gate_cubic, _]: Settings) -> R
 /// Inputs: queries; the KV cache's keys, values and length, if there is one; and any new keys, values and mask.
 /// Settings: the numbers of query heads and of key heads, the head dimension, and whether there is a KV cache.
 fn run_attention(call: &Call, settings: Settings) -> Result<()> {
-    let [query_heads, key_heads, size, has_cache] = settings.map(|setting| setting as usize);
+    let [query_heads, kv_heads, size, has_cache] = settings.map(|setting| setting as usize);
     let queries: &[f32] = call.input(0)?;
     let cached = match has_cache {
         0 => KvCacheView::default(),
@@ -73,7 +73,7 @@ fn run_attention(call: &Call, settings: Settings) -> Result<()> {
     let values = call.optional_input(first_new + 1)?.unwrap_or_default();
     let mask = call.optional_input(first_new + 2)?.unwrap_or_default();
     let width = query_heads * size;
-    let heads = Heads { query_heads, key_heads, size };
+    let heads = Heads { query_heads, kv_heads, head_dim: size };
     let out = call.output(&[queries.len() / width, width])?;
     Attention { heads, queries, cached, keys, values, mask }.run(call, out);
     Ok(())

@@ -13,7 +13,7 @@ use crate::Result;
 use crate::compute::graph::{Graph, Precision};
 use crate::compute::reference::HostEmbeddings;
 use crate::compute::{
-    Access, Buffer, Bytes, CHANNELS, CacheShape, ComputeStream, Device, EVIDENCE, Embeddings, GraphFactory, Network,
+    Access, Buffer, Bytes, CHANNELS, ComputeStream, Device, EVIDENCE, Embeddings, GraphFactory, KvCacheShape, Network,
     Picture, Priority, ResizeParams, TIMESTAMPS, Work,
 };
 
@@ -164,7 +164,7 @@ impl Device for CpuStream {
 
     fn append_kv(
         &mut self,
-        shape: CacheShape,
+        shape: KvCacheShape,
         tokens: usize,
         new: &Buffer<f16>,
         start: &Buffer<i32>,

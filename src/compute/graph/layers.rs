@@ -32,7 +32,7 @@ impl Activation {
 
 impl Graph {
     /// Casts `x` to the element type of the graph's activations.
-    pub fn working(&mut self, x: Value) -> Value {
+    pub fn to_activation_type(&mut self, x: Value) -> Value {
         self.cast(x, self.precision.activations())
     }
 
@@ -55,11 +55,11 @@ impl Graph {
 
     /// Slices one axis.
     pub fn slice(&mut self, x: Value, axis: i64, range: std::ops::Range<usize>) -> Value {
-        self.trim(x, axis, [range.start as i64, range.end as i64])
+        self.slice_signed(x, axis, [range.start as i64, range.end as i64])
     }
 
     /// Slices one axis from `start` to `end`. A negative index counts from the end.
-    pub fn trim(&mut self, x: Value, axis: i64, [start, end]: [i64; 2]) -> Value {
+    pub fn slice_signed(&mut self, x: Value, axis: i64, [start, end]: [i64; 2]) -> Value {
         let start = self.ints(&[start]);
         let end = self.ints(&[end]);
         let axis = self.ints(&[axis]);
@@ -79,7 +79,7 @@ impl Graph {
 
     /// L2 normalisation along the last axis: `x / sqrt(sum(x²) + floor)`. It is in f32, since the squares can overflow
     /// f16.
-    pub fn unit_length(&mut self, x: Value, floor: f32) -> Value {
+    pub fn l2_normalise(&mut self, x: Value, floor: f32) -> Value {
         let x = self.cast(x, Element::F32);
         let squares = self.op("Mul", &[x, x]);
         let energy = self.reduce("ReduceSum", squares, -1);
@@ -105,7 +105,7 @@ impl Graph {
 
     /// Layer normalisation of `[tokens, width]`, or RMS normalisation if there is no `bias`. The statistics are in f32.
     pub fn norm(&mut self, x: Value, gain: &Weight, bias: Option<&Weight>, epsilon: f32) -> Value {
-        let mut inputs = vec![self.working(x), self.weight(gain)];
+        let mut inputs = vec![self.to_activation_type(x), self.weight(gain)];
         inputs.extend(bias.map(|bias| self.weight(bias)));
         if self.precision == Precision::Int8 && gain.dims[0].is_multiple_of(Fused::SIMD_WIDTH) {
             return self.fused(Fused::Norm, &inputs, &[epsilon]);
@@ -119,7 +119,7 @@ impl Graph {
         let mean = self.scalar("Add", mean, epsilon);
         let root = self.op("Sqrt", &[mean]);
         let unit = self.op("Div", &[x, root]);
-        let unit = self.working(unit);
+        let unit = self.to_activation_type(unit);
         self.op("Mul", &[unit, inputs[1]])
     }
 
@@ -127,7 +127,7 @@ impl Graph {
     pub fn rope(&mut self, x: Value, angles: Value, heads: usize, size: usize) -> Value {
         let [cos, sin] = ["Cos", "Sin"].map(|op| {
             let exact = self.op(op, &[angles]);
-            self.working(exact)
+            self.to_activation_type(exact)
         });
         if self.precision == Precision::Int8 {
             return self.fused(Fused::Rope, &[x, cos, sin], &[size as f32]);

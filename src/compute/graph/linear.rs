@@ -70,7 +70,7 @@ impl Graph {
     pub fn matmul(&mut self, a: Value, b: Value) -> Value {
         let factors = [a, b].map(|factor| self.cast(factor, self.precision.products()));
         let product = self.op("MatMul", &factors);
-        self.working(product)
+        self.to_activation_type(product)
     }
 
     /// Applies `layer` to `[tokens, inputs]`, followed by `activation`.
@@ -135,7 +135,7 @@ impl Graph {
     fn smoothed_product(&mut self, x: Value, weight: &Weight, centres: &[f32], ranges: Vec<f32>) -> Value {
         let inverses: Vec<f32> = ranges.iter().map(|range| range.recip()).collect();
         let inverses = self.constant_as(Element::F16, &[ranges.len()], &inverses);
-        let x = self.working(x);
+        let x = self.to_activation_type(x);
         let centres = self.constant_as(Element::F16, &[centres.len()], centres);
         let centred = self.op("Sub", &[x, centres]);
         let unit = self.op("Mul", &[centred, inverses]);
@@ -223,6 +223,6 @@ impl Graph {
         inputs.extend(bias.map(|bias| self.weight_as(element, bias)));
         let settings = [Ints("strides", &[stride; 2]), Ints("pads", &[padding; 4]), Ints("dilations", &[dilation; 2])];
         let out = self.op_with("Conv", &inputs, &settings);
-        self.working(out)
+        self.to_activation_type(out)
     }
 }

@@ -15,7 +15,7 @@ use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
-pub use attention::{Heads, MASKED, Past};
+pub use attention::{Heads, MASKED, PastKv};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 pub use layers::Activation;

@@ -71,7 +71,7 @@ impl TensorRt {
     }
 
     /// Removes each entry with a fault or a demotion, so that it is built again. The cause may have been temporary.
-    pub(in crate::compute) fn forget_faults(&self) -> Result<()> {
+    pub(in crate::compute) fn clear_failed_engines(&self) -> Result<()> {
         let is_faulty = |entry: &PathBuf| [FAULT_FILE, DEMOTION_FILE].iter().any(|file| entry.join(file).exists());
         for entry in self.entries()?.into_iter().filter(is_faulty) {
             std::fs::remove_dir_all(&entry).map_err(Error::at(&entry))?;

@@ -90,7 +90,7 @@ impl Shim {
     /// Returns the prebuilt shim in `$EGOSENSE_TENSORRT_SHIM`, for a robot with no compiler. Otherwise it compiles one
     /// into the cache, unless that has it already.
     pub fn get() -> Result<Self> {
-        if let Some(folder) = cache::variable("EGOSENSE_TENSORRT_SHIM") {
+        if let Some(folder) = cache::env_var("EGOSENSE_TENSORRT_SHIM") {
             return Ok(Self(folder.into()));
         }
         let version = find(&["NvInferVersion.h"])?;

@@ -20,7 +20,7 @@ impl Ablation {
         match self {
             Self::Parser => Strategy { uses_constraints: false, ..strategy },
             Self::Check => Strategy { takes_second_looks: false, ..strategy },
-            Self::Reflection => Strategy { tries_rivals: false, ..strategy },
+            Self::Reflection => Strategy { tries_alternatives: false, ..strategy },
         }
     }
 }

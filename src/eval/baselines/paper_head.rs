@@ -5,9 +5,9 @@
 
 use crate::compute::{Buffer, ComputeStream, Transfer};
 use crate::message::Motion;
-use crate::motion::{Readout, strongest};
+use crate::motion::{Readout, dominant_direction};
 use crate::nets::Model;
-use crate::nets::encoder::{Encoder, Sampling, Tokens};
+use crate::nets::encoder::{ClipSampling, Encoder, Tokens};
 use crate::{Frame, Result};
 
 /// The head that estimates motion from deltas, which are the differences between consecutive frames' tokens.
@@ -43,7 +43,7 @@ struct PaperHead {
 
 impl PaperHead {
     fn load(stream: &dyn ComputeStream, model: &Model) -> Result<Self> {
-        let encoder = Encoder::for_clips(stream, model, Sampling::PAPER.size)?;
+        let encoder = Encoder::for_clips(stream, model, ClipSampling::PAPER.size)?;
         let weights = model.paper_head()?;
         let width = encoder.shape[1];
         Ok(Self {
@@ -74,7 +74,7 @@ impl Readout for PaperHead {
                 let displacement: f32 = weights.iter().zip(&delta).map(|(a, b)| a * b).sum();
                 displacement / span as f32
             });
-            let direction = |x, y| strongest([x, y, 0.0, 0.0], f32::MIN_POSITIVE).0;
+            let direction = |x, y| dominant_direction([x, y, 0.0, 0.0], f32::MIN_POSITIVE).0;
             let camera = &mut motion.camera;
             camera.direction = direction(-x, -y);
             camera.velocity = [-x, -y];

@@ -4,9 +4,9 @@ use serde_json::{Map, Value, json};
 
 use crate::compute::ComputeStream;
 use crate::nets::Model;
-use crate::nets::encoder::{Encoder, Sampling, Tokens};
+use crate::nets::encoder::{ClipSampling, Encoder, Tokens};
 use crate::query::{Finding, MotionAnswerer, MotionQuestion, VideoLlm};
-use crate::scene::spread;
+use crate::scene::sample_evenly;
 use crate::{Frame, Result};
 
 /// The maximum number of frames that are held while a file is read.
@@ -41,7 +41,7 @@ pub struct UnmeasuredMotion {
 
 impl UnmeasuredMotion {
     pub fn load(stream: &dyn ComputeStream, video_llm: &Model) -> Result<Self> {
-        let Sampling { frames, size } = Sampling::of(video_llm)?;
+        let ClipSampling { frames, size } = ClipSampling::of(video_llm)?;
         let encoder = Encoder::for_clips(stream, video_llm, size)?;
         Ok(Self { encoder, clip_length: frames, sampler: FrameSampler::default(), clip: None })
     }
@@ -58,7 +58,7 @@ impl UnmeasuredMotion {
     /// Encodes frames that are evenly spread over those offered.
     pub fn finish_file(&mut self, stream: &mut dyn ComputeStream) -> Result<()> {
         let frames = std::mem::take(&mut self.sampler).frames;
-        let chosen = spread(0..frames.len(), self.clip_length).into_iter();
+        let chosen = sample_evenly(0..frames.len(), self.clip_length).into_iter();
         self.clip = Some(chosen.map(|index| self.encoder.encode(stream, &frames[index])).collect::<Result<_>>()?);
         Ok(())
     }
@@ -80,11 +80,11 @@ impl MotionAnswerer for UnmeasuredMotion {
         let pictures: Vec<&Tokens> = self.clip.iter().flatten().collect();
         notes.insert("kind".into(), json!("unmeasured"));
         notes.insert("frames".into(), json!(pictures.len()));
-        if question.yes_or_no && question.offers.is_empty() {
+        if question.yes_or_no && question.options.is_empty() {
             let [yes, no] = video_llm.yes_or_no(stream, &pictures, &question.text)?;
             Ok(Finding::YesOrNo(Some(yes > no)))
         } else {
-            Ok(Finding::Words(video_llm.say(stream, &pictures, &question.text)?.0))
+            Ok(Finding::Words(video_llm.generate(stream, &pictures, &question.text)?.0))
         }
     }
 }

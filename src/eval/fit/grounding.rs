@@ -1,7 +1,9 @@
 //! Fits each of the logistic models in [`Grounding`], and its threshold, to labelled searches.
 
 use super::regression::{Bound, Sample, logistic_regression};
-use crate::query::score::{Claim, Crop, Grounding, LIKELY, Line, NameFeatures, PurposeFeatures, chance};
+use crate::query::score::{
+    CropFeatures, Evidence, Grounding, LIKELY, NameFeatures, PlattScaling, PurposeFeatures, sigmoid,
+};
 
 const CANDIDATE_THRESHOLDS: [f32; 7] = [0.2, 0.25, 0.3, 0.35, 0.4, 0.45, 0.5];
 /// The fitted threshold is the lowest that rejects this fraction of the searches that have no target.
@@ -9,7 +11,7 @@ const MIN_REJECTION_RATE: f32 = 0.88;
 
 /// A box that a search considered.
 pub struct LabelledBox {
-    pub claims: Vec<Claim>,
+    pub claims: Vec<Evidence>,
     pub is_right: bool,
 }
 
@@ -33,10 +35,10 @@ impl LabelledSearch {
 }
 
 fn log_odds(model: &Grounding, labelled: &LabelledBox) -> f32 {
-    model.judge(&labelled.claims).1
+    model.best_log_odds(&labelled.claims).1
 }
 
-/// The bounds on the weights of [`NameFeatures`], followed by those of [`Crop`].
+/// The bounds on the weights of [`NameFeatures`], followed by those of [`CropFeatures`].
 ///
 /// Videos that are made from photos show the same pixels in every view, so their false matches repeat, as real ones do
 /// not. An unbounded fit to them would count more views as evidence against a box.
@@ -57,7 +59,7 @@ fn bounds() -> Vec<Option<Bound>> {
         .zip(magnitudes.values())
         .map(|(sign, min_magnitude)| (sign != 0.0).then_some(Bound { sign, min_magnitude }));
     // The verifier's features are correlated, and weights that cancel on the training photos do not on other pictures.
-    let crop_bounds = Crop::default().values().map(|_| Some(Bound { sign: 1.0, min_magnitude: 0.0 }));
+    let crop_bounds = CropFeatures::default().values().map(|_| Some(Bound { sign: 1.0, min_magnitude: 0.0 }));
     name_bounds.chain(crop_bounds).collect()
 }
 
@@ -80,7 +82,7 @@ fn fit_name_models(model: &mut Grounding, searches: &[&LabelledSearch]) {
     let initial = model.second_look.values().chain(model.crop.values());
     let mut weights = logistic_regression(&verified_samples, initial, &bounds);
     model.second_look = NameFeatures::from_values(&mut weights);
-    model.crop = Crop::from_values(&mut weights);
+    model.crop = CropFeatures::from_values(&mut weights);
 }
 
 /// Fits the model of whether a box serves a purpose: with the verifier, on the boxes that it has seen, or without it, on all.
@@ -96,7 +98,7 @@ fn fit_purpose_model(model: &Grounding, searches: &[&LabelledSearch], with_verif
                 claim.crop = None;
             }
         }
-        if let Some((_, features)) = model.serves(&claims) {
+        if let Some((_, features)) = model.purpose_features(&claims) {
             samples.push(Sample { features: features.values().collect(), label: labelled.is_right });
         }
     }
@@ -105,17 +107,18 @@ fn fit_purpose_model(model: &Grounding, searches: &[&LabelledSearch], with_verif
 }
 
 /// Platt scaling: fits the line from the log-odds of a search's top box to the log-odds that it is right.
-fn fit_calibration(model: &Grounding, searches: &[&LabelledSearch], initial: Line) -> Line {
+fn fit_calibration(model: &Grounding, searches: &[&LabelledSearch], initial: PlattScaling) -> PlattScaling {
     let top_boxes = searches.iter().filter_map(|search| search.top_box(model));
     let samples: Vec<Sample> =
         top_boxes.map(|top| Sample { features: vec![1.0, log_odds(model, top)], label: top.is_right }).collect();
-    Line::from_values(&mut logistic_regression(&samples, initial.values(), &[]))
+    PlattScaling::from_values(&mut logistic_regression(&samples, initial.values(), &[]))
 }
 
 /// Chooses the score below which nothing is reported as found. It stays as it is if every search has a target.
 fn fit_threshold(model: &Grounding, searches: &[LabelledSearch]) -> f32 {
-    let top_score =
-        |search: &LabelledSearch| search.top_box(model).map_or(0.0, |top| chance(model.as_winner(&top.claims)));
+    let top_score = |search: &LabelledSearch| {
+        search.top_box(model).map_or(0.0, |top| sigmoid(model.calibrated_log_odds(&top.claims)))
+    };
     let scores: Vec<f32> = searches.iter().filter(|search| !search.has_target).map(top_score).collect();
     if scores.is_empty() {
         return model.threshold;

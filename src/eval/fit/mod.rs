@@ -7,9 +7,9 @@ use std::path::Path;
 
 use grounding::{LabelledBox, LabelledSearch};
 
-use super::Judged;
+use super::ScoredRow;
 use super::tasks::{AnsweredTask, Row, answer_tasks};
-use crate::query::score::{Grounding, Weighed};
+use crate::query::score::{Grounding, ScoredBox};
 use crate::{Answer, Error, Observer, Result, Settings};
 
 /// With fewer searches than this, the weights would barely move from their initial values.
@@ -22,8 +22,8 @@ fn label_search(row: &Row, answer: &Answer) -> Option<LabelledSearch> {
     if answer.plan.get("steps")?.as_array()?.len() != 1 || row.targets.len() > 1 {
         return None;
     }
-    let candidates: Vec<Weighed> = serde_json::from_value(answer.plan.get("weighed")?.clone()).ok()?;
-    let label = |candidate: Weighed| LabelledBox {
+    let candidates: Vec<ScoredBox> = serde_json::from_value(answer.plan.get("weighed")?.clone()).ok()?;
+    let label = |candidate: ScoredBox| LabelledBox {
         is_right: row.targets.iter().any(|target| target.matches(&candidate.name, candidate.t, candidate.rect)),
         claims: candidate.claims,
     };
@@ -34,13 +34,13 @@ fn label_search(row: &Row, answer: &Answer) -> Option<LabelledSearch> {
 pub fn fit(
     folder: &Path,
     settings: &Settings,
-    mut each: impl FnMut(&Judged<Answer>, usize) -> Result<()>,
+    mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<String> {
     let mut searches = Vec::new();
     let configure = |observer: &mut Observer| observer.engine.answerer.strategy.records_evidence = true;
     answer_tasks(folder, settings, configure, |_, AnsweredTask { line, row, answer, task_count }| {
         searches.extend(label_search(row, &answer));
-        each(&Judged { line, right: None, result: answer }, task_count)
+        each(&ScoredRow { line, right: None, result: answer }, task_count)
     })?;
     if searches.len() < MIN_SEARCHES {
         return Err(Error::Source(format!(

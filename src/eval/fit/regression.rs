@@ -1,6 +1,6 @@
 //! Logistic regression with a Gaussian prior and bounds on the weights, solved by Newton's method.
 
-use crate::query::score::chance;
+use crate::query::score::sigmoid;
 
 /// The precision of the prior, which is L2 regularisation towards the initial weights. It is what makes a few dozen tasks
 /// enough to refit.
@@ -72,7 +72,7 @@ pub fn logistic_regression(
         for sample in samples {
             let features: Vec<f64> = sample.features.iter().copied().map(f64::from).collect();
             let logit: f64 = features.iter().zip(&weights).map(|(x, weight)| x * weight).sum();
-            let probability = f64::from(chance(logit as f32));
+            let probability = f64::from(sigmoid(logit as f32));
             let curvature = (probability * (1.0 - probability)).max(MIN_CURVATURE);
             for (row, x) in system.iter_mut().zip(&features) {
                 for (value, other) in row.iter_mut().zip(&features) {
@@ -97,7 +97,7 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let sample = |_| {
             let x = 6.0 * random.f32() - 3.0;
-            Sample { features: vec![1.0, x, 0.0], label: random.f32() < chance(1.5 * x - 0.5) }
+            Sample { features: vec![1.0, x, 0.0], label: random.f32() < sigmoid(1.5 * x - 0.5) }
         };
         let samples = Vec::from_iter((0..5000).map(sample));
         let fit = |bounds| Vec::from_iter(logistic_regression(&samples, [3.0, -2.0, 0.7].into_iter(), bounds));

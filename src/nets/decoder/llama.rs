@@ -2,7 +2,7 @@
 //! candidate continuations.
 
 use crate::Result;
-use crate::compute::CacheShape;
+use crate::compute::KvCacheShape;
 use crate::compute::graph::{Dim::Fixed, Element, Graph, Precision};
 use crate::nets::block::{BlockStyle, Transformer, linear};
 use crate::nets::{Model, kv_cache, probe, smolvlm};
@@ -14,7 +14,7 @@ pub const MAX_CACHED_TOKENS: usize = 1024;
 /// The most tokens whose logits one run returns.
 pub const MAX_LOGIT_ROWS: usize = 128;
 
-pub fn cache_shape(transformer: &Transformer) -> CacheShape {
+pub fn cache_shape(transformer: &Transformer) -> KvCacheShape {
     kv_cache::shape(transformer.layers, transformer.head_shape(), MAX_CACHED_TOKENS)
 }
 
@@ -50,7 +50,7 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let past = kv_cache::declare_inputs(&mut g, cache_shape(&transformer));
 
     // RoPE. The first half of the frequencies is negated, which gives the sines the sign that `rotate_half` would.
-    let head_size = heads.size;
+    let head_size = heads.head_dim;
     let frequency = |index: usize| config.rope_theta.powf(-2.0 * index as f32 / head_size as f32);
     let first_half = (0..head_size / 2).map(|index| -frequency(index));
     let second_half = (0..head_size / 2).map(frequency);
@@ -61,7 +61,7 @@ pub fn graph(model: &Model, precision: Precision) -> Result<Graph> {
     let mut new_kv = Vec::new();
     let x = transformer.blocks(&mut g, &text, BlockStyle::Llama, x, |g, layer, [q, k, v]| {
         let q = g.rope(q, angles, heads.query_heads, head_size);
-        let k = g.rope(k, angles, heads.key_heads, head_size);
+        let k = g.rope(k, angles, heads.kv_heads, head_size);
         new_kv.extend([k, v]);
         // Grouped-query attention over the KV cache and the new tokens.
         g.cached_attention(heads, q, past[layer], Some([k, v]), Some(mask))

@@ -6,14 +6,14 @@ mod prompt;
 use half::f16;
 pub use llama::graph;
 use llama::{MAX_CACHED_TOKENS, MAX_LOGIT_ROWS, MAX_NEW_TOKENS};
-pub use prompt::{Piece, Vocabulary};
+pub use prompt::{ChatTokenizer, PromptToken};
 
 use super::kv_cache::KvCache;
 use super::logits::LogitReader;
 use super::prefix_tree::{self, PrefixTree};
 use super::weights::EmbeddingTable;
 use super::{Model, smolvlm};
-use crate::compute::{Buffer, CacheShape, ComputeStream, Device, Input, Network, Transfer};
+use crate::compute::{Buffer, ComputeStream, Device, Input, KvCacheShape, Network, Transfer};
 use crate::{Error, Result};
 
 /// The state of one sequence: its KV cache, and the distribution of its next token.
@@ -38,7 +38,7 @@ impl DecoderState {
 
 /// A new token of one run.
 struct InputToken<'a> {
-    piece: Piece<'a>,
+    piece: PromptToken<'a>,
     /// The index in the run of the token before it. With none, it comes straight after the KV cache.
     parent: Option<usize>,
 }
@@ -47,7 +47,7 @@ impl InputToken<'_> {
     /// Whether `next` is the following visual token of the same picture, so that one copy can move both.
     fn is_contiguous_with(&self, next: &Self) -> bool {
         match (self.piece, next.piece) {
-            (Piece::Picture(picture, row), Piece::Picture(next_picture, next_row)) => {
+            (PromptToken::Picture(picture, row), PromptToken::Picture(next_picture, next_row)) => {
                 picture.serial == next_picture.serial && row + 1 == next_row
             }
             _ => false,
@@ -106,7 +106,7 @@ impl Runner {
         let mut positions: Vec<f32> = Vec::new();
         for (index, token) in tokens.iter().enumerate() {
             positions.push(token.parent.map_or(kv_cache.tokens() as f32, |parent| positions[parent] + 1.0));
-            if let Piece::Token(id) = token.piece {
+            if let PromptToken::Token(id) = token.piece {
                 let row: Vec<f16> = self.token_embeddings.row(id as usize)?.into_iter().map(f16::from_f32).collect();
                 device.write_at(&row, &mut self.inputs.embeddings, index * width)?;
             }
@@ -119,7 +119,7 @@ impl Runner {
         // Visual tokens are copied last, since the host would have to wait for those copies before it could write.
         let mut index = 0;
         for chunk in tokens.chunk_by(InputToken::is_contiguous_with) {
-            if let Piece::Picture(picture, row) = chunk[0].piece {
+            if let PromptToken::Picture(picture, row) = chunk[0].piece {
                 let source = row * width..(row + chunk.len()) * width;
                 device.copy(&picture.buffer, source, &mut self.inputs.embeddings, index * width)?;
             }
@@ -144,9 +144,9 @@ impl Runner {
 /// The decoder. It can serve several sequences, each with a [`DecoderState`] of its own.
 pub struct Decoder {
     /// Turns text and pictures into prompts.
-    pub vocabulary: Vocabulary,
+    pub vocabulary: ChatTokenizer,
     runner: Runner,
-    cache_shape: CacheShape,
+    cache_shape: KvCacheShape,
     logit_reader: LogitReader,
     /// The mask of banned tokens. It is all zeros, so any token may be picked.
     banned: Buffer<u8>,
@@ -166,7 +166,7 @@ impl Decoder {
             return Err(model.fault("its embeddings and its vocabulary differ in size"));
         }
         Ok(Self {
-            vocabulary: Vocabulary::load(model)?,
+            vocabulary: ChatTokenizer::load(model)?,
             cache_shape,
             logit_reader: LogitReader::new(stream)?,
             banned: stream.alloc(token_embeddings.rows)?,
@@ -182,22 +182,27 @@ impl Decoder {
     }
 
     /// An empty sequence whose KV cache has room for `capacity` tokens, or as many as the graph allows.
-    pub fn context(&self, stream: &dyn ComputeStream, capacity: usize) -> Result<DecoderState> {
+    pub fn new_state(&self, stream: &dyn ComputeStream, capacity: usize) -> Result<DecoderState> {
         Ok(DecoderState {
             kv_cache: KvCache::new(stream, self.cache_shape)?,
-            next_log_probs: stream.alloc(self.tokens())?,
+            next_log_probs: stream.alloc(self.vocab_size())?,
             capacity: capacity.min(MAX_CACHED_TOKENS),
         })
     }
 
     /// The size of the vocabulary.
-    pub fn tokens(&self) -> usize {
+    pub fn vocab_size(&self) -> usize {
         self.runner.token_embeddings.rows
     }
 
     /// Prefill: appends `prompt` to the sequence, and waits for the device to finish.
     #[tracing::instrument(name = "decode", level = "debug", skip_all, fields(tokens = prompt.len()))]
-    pub fn feed(&mut self, stream: &mut dyn ComputeStream, state: &mut DecoderState, prompt: &[Piece]) -> Result<()> {
+    pub fn prefill(
+        &mut self,
+        stream: &mut dyn ComputeStream,
+        state: &mut DecoderState,
+        prompt: &[PromptToken],
+    ) -> Result<()> {
         let needed = state.position() + prompt.len();
         if needed > state.capacity {
             let capacity = state.capacity;
@@ -220,14 +225,19 @@ impl Decoder {
 
     /// One decode step: appends `token` to a sequence that has room for it, and returns the likeliest next token with
     /// its log-probability. On a GPU this is one CUDA graph launch and one synchronisation.
-    pub fn step(
+    pub fn decode_step(
         &mut self,
         stream: &mut dyn ComputeStream,
         state: &mut DecoderState,
         token: u32,
     ) -> Result<Option<(u32, f32)>> {
         let DecoderState { kv_cache, next_log_probs, .. } = state;
-        self.runner.write_inputs(stream, kv_cache, &[InputToken { piece: Piece::Token(token), parent: None }], &[0])?;
+        self.runner.write_inputs(
+            stream,
+            kv_cache,
+            &[InputToken { piece: PromptToken::Token(token), parent: None }],
+            &[0],
+        )?;
         stream.replay(&mut |device| {
             self.runner.run(1, 1, kv_cache, next_log_probs)?;
             kv_cache.append(device, 1, &self.runner.new_kv)?;
@@ -237,8 +247,8 @@ impl Decoder {
         self.logit_reader.picked(stream)
     }
 
-    /// The last layer's hidden state at the final token that [`Self::feed`] has just prefilled.
-    pub fn state(&self, stream: &dyn ComputeStream) -> Result<Vec<f32>> {
+    /// The last layer's hidden state at the final token that [`Self::prefill`] has just prefilled.
+    pub fn last_hidden_state(&self, stream: &dyn ComputeStream) -> Result<Vec<f32>> {
         stream.download(&self.runner.hidden_states, self.runner.token_embeddings.width)
     }
 
@@ -283,7 +293,7 @@ impl Decoder {
                 let path = tree.insert(&tokens[..tokens.len().saturating_sub(1)]);
                 for (node, next_token) in path.into_iter().zip(tokens.iter().skip(1)) {
                     owners.push(done);
-                    indices.push((node * self.tokens()) as u32 + next_token);
+                    indices.push((node * self.vocab_size()) as u32 + next_token);
                 }
                 done += 1;
             }
@@ -291,7 +301,7 @@ impl Decoder {
                 continue;
             }
             let tokens = Vec::from_iter(
-                tree.nodes.iter().map(|node| InputToken { piece: Piece::Token(node.token), parent: node.parent }),
+                tree.nodes.iter().map(|node| InputToken { piece: PromptToken::Token(node.token), parent: node.parent }),
             );
             let every_index = Vec::from_iter(0..tokens.len() as i32);
             self.runner.write_inputs(stream, &mut state.kv_cache, &tokens, &every_index)?;
@@ -320,7 +330,7 @@ impl Decoder {
             if tokens.len() >= max_tokens || state.position() >= state.capacity {
                 break;
             }
-            picked = self.step(stream, state, token)?;
+            picked = self.decode_step(stream, state, token)?;
         }
         Ok(tokens)
     }

@@ -8,7 +8,7 @@ use crate::nets::{Model, tokenizer_error};
 
 /// One position of a prompt.
 #[derive(Clone, Copy)]
-pub enum Piece<'a> {
+pub enum PromptToken<'a> {
     /// A text token, by its ID.
     Token(u32),
     /// One visual token of an encoded picture, by its index.
@@ -16,7 +16,7 @@ pub enum Piece<'a> {
 }
 
 /// The tokenizer, and the special tokens of SmolVLM's chat template.
-pub struct Vocabulary {
+pub struct ChatTokenizer {
     tokenizer: Tokenizer,
     start: u32,
     image_boundary: u32,
@@ -25,7 +25,7 @@ pub struct Vocabulary {
     pub end: u32,
 }
 
-impl Vocabulary {
+impl ChatTokenizer {
     pub(super) fn load(model: &Model) -> Result<Self> {
         let mut tokenizer = Tokenizer::from_file(model.path("tokenizer.json")?).map_err(tokenizer_error)?;
         // A user who types "<end_of_utterance>" gets that text, and never the special token.
@@ -57,22 +57,22 @@ impl Vocabulary {
     }
 
     /// Tokenises `text` as a prompt, without the chat template.
-    pub fn text(&self, text: &str) -> Result<Vec<Piece<'static>>> {
-        Ok(self.encode(text)?.into_iter().map(Piece::Token).collect())
+    pub fn text(&self, text: &str) -> Result<Vec<PromptToken<'static>>> {
+        Ok(self.encode(text)?.into_iter().map(PromptToken::Token).collect())
     }
 
     /// Applies the chat template to a user's turn of pictures followed by text, up to where the reply begins.
-    pub fn chat<'a>(&self, pictures: &[&'a Tokens], text: &str) -> Result<Vec<Piece<'a>>> {
-        let mut prompt = vec![Piece::Token(self.start)];
+    pub fn chat<'a>(&self, pictures: &[&'a Tokens], text: &str) -> Result<Vec<PromptToken<'a>>> {
+        let mut prompt = vec![PromptToken::Token(self.start)];
         prompt.extend(self.text("User:")?);
         for picture in pictures {
-            prompt.extend([self.image_boundary, self.global_image].map(Piece::Token));
-            prompt.extend((0..picture.shape[0]).map(|row| Piece::Picture(picture, row)));
-            prompt.push(Piece::Token(self.image_boundary));
+            prompt.extend([self.image_boundary, self.global_image].map(PromptToken::Token));
+            prompt.extend((0..picture.shape[0]).map(|row| PromptToken::Picture(picture, row)));
+            prompt.push(PromptToken::Token(self.image_boundary));
         }
         let text = if pictures.is_empty() { format!(" {text}") } else { text.into() };
         prompt.extend(self.text(&text)?);
-        prompt.push(Piece::Token(self.end));
+        prompt.push(PromptToken::Token(self.end));
         prompt.extend(self.text("\nAssistant:")?);
         Ok(prompt)
     }

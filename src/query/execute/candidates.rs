@@ -12,7 +12,7 @@ use super::scope::SearchScope;
 use crate::Result;
 use crate::query::lexicon::Name;
 use crate::query::outcome::ZoomRequest;
-use crate::query::score::{Claim, NeedFeatures, Weighed, chance};
+use crate::query::score::{Evidence, NeedFeatures, ScoredBox, sigmoid};
 use crate::scene::BoxRef;
 
 /// The most boxes whose features are computed in one search.
@@ -59,18 +59,24 @@ pub struct Candidate {
     /// The probability that it is right, if it is given as the answer.
     pub score: f32,
     /// The evidence for each search term.
-    claims: Vec<Claim>,
+    claims: Vec<Evidence>,
     /// The sort key: log-odds, with the constraints and any colour taken into account.
     rank: f32,
 }
 
 impl Executor<'_> {
-    fn candidate(&self, box_ref: BoxRef, claims: Vec<Claim>, terms: &[SearchTerm], scope: &SearchScope) -> Candidate {
-        let (best, log_odds) = self.models.grounding.judge(&claims);
+    fn candidate(
+        &self,
+        box_ref: BoxRef,
+        claims: Vec<Evidence>,
+        terms: &[SearchTerm],
+        scope: &SearchScope,
+    ) -> Candidate {
+        let (best, log_odds) = self.models.grounding.best_log_odds(&claims);
         let colour = scope.colour_fit(self.memory, box_ref);
         let rank = scope.fit(box_ref)
             + colour.map_or(log_odds, |colour| log_odds.min(COLOUR_LOG_ODDS_CAP + 0.2 * log_odds) + colour);
-        let score = chance(self.models.grounding.as_winner(&claims) + scope.fit(box_ref));
+        let score = sigmoid(self.models.grounding.calibrated_log_odds(&claims) + scope.fit(box_ref));
         Candidate { box_ref, name: terms[best].name.clone(), score, claims, rank }
     }
 
@@ -89,7 +95,7 @@ impl Executor<'_> {
         let box_refs = self.best_boxes(scope, &names, MAX_SCORED_BOXES)?;
         let score_box = |box_ref: BoxRef| {
             let views = InstanceViews::of(self.memory, box_ref, scope);
-            let claims = terms.iter().map(|term| Claim { need: term.need, ..views.claim(self.memory, &term.name) });
+            let claims = terms.iter().map(|term| Evidence { need: term.need, ..views.claim(self.memory, &term.name) });
             self.candidate(box_ref, claims.collect(), terms, scope)
         };
         let mut candidates: Vec<Candidate> = box_refs.into_iter().map(score_box).collect();
@@ -155,14 +161,14 @@ impl Executor<'_> {
             let t = self.memory.keyframes()[candidate.box_ref.keyframe].t;
             let rect = self.memory.detection(candidate.box_ref).rect;
             let name = candidate.name.text.clone();
-            let evidence = candidate.claims[self.models.grounding.judge(&candidate.claims).0];
+            let evidence = candidate.claims[self.models.grounding.best_log_odds(&candidate.claims).0];
             let fit = scope.fit(candidate.box_ref);
             self.note(
                 "candidates",
                 json!({"name": name, "score": candidate.score, "t": t, "box": rect, "fit": fit, "evidence": evidence}),
             );
             if self.options.records_evidence {
-                self.note("weighed", json!(Weighed { name, t, rect, claims: candidate.claims.clone() }));
+                self.note("weighed", json!(ScoredBox { name, t, rect, claims: candidate.claims.clone() }));
             }
         }
         if candidates[0].score < scope.min_score {

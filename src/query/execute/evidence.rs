@@ -10,7 +10,7 @@ use super::scope::SearchScope;
 use crate::Result;
 use crate::compute::cpu::dot;
 use crate::query::lexicon::Name;
-use crate::query::score::{Claim, Crop, NameFeatures, chance};
+use crate::query::score::{CropFeatures, Evidence, NameFeatures, sigmoid};
 use crate::scene::{BoxRef, Instance, Memory};
 
 /// Below this logit most of the detector's boxes on the training photos are wrong.
@@ -45,10 +45,10 @@ impl InstanceViews {
         let keyframe = &memory.keyframes()[self.box_ref.keyframe];
         let detection = memory.detection(self.box_ref);
         let logit = detection.logit(name);
-        let is_zoomed = self.box_ref.index >= keyframe.whole;
+        let is_zoomed = self.box_ref.index >= keyframe.whole_picture_boxes;
         // Logits from a zoom are not comparable with those from the whole picture, so each competes only with its own
         // kind.
-        let (whole, zoomed) = keyframe.boxes.split_at(keyframe.whole);
+        let (whole, zoomed) = keyframe.boxes.split_at(keyframe.whole_picture_boxes);
         let competitors = (if is_zoomed { zoomed } else { whole }).iter();
         let competitors = competitors.filter(|other| {
             other.rect.iou(detection.rect) > COMPETING_IOU || other.rect.overlap(detection.rect) > COMPETING_OVERLAP
@@ -65,7 +65,7 @@ impl InstanceViews {
             size: detection.rect.area().ln(),
             cut: f32::from(detection.rect.0.iter().any(|edge| !INTERIOR.contains(edge))),
             zoomed: f32::from(is_zoomed),
-            views: others.iter().map(|other| chance(other - WEAK_LOGIT)).sum::<f32>().ln_1p(),
+            views: others.iter().map(|other| sigmoid(other - WEAK_LOGIT)).sum::<f32>().ln_1p(),
             steadiness: others.iter().map(|other| other - logit).sum::<f32>() / (others.len() + 1) as f32,
             misses: (self.instance.misses.min(20) as f32).ln_1p(),
             blur: keyframe.sharpness.map_or(0.0, |own| (own / sharpest.max(own)).ln()),
@@ -73,8 +73,8 @@ impl InstanceViews {
         }
     }
 
-    pub fn claim(&self, memory: &Memory, name: &Name) -> Claim {
-        Claim { shows: self.features(memory, &name.embedding), crop: None, need: None }
+    pub fn claim(&self, memory: &Memory, name: &Name) -> Evidence {
+        Evidence { shows: self.features(memory, &name.embedding), crop: None, need: None }
     }
 }
 
@@ -111,7 +111,7 @@ impl Executor<'_> {
     }
 
     /// The verifier's features for `name`, from whichever of its synonyms has the highest logit.
-    pub fn crop_features(&mut self, verified_crop: &VerifierOutput, name: &Name) -> Result<Crop> {
+    pub fn crop_features(&mut self, verified_crop: &VerifierOutput, name: &Name) -> Result<CropFeatures> {
         let mut logit = f32::MIN;
         for text in &name.known_as {
             let caption = self.models.lexicon.caption(self.stream, &mut self.models.verifier, text)?;
@@ -119,19 +119,19 @@ impl Executor<'_> {
             logit = logit.max(verifier.scale * dot(&verified_crop.embedding, &caption) + verifier.bias);
         }
         let share = (logit - verified_crop.log_sum_exp).clamp(MIN_LOG_PROBABILITY, 0.0);
-        Ok(Crop { logit, share, probability: share.exp() })
+        Ok(CropFeatures { logit, share, probability: share.exp() })
     }
 
     /// The probability that a box shows a name, from the detector alone.
     pub fn detector_score(&self, box_ref: BoxRef, name: &Name, scope: &SearchScope) -> f32 {
         let claim = InstanceViews::of(self.memory, box_ref, scope).claim(self.memory, name);
-        chance(self.models.grounding.name_log_odds(&claim))
+        sigmoid(self.models.grounding.name_log_odds(&claim))
     }
 
     /// The same probability with the verifier's evidence too, if the scope and the budget allow that.
     pub fn verified_score(&mut self, box_ref: BoxRef, name: &Name, scope: &SearchScope) -> Result<f32> {
         let verified_crop = if scope.allows_second_look { self.verify_box(box_ref)? } else { None };
-        Ok(chance(self.log_odds(&InstanceViews::of(self.memory, box_ref, scope), verified_crop.as_ref(), name)?))
+        Ok(sigmoid(self.log_odds(&InstanceViews::of(self.memory, box_ref, scope), verified_crop.as_ref(), name)?))
     }
 
     /// The log-odds that a box shows a name, with the verifier's evidence if there is any.
@@ -142,7 +142,7 @@ impl Executor<'_> {
         name: &Name,
     ) -> Result<f32> {
         let crop = verified_crop.map(|verified_crop| self.crop_features(verified_crop, name)).transpose()?;
-        Ok(self.models.grounding.name_log_odds(&Claim { crop, ..views.claim(self.memory, name) }))
+        Ok(self.models.grounding.name_log_odds(&Evidence { crop, ..views.claim(self.memory, name) }))
     }
 
     /// The listed name that a box most likely shows, and the probability of that. With `verify` both networks propose
@@ -161,7 +161,7 @@ impl Executor<'_> {
         let views = InstanceViews::of(self.memory, box_ref, scope);
         let mut scored = Vec::new();
         for name in proposed {
-            let score = chance(self.log_odds(&views, verified_crop.as_ref(), &name)? + UNASKED_PENALTY);
+            let score = sigmoid(self.log_odds(&views, verified_crop.as_ref(), &name)? + UNASKED_PENALTY);
             scored.push((name, score));
         }
         Ok(scored.into_iter().max_by(|a, b| a.1.total_cmp(&b.1)))

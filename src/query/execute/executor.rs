@@ -9,7 +9,7 @@ use super::scope::SearchScope;
 use crate::compute::ComputeStream;
 use crate::nets::encoder::Encoder;
 use crate::query::alerts::Alerts;
-use crate::query::conversation::Lead;
+use crate::query::conversation::ObjectRef;
 use crate::query::lexicon::Name;
 use crate::query::models::{Models, Scene};
 use crate::query::outcome::{AlertOutcome, Finding, Missing, Outcome, Warning, ZoomRequest};
@@ -78,7 +78,7 @@ pub struct ExecutorOptions<'a> {
     /// The client's score threshold, which replaces the built-in one.
     pub min_score: Option<f32>,
     /// The objects of the conversation's last answer.
-    pub earlier: &'a [Lead],
+    pub earlier: &'a [ObjectRef],
 }
 
 /// Executes one plan against memory, and records each step for `--explain`.

@@ -78,7 +78,7 @@ impl Executor<'_> {
             }
             Err(error) => return Err(error),
         };
-        let mut anchors = found.tube(self.memory).places;
+        let mut anchors = found.tube(self.memory).box_refs;
         // Any chair will do for "next to the chair", but not for "next to the red chair".
         if matches!(thing.spec, ThingSpec::Named(_)) && thing.attributes.is_empty() && thing.landmarks.is_empty() {
             // A target's name rejects whatever lies at a falsely detected landmark, so the threshold can be lower.
@@ -130,7 +130,7 @@ impl Executor<'_> {
         if best.score >= constraints.min_score && constraints.is_met(box_ref) {
             for instance in self.all_instances(best, &constraints)?.iter().filter(|one| constraints.is_met(one.box_ref))
             {
-                scope.rule_out(self.memory, &instance.tube(self.memory).places);
+                scope.rule_out(self.memory, &instance.tube(self.memory).box_refs);
             }
         }
         Ok(())
@@ -154,7 +154,7 @@ impl Executor<'_> {
             // "Not that one."
             _ => {
                 match self.earlier() {
-                    Some(found) => scope.rule_out(self.memory, &found.tube(self.memory).places),
+                    Some(found) => scope.rule_out(self.memory, &found.tube(self.memory).box_refs),
                     None => self.warn(Warning::NoReferent),
                 }
                 return Ok(());
@@ -177,7 +177,7 @@ impl Executor<'_> {
             // "Not the big one" picks one instance out of several. A lone one would be picked whatever its look.
             match name.map(|name| self.locate(name, false, &constraints)) {
                 Some(Ok(found)) if self.all_instances(found.clone(), &constraints)?.len() > 1 => {
-                    scope.rule_out(self.memory, &found.tube(self.memory).places)
+                    scope.rule_out(self.memory, &found.tube(self.memory).box_refs)
                 }
                 Some(Err(StepError::Failed(error))) => return Err(error.into()),
                 _ => self.warn(Warning::NotExcluded),
@@ -232,7 +232,7 @@ impl Executor<'_> {
                 self.warn(Warning::NoReferent);
                 return Ok(scope);
             };
-            let box_refs = first.tube(self.memory).places;
+            let box_refs = first.tube(self.memory).box_refs;
             scope.rule_out_where(self.memory, &box_refs, is_same_instance);
             scope.min_score = scope.min_score_or(LIKELY);
             scope.penalise(self.memory, MAYBE_SAME_PENALTY, |box_ref| {
@@ -244,7 +244,7 @@ impl Executor<'_> {
 
     /// The last answer's object, at a sighting that meets the constraints.
     fn find_referent(&self, found: Found, thing: &Thing, scope: &SearchScope) -> Result<Found, Missing> {
-        let mut box_refs = found.tube(self.memory).places;
+        let mut box_refs = found.tube(self.memory).box_refs;
         box_refs.retain(|&box_ref| scope.allows(box_ref) && scope.is_met(box_ref));
         let box_ref = match thing.sighting {
             Some(Sighting::First) => box_refs.first(),
@@ -361,7 +361,7 @@ impl Executor<'_> {
             match self.find_thing(thing, &scope) {
                 Ok(more) => {
                     for one in &more {
-                        scope.rule_out(self.memory, &one.tube(self.memory).places);
+                        scope.rule_out(self.memory, &one.tube(self.memory).box_refs);
                     }
                     found.extend(more);
                 }

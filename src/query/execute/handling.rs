@@ -12,7 +12,7 @@ use crate::query::lexicon::Category;
 use crate::query::outcome::{Finding, Missing, Outcome, Warning};
 use crate::query::plan::{Question, Thing};
 use crate::query::reading::Handled;
-use crate::scene::{BoxRef, carried_to};
+use crate::scene::{BoxRef, propagate_box};
 
 /// The lowest logit of a box that is taken for a holder.
 const MIN_HOLDER_LOGIT: f32 = -3.0;
@@ -62,7 +62,7 @@ impl Executor<'_> {
     /// The latest run of sightings in which `found` was touched and moved.
     pub fn handling(&self, found: &Found) -> Option<Handling> {
         let memory = &*self.memory;
-        let box_refs = found.tube(memory).places;
+        let box_refs = found.tube(memory).box_refs;
         let touching_holder =
             |box_ref: &BoxRef| self.touching_holder(*box_ref, &self.holders(box_ref.keyframe)).cloned();
         let recent = &box_refs[box_refs.len().saturating_sub(MAX_EXAMINED)..];
@@ -72,7 +72,7 @@ impl Executor<'_> {
             let is_apart = |expected: Rect| {
                 (0..2).any(|axis| (expected.centre()[axis] - rect.centre()[axis]).abs() > MIN_SHIFT * rect.size()[axis])
             };
-            carried_to(memory, pair[0], pair[1].keyframe).is_some_and(is_apart)
+            propagate_box(memory, pair[0], pair[1].keyframe).is_some_and(is_apart)
         };
         // A hand that is missed in one keyframe has not let go.
         let is_touched = |at: usize| {
@@ -104,7 +104,7 @@ impl Executor<'_> {
         let mut touched = Vec::new();
         for keyframe in scope.keyframes.clone().rev().take(4 * MAX_EXAMINED) {
             let holders = self.holders(keyframe);
-            let box_refs = self.memory.places_in(keyframe).filter(|box_ref| scope.allows(*box_ref));
+            let box_refs = self.memory.box_refs_in(keyframe).filter(|box_ref| scope.allows(*box_ref));
             touched.extend(box_refs.filter(|box_ref| self.touching_holder(*box_ref, &holders).is_some()));
         }
         touched.sort_by(|a, b| self.memory.detection(*b).best_logit.total_cmp(&self.memory.detection(*a).best_logit));
@@ -136,7 +136,7 @@ impl Executor<'_> {
             let is_known = all.iter().any(|known| known.name.known_as.contains(&name.text));
             if score >= scope.min_score_or(CORROBORATED_SCORE) && !is_body && !is_known {
                 let box_ref = if how == Handled::PickedUp { box_ref } else { tube.latest() };
-                taken.extend(tube.places);
+                taken.extend(tube.box_refs);
                 all.push(Found { handling: Some(handling), ..Found::new(name, box_ref, score) });
             }
         }

@@ -3,7 +3,7 @@
 use super::executor::Executor;
 use super::scope::SearchScope;
 use crate::query::found::Found;
-use crate::scene::{BoxRef, Memory, SAME_COLOURS, SAME_PLACE_M, carried_to};
+use crate::scene::{BoxRef, MAX_COLOUR_DISTANCE, Memory, SAME_PLACE_M, propagate_box};
 use crate::{Rect, Result};
 
 /// Another box may be a sighting too if its logit is within this of the best box's.
@@ -35,11 +35,11 @@ pub fn is_same_instance(a: Rect, b: Rect) -> bool {
 fn are_distinct(memory: &Memory, a: BoxRef, b: BoxRef) -> bool {
     let is_outside = |from: BoxRef, to: BoxRef| {
         let is_near = |rect: &Rect| rect.centre().iter().all(|at| (at - 0.5).abs() < MAX_PATH_OFFSET);
-        carried_to(memory, from, to.keyframe).filter(is_near).is_some_and(|rect| rect.scaled(1.5).showing() == 0.0)
+        propagate_box(memory, from, to.keyframe).filter(is_near).is_some_and(|rect| rect.scaled(1.5).showing() == 0.0)
     };
     match memory.distance(a, b) {
         Some(metres) => metres > SAME_PLACE_M[1],
-        None if memory.likeness(a, b).1 > 1.8 * SAME_COLOURS => true,
+        None if memory.likeness(a, b).1 > 1.8 * MAX_COLOUR_DISTANCE => true,
         None => a.keyframe.abs_diff(b.keyframe) <= MAX_PATH_KEYFRAMES && is_outside(a, b) && is_outside(b, a),
     }
 }
@@ -124,7 +124,7 @@ impl Executor<'_> {
         let mut sightings = self.sightings(&found, scope);
         let mut all = self.in_one_view(&found, &sightings, scope.min_score_or(CORROBORATED_SCORE), scope)?;
         let memory = &*self.memory;
-        let mut tubes: Vec<Vec<BoxRef>> = all.iter().map(|one| one.tube(memory).places).collect();
+        let mut tubes: Vec<Vec<BoxRef>> = all.iter().map(|one| one.tube(memory).box_refs).collect();
         sightings.retain(|(_, score)| *score >= scope.min_score_or(CONFIDENT_SCORE));
         sightings.sort_by(|a, b| b.1.total_cmp(&a.1));
         for (box_ref, score) in sightings {
@@ -140,7 +140,7 @@ impl Executor<'_> {
             };
             if tubes.iter().all(is_other) {
                 let new = Found { box_ref, score: score.min(found.score), ..found.clone() };
-                let tube = new.tube(memory).places;
+                let tube = new.tube(memory).box_refs;
                 if tubes.iter().flatten().all(|known| !tube.contains(known)) {
                     tubes.push(tube);
                     all.push(new);

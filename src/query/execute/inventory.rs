@@ -87,7 +87,7 @@ impl Executor<'_> {
             let min_score = if self.memory.crop_embedding(box_ref).is_some() { LIKELY } else { CONFIDENT_SCORE };
             if score >= scope.min_score_or(min_score) && is_new(&name, &self.models.lexicon) {
                 let found = Found::new(name, box_ref, score);
-                taken.extend(found.tube(self.memory).places);
+                taken.extend(found.tube(self.memory).box_refs);
                 things.push(found);
             }
         }

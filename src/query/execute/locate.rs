@@ -12,7 +12,7 @@ use crate::query::lexicon::{Category, Name};
 use crate::query::outcome::Missing;
 use crate::query::plan::Sighting;
 use crate::query::score::LIKELY;
-use crate::scene::{BoxRef, SAME_COLOURS};
+use crate::scene::{BoxRef, MAX_COLOUR_DISTANCE};
 use crate::{Rect, Result};
 
 /// The score of an instance that is picked by its order or by a word is multiplied by this, since an undetected
@@ -53,7 +53,7 @@ impl Executor<'_> {
     /// The earliest or the latest good sighting, either of the object that was found or of a clear instance of the same
     /// name.
     pub fn sighting(&mut self, found: Found, which: Sighting, scope: &SearchScope) -> Result<Found> {
-        let own = found.tube(self.memory).places;
+        let own = found.tube(self.memory).box_refs;
         let mut all = self.sightings(&found, scope);
         let fits = |box_ref: &&BoxRef| scope.allows(**box_ref) && scope.fit(**box_ref) > MIN_OWN_FIT;
         all.retain(|(box_ref, _)| !own.contains(box_ref));
@@ -70,7 +70,7 @@ impl Executor<'_> {
         for (box_ref, mut score) in all {
             let (min_score, confident_score) = match self.memory.likeness(found.box_ref, box_ref) {
                 _ if is_own(&box_ref) => (MIN_SIGHTING_SCORE, LIKELY / 2.0),
-                (cosine, colours) if cosine >= LOOKALIKE_COSINE && colours <= SAME_COLOURS => {
+                (cosine, colours) if cosine >= LOOKALIKE_COSINE && colours <= MAX_COLOUR_DISTANCE => {
                     (MIN_LOOKALIKE_SCORE, CONFIDENT_SCORE)
                 }
                 _ => (LIKELY, CONFIDENT_SCORE),
@@ -158,7 +158,7 @@ impl Executor<'_> {
                 }
             };
             // What follows chooses among this instance's own sightings.
-            let own = found.tube(self.memory).places;
+            let own = found.tube(self.memory).box_refs;
             scope.forbid(self.memory, |box_ref| !own.contains(&box_ref));
         }
         Ok(Some(found))

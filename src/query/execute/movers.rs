@@ -60,7 +60,7 @@ impl Executor<'_> {
     /// The record of the thing with this name that moved most, or else an empty record for one that kept still.
     pub(super) fn record_of_named(&mut self, trajectories: &[Trajectory], name: &Name) -> Result<RecordResult> {
         let memory = &*self.memory;
-        let logits = memory.places().map(|box_ref| (box_ref, memory.detection(box_ref).logit(&name.embedding)));
+        let logits = memory.box_refs().map(|box_ref| (box_ref, memory.detection(box_ref).logit(&name.embedding)));
         let best = logits.max_by(|a, b| a.1.total_cmp(&b.1));
         let mut moving: Vec<_> = trajectories
             .iter()

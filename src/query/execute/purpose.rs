@@ -90,7 +90,7 @@ impl Executor<'_> {
             self.models.need_scorer.continue_after(self.stream, decoder, &best.name.text)?;
             let mut rest = scope.clone();
             rest.mentioned_names.push(best.name.text.clone());
-            rest.rule_out_where(self.memory, &best.tube(self.memory).places, is_same_instance);
+            rest.rule_out_where(self.memory, &best.tube(self.memory).box_refs, is_same_instance);
             let second = self.best_for(&self.proposals(purpose, &rest), &rest)?;
             let second =
                 second.map(|second| Found { score: (second_probability * second.score).min(best.score), ..second });

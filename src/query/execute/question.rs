@@ -17,7 +17,7 @@ use crate::query::plan::{Question, Sighting, Thing};
 use crate::query::reading::Tense;
 use crate::query::reply;
 use crate::query::video_llm::{for_yes_or_no, is_there};
-use crate::scene::{BoxRef, spread};
+use crate::scene::{BoxRef, sample_evenly};
 
 /// The number of keyframes that are shown when the question names nothing to look for.
 const OVERVIEW_KEYFRAMES: usize = 3;
@@ -98,7 +98,7 @@ impl Executor<'_> {
             let keyframes = if question.tense == Some(Tense::Now) {
                 Vec::from_iter(scope.keyframes.clone().last())
             } else if names.iter().all(|name| !name.is_listed) {
-                spread(scope.keyframes.clone(), OVERVIEW_KEYFRAMES)
+                sample_evenly(scope.keyframes.clone(), OVERVIEW_KEYFRAMES)
             } else {
                 Vec::from_iter(self.most_relevant(&names, scope))
             };
@@ -132,7 +132,7 @@ impl Executor<'_> {
     /// A line that lists what the whole of memory shows, to go before the question.
     fn summary(&self) -> String {
         let mut names: Vec<&str> = Vec::new();
-        for keyframe in spread(0..self.memory.keyframes().len(), SUMMARY_KEYFRAMES) {
+        for keyframe in sample_evenly(0..self.memory.keyframes().len(), SUMMARY_KEYFRAMES) {
             let boxes = self.memory.keyframes()[keyframe].boxes.iter().take(SUMMARY_BOXES);
             let sure = boxes.filter(|seen| seen.best_logit > MIN_SUMMARY_LOGIT);
             for name in sure.filter_map(|seen| self.models.lexicon.label(seen)) {
@@ -183,7 +183,7 @@ impl Executor<'_> {
             };
         } else {
             prompt = self.open_prompt(question, words, keyframes.len());
-            let (text, support) = self.models.video_llm.say(self.stream, &pictures, &prompt)?;
+            let (text, support) = self.models.video_llm.generate(self.stream, &pictures, &prompt)?;
             outcome = Outcome::new(Finding::Words(text), support);
         }
         self.notes.insert("prompt".into(), json!(prompt));

@@ -118,7 +118,7 @@ impl Executor<'_> {
         for names in needs {
             match self.best_of(names, &scope)? {
                 Some(found) => {
-                    scope.rule_out(self.memory, &found.tube(self.memory).places);
+                    scope.rule_out(self.memory, &found.tube(self.memory).box_refs);
                     all.push(found);
                 }
                 None if all.is_empty() => {

@@ -11,7 +11,7 @@ use crate::query::lexicon::Name;
 use crate::query::outcome::Restriction;
 use crate::query::plan::Sighting;
 use crate::query::reading::{Placement, numbers};
-use crate::scene::{BoxRef, MOST_BOXES, Memory, colour};
+use crate::scene::{BoxRef, MAX_BOXES, Memory, colour};
 
 /// The fit of a box that clearly violates a constraint.
 const WORST_FIT: f32 = -8.0;
@@ -131,7 +131,7 @@ pub fn placement_fit(placement: Placement, thing: Rect, anchor: Rect, aspect: f3
 #[derive(Clone)]
 pub struct Constraint {
     /// The fit of each box of each keyframe.
-    fits: Vec<[f32; MOST_BOXES]>,
+    fits: Vec<[f32; MAX_BOXES]>,
     /// A box meets the constraint when its fit is above this.
     met_above: f32,
     /// The relation and the landmark's name, if it is a spatial constraint.
@@ -160,7 +160,7 @@ pub struct SearchScope {
     pub keyframes: Range<usize>,
     pub(super) constraints: Vec<Constraint>,
     /// Boxes that are never returned, by keyframe. It is empty until there is one.
-    pub(super) forbidden: Vec<[bool; MOST_BOXES]>,
+    pub(super) forbidden: Vec<[bool; MAX_BOXES]>,
     pub preferences: Vec<Preference>,
     pub(super) colours: Vec<&'static str>,
     /// Each landmark's best box, and how many times its size a zoom on it should take in.
@@ -210,7 +210,7 @@ impl SearchScope {
     }
 
     fn evaluate_constraint(&self, memory: &Memory, met_above: f32, fit: impl Fn(BoxRef) -> f32) -> Constraint {
-        let mut fits = vec![[0.0; MOST_BOXES]; memory.keyframes().len()];
+        let mut fits = vec![[0.0; MAX_BOXES]; memory.keyframes().len()];
         for box_ref in self.boxes(memory) {
             fits[box_ref.keyframe][box_ref.index] = fit(box_ref);
         }
@@ -309,7 +309,7 @@ impl SearchScope {
     /// Rules out the boxes for which `holds` is true.
     pub fn forbid(&mut self, memory: &Memory, holds: impl Fn(BoxRef) -> bool) {
         let box_refs: Vec<BoxRef> = self.boxes(memory).filter(|box_ref| holds(*box_ref)).collect();
-        self.forbidden.resize(memory.keyframes().len(), [false; MOST_BOXES]);
+        self.forbidden.resize(memory.keyframes().len(), [false; MAX_BOXES]);
         for box_ref in box_refs {
             self.forbidden[box_ref.keyframe][box_ref.index] = true;
         }
@@ -379,7 +379,7 @@ impl SearchScope {
     }
 
     pub fn boxes(&self, memory: &Memory) -> impl Iterator<Item = BoxRef> {
-        self.keyframes.clone().flat_map(|keyframe| memory.places_in(keyframe)).filter(|box_ref| self.allows(*box_ref))
+        self.keyframes.clone().flat_map(|keyframe| memory.box_refs_in(keyframe)).filter(|box_ref| self.allows(*box_ref))
     }
 
     /// A box's total fit to the constraints.

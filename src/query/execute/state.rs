@@ -11,7 +11,7 @@ use crate::query::nouns::share_a_word;
 use crate::query::outcome::{Finding, Missing, Outcome, Restriction};
 use crate::query::plan::{Landmark, Sighting, Thing, Time};
 use crate::query::reading::Placement;
-use crate::query::score::chance;
+use crate::query::score::sigmoid;
 
 /// The weights of the Video-LLM's log-odds when it is asked yes or no about a state, and when it chooses between two
 /// states. Both were set on 26 model-labelled crops of the training photos.
@@ -68,7 +68,7 @@ impl Executor<'_> {
         // A fridge is open when its door is, but a desk is not when its drawer is.
         let own = thing.name().filter(|_| !whole.is_some_and(|(_, part)| ["door", "lid"].contains(&part)));
         let name = own.map_or(found.name.text.clone(), String::from);
-        let probability = chance(self.state_log_odds(&found, &name, states)?);
+        let probability = sigmoid(self.state_log_odds(&found, &name, states)?);
         self.notes.insert("region".into(), json!(self.memory.detection(found.box_ref).rect));
         Ok(if probability >= MIN_ANSWER_PROBABILITY {
             self.outcome_about(found, Finding::State { holds: true, state: states[0] }, probability)

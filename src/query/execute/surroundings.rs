@@ -13,7 +13,7 @@ use crate::query::found::Found;
 use crate::query::lexicon::{Category, Name};
 use crate::query::nouns::share_a_word;
 use crate::query::reading::Placement;
-use crate::query::score::chance;
+use crate::query::score::sigmoid;
 use crate::scene::BoxRef;
 
 /// The tests for a box that an object rests on.
@@ -89,7 +89,7 @@ impl Executor<'_> {
         for (relation, names) in [Relation::On, Relation::In].into_iter().zip(names) {
             let thresholds = Thresholds::of(relation);
             let areas = thresholds.min_area_ratio * rect.area()..=thresholds.max_area;
-            for other in self.memory.places_in(box_ref.keyframe) {
+            for other in self.memory.box_refs_in(box_ref.keyframe) {
                 let detection = self.memory.detection(other);
                 let is_around =
                     areas.contains(&detection.rect.area()) && detection.rect.overlap(rect) >= thresholds.min_overlap;
@@ -99,7 +99,7 @@ impl Executor<'_> {
                 let logits = names.iter().map(|(name, prior)| (detection.logit(&name.embedding) + prior, name, prior));
                 let Some((_, name, prior)) = logits.max_by(|a, b| a.0.total_cmp(&b.0)) else { continue };
                 let claim = InstanceViews::of(self.memory, other, &scope).claim(self.memory, name);
-                let score = chance(self.models.grounding.name_log_odds(&claim) + prior);
+                let score = sigmoid(self.models.grounding.name_log_odds(&claim) + prior);
                 candidates.push(SupportCandidate { box_ref: other, relation, name: name.clone(), score });
             }
         }
@@ -114,7 +114,7 @@ impl Executor<'_> {
             InstanceViews::of(self.memory, candidate.box_ref, &self.scope_of_one_view(candidate.box_ref.keyframe));
         let mut scored = Vec::new();
         for (name, prior) in self.support_names(candidate.relation, object) {
-            let score = chance(self.log_odds(&views, Some(&verified_crop), &name)? + prior);
+            let score = sigmoid(self.log_odds(&views, Some(&verified_crop), &name)? + prior);
             scored.push(SupportCandidate { score, name, ..*candidate });
         }
         Ok(scored.into_iter().max_by(|a, b| a.score.total_cmp(&b.score)))
@@ -123,7 +123,7 @@ impl Executor<'_> {
     /// The best box of each name that may support `found`, in order of the votes from its views. A smaller box gets a
     /// larger vote, so that a tray beats its table. A thing that was carried votes from one view only.
     fn vote_on_support(&self, found: &Found) -> Vec<SupportCandidate> {
-        let mut views = if found.handling.is_some() { vec![found.box_ref] } else { found.tube(self.memory).places };
+        let mut views = if found.handling.is_some() { vec![found.box_ref] } else { found.tube(self.memory).box_refs };
         views.sort_by_key(|view| view.keyframe.abs_diff(found.box_ref.keyframe));
         let vote = |candidate: &SupportCandidate| {
             candidate.score * self.memory.detection(candidate.box_ref).rect.area().powf(-0.3)
@@ -187,7 +187,7 @@ impl Executor<'_> {
                 && detection.rect.overlap(rect) < 0.3
                 && self.is_related(found.box_ref, Relation::NextTo, *other)
         };
-        let mut near: Vec<BoxRef> = self.memory.places_in(found.box_ref.keyframe).filter(is_beside).collect();
+        let mut near: Vec<BoxRef> = self.memory.box_refs_in(found.box_ref.keyframe).filter(is_beside).collect();
         let distance = |other: &BoxRef| {
             let [x, y] = self.memory.detection(*other).rect.centre();
             (x - rect.centre()[0]).hypot(y - rect.centre()[1])

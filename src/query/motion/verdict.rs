@@ -118,18 +118,18 @@ fn holds(claim: &MotionClaim, record: &MotionRecord) -> Option<bool> {
 impl MotionEvaluation<'_> {
     /// The option that `fits`, if exactly one does.
     fn choose(&self, fits: impl Fn(&MotionClaim) -> bool) -> Conclusion {
-        match Vec::from_iter(self.question.offers.iter().filter(|option| fits(&option.claim)))[..] {
+        match Vec::from_iter(self.question.options.iter().filter(|option| fits(&option.claim)))[..] {
             [option] => Conclusion::Option(option.letter, option.text.clone()),
             _ => Conclusion::NoOption,
         }
     }
 
     fn has_yes_option(&self) -> bool {
-        self.question.offers.iter().any(|option| option.claim.choice == Some(Choice::Yes))
+        self.question.options.iter().any(|option| option.claim.choice == Some(Choice::Yes))
     }
 
     fn has_descriptive_options(&self) -> bool {
-        !self.question.offers.is_empty() && !self.has_yes_option()
+        !self.question.options.is_empty() && !self.has_yes_option()
     }
 
     /// Turns a truth value into a yes or a no, if the question asks for one.
@@ -183,7 +183,7 @@ impl MotionEvaluation<'_> {
             // Of "left" and "left, then up", the one that says all of it fits.
             let whole = |claim: &MotionClaim| claim.directions.len() >= record.directions().len() || stem.spin;
             let true_of = |claim: &MotionClaim| says_something(claim) && holds(claim, &record) == Some(true);
-            let any_whole = self.question.offers.iter().any(|option| true_of(&option.claim) && whole(&option.claim));
+            let any_whole = self.question.options.iter().any(|option| true_of(&option.claim) && whole(&option.claim));
             self.choose(|claim| true_of(claim) && (whole(claim) || !any_whole))
         } else {
             self.confirm(holds(stem, &record))

@@ -197,7 +197,7 @@ pub struct MotionQuestion {
     pub text: String,
     /// What the question says, apart from its options.
     pub stem: MotionClaim,
-    pub offers: Vec<AnswerOption>,
+    pub options: Vec<AnswerOption>,
     /// The movers whose records are needed to answer it. There is at least one.
     pub movers: Vec<Mover>,
     pub yes_or_no: bool,

@@ -80,7 +80,7 @@ impl MotionClaim {
 impl MotionQuestion {
     /// The measure that is compared or asked for, and whether more of it is meant.
     pub fn comparison(&self) -> Option<(Measure, bool)> {
-        self.stem.comparison.or_else(|| self.offers.iter().find_map(|offer| offer.claim.comparison))
+        self.stem.comparison.or_else(|| self.options.iter().find_map(|offer| offer.claim.comparison))
     }
 
     /// The question, and the byte ranges of the words that it ignores. `nodes` are the reading's things, with their
@@ -148,7 +148,7 @@ impl MotionQuestion {
             yes_or_no: reading.form == Form::MotionCheck,
             present: reading.tense == Some(Tense::Now) && stem.ordinals.is_empty(),
             stem,
-            offers,
+            options: offers,
             movers,
         };
         (question, reading.spans.iter().filter(is_dropped).map(|span| span.bytes.clone()).collect())
@@ -205,7 +205,7 @@ mod tests {
     fn options_name_the_movers_that_the_stem_leaves_open() {
         let asked = question("[What=T what] moves? A) the [camera=C] B) the [cat=T] C) [both=Y both]");
         assert_eq!(asked.movers, [Mover::Camera, Mover::Named("cat".into())]);
-        assert_eq!((&asked.offers[1].text[..], asked.offers[2].claim.choice), ("the cat", Some(Choice::Both)));
+        assert_eq!((&asked.options[1].text[..], asked.options[2].claim.choice), ("the cat", Some(Choice::Both)));
         assert_eq!(question("Where does the [cup=T] go? A. [it=T it] [stays=V still] B. [up=V up]").movers.len(), 1);
     }
 }

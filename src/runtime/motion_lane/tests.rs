@@ -180,7 +180,7 @@ fn a_correction_is_propagated_through_the_frames_since_it_was_made() {
     let embedding: Box<[half::f16]> = [half::f16::ONE].into();
     let detection = Detection { rect, embedding: embedding.clone(), best_logit: 3.0, shift: 0.0, scale: 3.0 };
     let mut memory = Memory::new(None);
-    memory.digest(&blank_keyframe(0.0), |_| Ok(vec![detection])).unwrap();
+    memory.add_and_detect(&blank_keyframe(0.0), |_| Ok(vec![detection])).unwrap();
     let tube = Tube::follow(&memory, BoxRef { keyframe: 0, index: 0 }, &embedding);
     let stamped = StampedCorrection { correction: TrackCorrection::of(&memory, &tube).unwrap(), frame_count: 10 };
 
@@ -190,12 +190,12 @@ fn a_correction_is_propagated_through_the_frames_since_it_was_made() {
         for _ in 0..10 + FPS {
             camera.step(&mut lane);
         }
-        let propagated = lane.history.propagate(&stamped).bearing.in_view().unwrap();
+        let propagated = lane.history.propagate(&stamped).predicted.in_view().unwrap();
         assert!(propagated.iou(rect.moved([-SPEED, 0.0])) > 0.99, "{propagated:?}");
         for _ in 0..2000 {
             camera.step(&mut lane);
         }
-        let lost = lane.history.propagate(&stamped).bearing;
+        let lost = lane.history.propagate(&stamped).predicted;
         assert!(lost.in_view().is_none() && lost.turn().is_none());
     });
 }

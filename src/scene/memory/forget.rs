@@ -37,7 +37,7 @@ impl Memory {
             }
         }
         for keyframe in &old_keyframes {
-            if self.numbered(keyframe.number).is_none() {
+            if self.index_of(keyframe.number).is_none() {
                 self.raw_frames.remove(keyframe.number);
             }
         }

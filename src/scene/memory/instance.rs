@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 
 use super::Memory;
-use super::propagation::{FULLY_IN_VIEW, carried_to};
+use super::propagation::{FULLY_IN_VIEW, propagate_box};
 use crate::Rect;
 use crate::compute::cpu::dot;
 use crate::scene::align::align;
@@ -21,7 +21,7 @@ const GOOD_COSINE: f32 = 0.85;
 /// An object that has moved is re-identified by its appearance alone, which needs this cosine similarity.
 const MIN_MOVED_COSINE: f32 = 0.85;
 /// The largest [`colour::distance`] between two boxes of one object.
-pub const SAME_COLOURS: f32 = 0.45;
+pub const MAX_COLOUR_DISTANCE: f32 = 0.45;
 /// An object that the camera's wearer carries moves by less than this fraction of the picture.
 const MAX_CARRIED_SHIFT: f32 = 0.3;
 /// Two 3D positions are the same place within the first distance, and different places beyond the second, in metres.
@@ -70,7 +70,7 @@ impl Memory {
         let mut pictures = HashSet::new();
         for (keyframe, stored) in self.keyframes.iter().enumerate() {
             if stored.instances.contains(&id) && pictures.insert(stored.id) {
-                instance.sightings.extend(self.places_in(keyframe).filter(|place| self.instance_id(*place) == id));
+                instance.sightings.extend(self.box_refs_in(keyframe).filter(|place| self.instance_id(*place) == id));
             } else if stored.missed.contains(&id) && pictures.insert(stored.id) {
                 instance.misses += 1;
             }
@@ -119,7 +119,7 @@ impl Memory {
     fn expected(&self, reference: &Reference, place: BoxRef, keyframe: usize) -> Vec<Rect> {
         let aligned = reference.shift.map(|shift| self.detection(place).rect.moved(shift));
         let is_near = reference.is_neighbour || reference.keyframe.abs_diff(keyframe) <= REFERENCES / 2;
-        aligned.into_iter().chain(is_near.then(|| carried_to(self, place, keyframe)).flatten()).collect()
+        aligned.into_iter().chain(is_near.then(|| propagate_box(self, place, keyframe)).flatten()).collect()
     }
 
     /// The score of `new` as a continuation of `old`, or `None` if it cannot be one. `expected` has the predictions for `old`.
@@ -143,29 +143,29 @@ impl Memory {
         let [across, down] = [0, 1].map(|axis| rect.centre()[axis] - before.centre()[axis]);
         let may_have_moved =
             across.hypot(down) < MAX_CARRIED_SHIFT || expected.iter().all(|guess| guess.showing() >= FULLY_IN_VIEW);
-        let is_like = cosine >= MIN_MOVED_COSINE && colours <= SAME_COLOURS;
+        let is_like = cosine >= MIN_MOVED_COSINE && colours <= MAX_COLOUR_DISTANCE;
         let growth = (rect.area() / before.area()).ln().abs();
         (is_neighbour && may_have_moved && is_like && growth < 1.4).then_some(2.0 * cosine - colours - 0.1 * growth)
     }
 
     /// Gives each box of a keyframe its instance by greedy matching, and notes the instances that should have shown in it.
     pub(super) fn assign_instances(&mut self, keyframe: usize) {
-        let whole = self.keyframes[keyframe].whole;
+        let whole = self.keyframes[keyframe].whole_picture_boxes;
         let mut instances: Vec<Option<u64>> = vec![None; whole];
         let mut missed = Vec::new();
         let mut pairs = Vec::new();
         for (rank, reference) in self.references(keyframe).iter().enumerate() {
-            for old in self.places_in(reference.keyframe) {
+            for old in self.box_refs_in(reference.keyframe) {
                 let expected = self.expected(reference, old, keyframe);
                 let is_measured = self.keyframes[keyframe].located.is_some();
                 if expected.is_empty() && !reference.is_neighbour && !is_measured {
                     continue;
                 }
-                let is_whole = old.index < self.keyframes[old.keyframe].whole;
+                let is_whole = old.index < self.keyframes[old.keyframe].whole_picture_boxes;
                 if is_whole && expected.first().is_some_and(|rect| rect.showing() >= FULLY_IN_VIEW) {
                     missed.push(self.instance_id(old));
                 }
-                for new in self.places_in(keyframe).take(whole) {
+                for new in self.box_refs_in(keyframe).take(whole) {
                     if let Some(score) = self.match_score(old, new, &expected, reference.is_neighbour) {
                         let score = score - 0.01 * rank as f32;
                         pairs.push(Match { score, box_index: new.index, instance: self.instance_id(old) });
@@ -194,9 +194,9 @@ impl Memory {
     /// Gives the boxes of a zoom their instances: those of the boxes that they repeat, or new ones.
     pub(super) fn assign_zoomed_instances(&mut self, keyframe: usize) {
         let mut instances = self.keyframes[keyframe].instances.clone();
-        for new in self.places_in(keyframe).skip(instances.len()) {
+        for new in self.box_refs_in(keyframe).skip(instances.len()) {
             let iou = |old: &BoxRef| self.detection(*old).rect.iou(self.detection(new).rect);
-            let known = self.places_in(keyframe).take(new.index).max_by(|a, b| iou(a).total_cmp(&iou(b)));
+            let known = self.box_refs_in(keyframe).take(new.index).max_by(|a, b| iou(a).total_cmp(&iou(b)));
             let known = known.filter(|old| iou(old) >= SAME_BOX_IOU);
             instances.push(known.map_or(self.id(new), |old| instances[old.index]));
         }

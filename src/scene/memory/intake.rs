@@ -24,12 +24,12 @@ fn run_in_parallel<A: Send, B>(
 
 impl Memory {
     /// Adds a keyframe, runs the detector on it, and returns its number.
-    pub fn digest(
+    pub fn add_and_detect(
         &mut self,
         view: &KeyframeCandidate,
         detect: impl FnOnce(&Frame) -> Result<Vec<Detection>>,
     ) -> Result<u64> {
-        let waiting = |memory: &Self, number| memory.numbered(number).filter(|&at| !memory.keyframes[at].is_examined);
+        let waiting = |memory: &Self, number| memory.index_of(number).filter(|&at| !memory.keyframes[at].is_examined);
         let rough = observation::rough_thumbnail(&view.frame);
         // A picture that is here already is not detected again, and only its exact thumbnail can tell.
         if self.keyframes.iter().any(|keyframe| keyframe.may_look_like(&rough)) {
@@ -84,7 +84,7 @@ impl Memory {
         detections.sort_by(|a, b| b.best_logit.total_cmp(&a.best_logit));
         self.update_observation(keyframe, |observation| {
             observation.add_detections(picture, detections, MAX_WHOLE_BOXES);
-            observation.whole = observation.boxes.len();
+            observation.whole_picture_boxes = observation.boxes.len();
             observation.is_examined = true;
         });
         let id = self.keyframes[keyframe].id;
@@ -95,7 +95,7 @@ impl Memory {
         }
         self.assign_instances(keyframe);
         budget::mark_repeats(&mut self.keyframes, keyframe, &mut self.unsaved);
-        self.fit();
+        self.evict_to_budget();
     }
 }
 
@@ -145,7 +145,7 @@ pub(super) mod tests {
         memory.forget(&Forget { from: Some(0.5), to: Some(1.5), ..Forget::default() }).unwrap();
         assert_eq!(held(&memory), [true, false, true, true]);
         memory.budget = 0;
-        memory.fit();
+        memory.evict_to_budget();
         assert_eq!(held(&memory), [false, false, false, true]);
     }
 
@@ -158,7 +158,7 @@ pub(super) mod tests {
                 detected.push(frame.t);
                 Ok(Vec::new())
             };
-            memory.digest(&view(seed, t), detect).unwrap();
+            memory.add_and_detect(&view(seed, t), detect).unwrap();
         }
         assert_eq!((detected, memory.keyframes.len(), memory.backlog()), (vec![0.0, 1.0], 3, 0));
     }
@@ -167,7 +167,7 @@ pub(super) mod tests {
     fn a_keyframe_is_saved_even_if_its_detection_fails() {
         let folder = tempfile::tempdir().unwrap();
         let mut memory = Memory::open(folder.path(), None, None).unwrap();
-        assert!(memory.digest(&view(1, 0.0), |_| Err(Error::Stopped)).is_err());
+        assert!(memory.add_and_detect(&view(1, 0.0), |_| Err(Error::Stopped)).is_err());
         drop(memory);
         assert_eq!(Memory::open(folder.path(), None, None).unwrap().backlog(), 1);
     }

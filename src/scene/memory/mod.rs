@@ -19,9 +19,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use image::RgbImage;
-pub use instance::{Instance, SAME_COLOURS, SAME_PLACE_M};
+pub use instance::{Instance, MAX_COLOUR_DISTANCE, SAME_PLACE_M};
 pub use pictures::Pictures;
-pub use propagation::{FULLY_IN_VIEW, IN_VIEW, MAX_UNWATCHED_S, carried_to, steps_between};
+pub use propagation::{FULLY_IN_VIEW, IN_VIEW, MAX_UNWATCHED_S, propagate_box, steps_between};
 pub use zoom::{IdleTask, Zoom};
 
 use super::budget;
@@ -29,7 +29,7 @@ use super::keyframe::{self, BoxRef, Keyframe, KeyframeCandidate};
 use super::movements::Movements;
 use super::observation::{self, CaptureTime, MAX_WHOLE_BOXES, Observation};
 use super::raw_frames::RawFrameCache;
-use super::store::{Loaded, Networks, SourceFile, Store};
+use super::store::{Loaded, NetworkDigests, SourceFile, Store};
 use crate::compute::ComputeStream;
 use crate::nets::detector::Detection;
 use crate::nets::encoder::{Encoder, Tokens};
@@ -62,7 +62,7 @@ pub struct Memory {
     store: Option<Store>,
     /// The files that were read into it, oldest first.
     files: Vec<SourceFile>,
-    networks: Networks,
+    networks: NetworkDigests,
     /// An LRU cache of the Video-LLM's tokens, by observation id. The most recently used comes last.
     tokens: VecDeque<(u64, Tokens)>,
     raw_frames: RawFrameCache,
@@ -126,7 +126,7 @@ impl Memory {
     }
 
     /// Evicts keyframes until it is within its budget. The newest always stays.
-    pub fn fit(&mut self) {
+    pub fn evict_to_budget(&mut self) {
         while let Some(index) = budget::next_to_evict(&self.keyframes, &self.movements.path, self.budget) {
             let evicted = self.keyframes.remove(index);
             self.raw_frames.remove(evicted.number);
@@ -160,7 +160,7 @@ impl Memory {
     }
 
     /// The index of the keyframe with this number, if it is still here.
-    pub fn numbered(&self, number: u64) -> Option<usize> {
+    pub fn index_of(&self, number: u64) -> Option<usize> {
         keyframe::index_of(&self.keyframes, number)
     }
 
@@ -177,8 +177,8 @@ impl Memory {
     }
 
     /// The box with that [`id`](Self::id), if it is still here.
-    pub fn place(&self, id: u64) -> Option<BoxRef> {
-        let keyframe = self.numbered(id % ID_PAGE_STRIDE / MAX_WHOLE_BOXES as u64)?;
+    pub fn box_with_id(&self, id: u64) -> Option<BoxRef> {
+        let keyframe = self.index_of(id % ID_PAGE_STRIDE / MAX_WHOLE_BOXES as u64)?;
         let index = (id / ID_PAGE_STRIDE) as usize * MAX_WHOLE_BOXES + id as usize % MAX_WHOLE_BOXES;
         (index < self.keyframes[keyframe].boxes.len()).then_some(BoxRef { keyframe, index })
     }
@@ -193,13 +193,13 @@ impl Memory {
     }
 
     /// The boxes of one keyframe.
-    pub fn places_in(&self, keyframe: usize) -> impl Iterator<Item = BoxRef> + use<> {
+    pub fn box_refs_in(&self, keyframe: usize) -> impl Iterator<Item = BoxRef> + use<> {
         (0..self.keyframes[keyframe].boxes.len()).map(move |index| BoxRef { keyframe, index })
     }
 
     /// Every box.
-    pub fn places(&self) -> impl Iterator<Item = BoxRef> {
-        (0..self.keyframes.len()).flat_map(|keyframe| self.places_in(keyframe))
+    pub fn box_refs(&self) -> impl Iterator<Item = BoxRef> {
+        (0..self.keyframes.len()).flat_map(|keyframe| self.box_refs_in(keyframe))
     }
 
     /// Adds a keyframe, compressed, and returns its number. It joins the backlog, unless its picture was examined already.
@@ -248,7 +248,7 @@ impl Memory {
             self.locate(newest);
             budget::mark_repeats(&mut self.keyframes, newest, &mut self.unsaved);
         }
-        self.fit();
+        self.evict_to_budget();
         Ok(number)
     }
 
@@ -256,7 +256,7 @@ impl Memory {
     fn locate(&mut self, keyframe: usize) {
         let stored = &mut self.keyframes[keyframe];
         if let Some((spatial, mount)) = stored.spatial.take() {
-            let boxes = stored.boxes[..stored.whole].iter().map(|one| one.rect).collect();
+            let boxes = stored.boxes[..stored.whole_picture_boxes].iter().map(|one| one.rect).collect();
             stored.located = spatial.locate(boxes, mount, stored.aspect).map(Box::new);
         }
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Memory;
 use crate::Result;
 use crate::scene::budget;
-use crate::scene::store::{Networks, Snapshot, Store};
+use crate::scene::store::{NetworkDigests, Snapshot, Store};
 
 const CAMERA_FOLDER_PREFIX: &str = "camera-";
 
@@ -15,7 +15,7 @@ impl Memory {
     /// Detections that came from other `networks` are dropped, and their keyframes join the backlog.
     ///
     /// A folder that is damaged, or cannot be read or written, is not an error but a [`fault`](Self::fault).
-    pub fn open(folder: &Path, megabytes: Option<u32>, networks: Option<Networks>) -> Result<Self> {
+    pub fn open(folder: &Path, megabytes: Option<u32>, networks: Option<NetworkDigests>) -> Result<Self> {
         let (store, loaded) = Store::open(folder)?;
         let mut memory = Self::from_loaded(loaded, Some(store));
         if megabytes.is_some() {
@@ -36,7 +36,7 @@ impl Memory {
     }
 
     /// Drops the results of any network whose weights differ from those in `networks`.
-    fn switch_networks(&mut self, networks: Networks) {
+    fn switch_networks(&mut self, networks: NetworkDigests) {
         let before = std::mem::replace(&mut self.networks, networks);
         let is_other_detector = before.detector != self.networks.detector;
         if is_other_detector && !self.keyframes.is_empty() {
@@ -62,7 +62,7 @@ impl Memory {
     }
 
     /// Whether `folder` is named as by [`Self::folder_for`], and holds a memory.
-    pub fn is_a_cameras(folder: &Path) -> bool {
+    pub fn is_camera_folder(folder: &Path) -> bool {
         folder.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(CAMERA_FOLDER_PREFIX.as_bytes()))
             && Self::exists(folder)
     }

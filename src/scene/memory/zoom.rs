@@ -6,7 +6,7 @@ use half::f16;
 use super::Memory;
 use crate::nets::detector::Detection;
 use crate::scene::keyframe::BoxRef;
-use crate::scene::observation::{MOST_BOXES, crop};
+use crate::scene::observation::{MAX_BOXES, crop};
 use crate::{Frame, Rect, Result};
 
 /// The most boxes that are kept from one zoom.
@@ -77,7 +77,7 @@ impl Memory {
     /// Whether the region has not been examined yet, and its keyframe has room for more boxes.
     pub fn is_new(&self, zoom: &Zoom) -> bool {
         let observation = &self.keyframes[zoom.keyframe];
-        observation.boxes.len() + BOXES_PER_ZOOM <= MOST_BOXES
+        observation.boxes.len() + BOXES_PER_ZOOM <= MAX_BOXES
             && observation.zooms.iter().all(|known| known.iou(zoom.region) < SAME_REGION_IOU)
     }
 
@@ -147,7 +147,7 @@ impl Memory {
     pub fn idle_task(&self) -> Option<IdleTask> {
         let newest: Vec<usize> = self.examined().rev().take(IDLE_KEYFRAMES).collect();
         let logit = |place: &BoxRef| self.detection(*place).best_logit;
-        let best_boxes = newest.iter().flat_map(|&keyframe| self.places_in(keyframe).take(IDLE_BOXES));
+        let best_boxes = newest.iter().flat_map(|&keyframe| self.box_refs_in(keyframe).take(IDLE_BOXES));
         let best =
             |place: BoxRef| self.instance(place).sightings.into_iter().max_by(|a, b| logit(a).total_cmp(&logit(b)));
         let mut crops = best_boxes.filter(|place| logit(place) >= MIN_IDLE_LOGIT).filter_map(best);

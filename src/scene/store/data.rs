@@ -9,7 +9,7 @@ use crate::scene::movements::Movements;
 
 /// The digests of the weights that produced the stored detections and crop embeddings.
 #[derive(Clone, Default)]
-pub struct Networks {
+pub struct NetworkDigests {
     pub detector: String,
     pub verifier: String,
 }
@@ -36,7 +36,7 @@ pub struct Loaded {
     pub keyframes: Vec<Keyframe>,
     pub files: Vec<SourceFile>,
     pub movements: Movements,
-    pub networks: Networks,
+    pub networks: NetworkDigests,
     /// In bytes.
     pub budget: usize,
     /// The serial number of the next keyframe.
@@ -49,7 +49,7 @@ impl Default for Loaded {
             keyframes: Vec::new(),
             files: Vec::new(),
             movements: Movements::default(),
-            networks: Networks::default(),
+            networks: NetworkDigests::default(),
             budget: budget::in_bytes(None),
             next_number: 0,
         }
@@ -61,7 +61,7 @@ pub struct Snapshot<'a> {
     pub keyframes: &'a [Keyframe],
     pub files: &'a [SourceFile],
     pub movements: &'a Movements,
-    pub networks: &'a Networks,
+    pub networks: &'a NetworkDigests,
     pub budget: usize,
     pub next_number: u64,
     /// The numbers of the keyframes that have changed since the last save.

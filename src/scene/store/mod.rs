@@ -9,7 +9,7 @@ use std::fs::{DirBuilder, File, TryLockError};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-pub use data::{Loaded, Networks, Snapshot, SourceFile};
+pub use data::{Loaded, NetworkDigests, Snapshot, SourceFile};
 use error::{StoreError, StoreResult};
 use pages::Pages;
 use rusqlite::{Connection, ErrorCode, OpenFlags};

@@ -8,14 +8,14 @@ use half::f16;
 use rusqlite::types::Value;
 use rusqlite::{Connection, Row, params, params_from_iter};
 
-use super::data::{Loaded, Networks, Snapshot, SourceFile};
+use super::data::{Loaded, NetworkDigests, Snapshot, SourceFile};
 use super::error::{StoreError, StoreResult};
 use super::pages::{Pages, Record};
 use crate::nets::detector::Detection;
 use crate::scene::budget;
-use crate::scene::camera_path::Step;
+use crate::scene::camera_path::PathStep;
 use crate::scene::keyframe::{self, Keyframe};
-use crate::scene::observation::{CaptureTime, MOST_BOXES, Observation};
+use crate::scene::observation::{CaptureTime, MAX_BOXES, Observation};
 use crate::space::Located;
 use crate::{Event, Rect};
 
@@ -131,7 +131,7 @@ fn read_observation(row: &Row) -> StoreResult<Observation> {
     let is_indexed =
         whole.unwrap_or(0) <= stored_boxes.len() && cropped.iter().all(|&at| usize::from(at) < stored_boxes.len());
     let is_embedded = palettes.len() == stored_boxes.len() && (width == 0) == stored_boxes.is_empty();
-    if stored_boxes.len() > MOST_BOXES || !is_embedded || !is_linked || !is_indexed {
+    if stored_boxes.len() > MAX_BOXES || !is_embedded || !is_linked || !is_indexed {
         return Err(StoreError::InconsistentBoxes);
     }
     let boxes = stored_boxes.iter().zip(embeddings.chunks(width.max(1)));
@@ -143,7 +143,7 @@ fn read_observation(row: &Row) -> StoreResult<Observation> {
         palettes,
         sharpness: row.get("sharpness")?,
         is_examined: whole.is_some(),
-        whole: whole.unwrap_or(0),
+        whole_picture_boxes: whole.unwrap_or(0),
         instances,
         missed: values(row, "missed")?,
         zooms: values(row, "zooms")?.into_iter().map(Rect).collect(),
@@ -161,7 +161,7 @@ fn read_about(row: &Row, memory: &mut Loaded) -> StoreResult<()> {
     memory.movements.measured_s = row.get("measured_s")?;
     let detector: Option<String> = row.get("detector")?;
     let verifier: Option<String> = row.get("verifier")?;
-    memory.networks = Networks { detector: detector.unwrap_or_default(), verifier: verifier.unwrap_or_default() };
+    memory.networks = NetworkDigests { detector: detector.unwrap_or_default(), verifier: verifier.unwrap_or_default() };
     Ok(())
 }
 
@@ -223,7 +223,7 @@ pub fn read(connection: &Connection, memory: &mut Loaded) -> StoreResult<Option<
         Ok(())
     })?;
     for_each_row("SELECT * FROM keyframes ORDER BY number", &mut |row| {
-        memory.movements.path.steps.extend(values::<Step>(row, "path")?);
+        memory.movements.path.steps.extend(values::<PathStep>(row, "path")?);
         memory.keyframes.push(read_keyframe(row, &observations)?);
         Ok(())
     })?;
@@ -326,7 +326,7 @@ fn write_observation(connection: &Connection, observation: &Observation) -> Stor
             stamp_ns,
             observation.revision,
             observation.sharpness,
-            observation.is_examined.then_some(observation.whole as i64),
+            observation.is_examined.then_some(observation.whole_picture_boxes as i64),
             bytes(&observation.instances),
             bytes(&observation.missed),
             bytes(&zooms),
@@ -401,7 +401,7 @@ fn write_files(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
 
 fn write_about(connection: &Connection, memory: &Snapshot) -> StoreResult<()> {
     let movements = memory.movements;
-    let Networks { detector, verifier } = memory.networks;
+    let NetworkDigests { detector, verifier } = memory.networks;
     connection.execute("DELETE FROM about", [])?;
     connection.execute(
         "INSERT INTO about VALUES (?, ?, ?, ?, ?, ?)",

@@ -52,22 +52,22 @@ impl Attention<'_> {
     /// `out` has the queries' shape.
     pub fn run(self, pool: &dyn ThreadPool, out: &mut [f32]) {
         thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
-        let Heads { key_heads, size, .. } = self.heads;
+        let Heads { kv_heads, head_dim: size, .. } = self.heads;
         #[cfg(target_arch = "x86_64")]
         if let Some(vnni) = crate::compute::cpu::avx512::Avx512::detect()
             && size == super::attention_vnni::HEAD_DIM
-            && self.heads.query_heads == key_heads
+            && self.heads.query_heads == kv_heads
             && self.mask.is_empty()
             && self.cached.keys.is_empty()
         {
             let Self { queries, keys, values, .. } = self;
-            let inputs = super::attention_vnni::Inputs { heads: key_heads, queries, keys, values };
+            let inputs = super::attention_vnni::Inputs { heads: kv_heads, queries, keys, values };
             return super::attention_vnni::run(vnni, inputs, pool, out);
         }
-        let queries = self.queries.len() / size / key_heads;
+        let queries = self.queries.len() / size / kv_heads;
         let blocks = queries.div_ceil(QUERIES);
         let out = DisjointSlice::new(out);
-        pool.parallel_for(key_heads * blocks, &|task| {
+        pool.parallel_for(kv_heads * blocks, &|task| {
             let first = task % blocks * QUERIES;
             let count = QUERIES.min(queries - first);
             SCRATCH.with_borrow_mut(|scratch| {
@@ -152,9 +152,9 @@ impl Kernel for Block<'_> {
     #[inline(always)]
     fn run<W: Wide>(self, w: W) {
         let Self { attention, key_head, first, count, out, scratch } = self;
-        let Heads { query_heads, key_heads, size } = attention.heads;
-        let group = query_heads / key_heads;
-        let new = attention.keys.len() / (key_heads * size);
+        let Heads { query_heads, kv_heads, head_dim: size } = attention.heads;
+        let group = query_heads / kv_heads;
+        let new = attention.keys.len() / (kv_heads * size);
         let vectors = count.div_ceil(SIMD_WIDTH);
         let mut tokens = [0; QUERIES];
         let mut offsets = [0; QUERIES];
@@ -195,7 +195,7 @@ impl Kernel for Block<'_> {
         let mut running_max: Row = [[f32::MIN; SIMD_WIDTH]; VECTORS];
         let mut running_sum: Row = [[0.0; SIMD_WIDTH]; VECTORS];
         let mut rescale: Row = running_sum;
-        let cached_head = key_head * attention.cached.keys.len() / key_heads;
+        let cached_head = key_head * attention.cached.keys.len() / kv_heads;
         for start in (0..attention.cached.len + visible).step_by(CHUNK) {
             let chunk_len = CHUNK.min(attention.cached.len + visible - start);
             // Gather this chunk's keys and values in f32, from the KV cache or from the new tokens.
@@ -214,7 +214,7 @@ impl Kernel for Block<'_> {
                         }
                         Some(key) => {
                             for (elements, from) in
-                                row.iter_mut().zip(uncached[(key * key_heads + key_head) * size..].as_chunks().0)
+                                row.iter_mut().zip(uncached[(key * kv_heads + key_head) * size..].as_chunks().0)
                             {
                                 *elements = w.store(w.load(from));
                             }

@@ -100,21 +100,21 @@ fn attention_matches_with_a_cache_a_mask_and_shared_keys() {
         Case { tokens: 1, len: 0, new: 3, group: 1, size: 64, is_causal: false },
     ];
     for Case { tokens, len, new, group, size, is_causal } in cases {
-        let key_heads = 2;
-        let query_heads = key_heads * group;
-        let heads = Heads { query_heads, key_heads, size };
+        let kv_heads = 2;
+        let query_heads = kv_heads * group;
+        let heads = Heads { query_heads, kv_heads, head_dim: size };
         let capacity = 80;
         let queries = Vec::from_iter(noise(tokens * query_heads * size, 1).iter().map(|value| 6.0 * value));
-        let uncached = [2, 3].map(|seed| noise(new * key_heads * size, seed));
+        let uncached = [2, 3].map(|seed| noise(new * kv_heads * size, seed));
         let cache =
-            [4, 5].map(|seed| Vec::from_iter(noise(key_heads * capacity * size, seed).into_iter().map(f16::from_f32)));
+            [4, 5].map(|seed| Vec::from_iter(noise(kv_heads * capacity * size, seed).into_iter().map(f16::from_f32)));
         let added = |index: usize| if index % new > index / new { MASKED } else { (index % 3) as f32 };
         let mask = Vec::from_iter((0..tokens * new).filter(|_| is_causal).map(added));
         let row = |which: usize, head: usize, key: usize| match key.checked_sub(len) {
             None => Vec::from_iter(
                 cache[which][(head * capacity + key) * size..][..size].iter().map(|&value| f32::from(value)),
             ),
-            Some(key) => uncached[which][(key * key_heads + head) * size..][..size].to_vec(),
+            Some(key) => uncached[which][(key * kv_heads + head) * size..][..size].to_vec(),
         };
         let mut expected = Vec::new();
         for (index, query) in queries.chunks(size).enumerate() {
