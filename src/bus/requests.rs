@@ -61,7 +61,7 @@ impl Call {
         let conversation = self.request.parameters().get("conversation").map(String::from);
         Requester::new(|answer| self.answer(answer))
             .in_conversation(conversation.as_deref())
-            .unless(move || token.as_ref().is_some_and(|token| departed.lock().contains(token)))
+            .cancel_when(move || token.as_ref().is_some_and(|token| departed.lock().contains(token)))
     }
 }
 

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use super::output::{Output, progress};
 use super::validate::check_source;
-use crate::eval::generate::{Order, Style, generate};
-use crate::eval::{ScoredRow, Variants, conversation, draft, fit, grounded, motion, questions, tasks};
+use crate::eval::generate::{GenerateOptions, Style, generate};
+use crate::eval::{RunAblations, ScoredRow, conversation, draft, fit, grounded, motion, questions, tasks};
 use crate::{Error, Result, Settings, Source};
 
 #[derive(clap::Subcommand)]
@@ -120,7 +120,7 @@ pub fn run(command: Command, settings: &Settings, output: Output) -> Result<()> 
             motion::ask(&folder, settings, |row, total| report_row(output, &bar, row, total))
         }
         Command::Tasks { folder, ablate } => {
-            tasks::score(&folder, settings, Variants(ablate), |row, total| report_row(output, &bar, row, total))
+            tasks::score(&folder, settings, RunAblations(ablate), |row, total| report_row(output, &bar, row, total))
         }
         Command::Conversation { folder } => {
             conversation::score(&folder, settings, |row, total| report_row(output, &bar, row, total))
@@ -131,7 +131,7 @@ pub fn run(command: Command, settings: &Settings, output: Output) -> Result<()> 
             return std::fs::write(&out, text).map_err(Error::at(&out));
         }
         Command::Grounded { folder, ablate, every_plan } => {
-            grounded::score(&folder, settings, (Variants(ablate), every_plan), |row, total| {
+            grounded::score(&folder, settings, RunAblations(ablate), every_plan, |row, total| {
                 report_row(output, &bar, row, total)
             })
         }
@@ -160,7 +160,7 @@ pub fn run(command: Command, settings: &Settings, output: Output) -> Result<()> 
             })
         }
         Command::Generate { style, folder, out, count, seed } => {
-            let order = Order { style, count: count.map(usize::from), seed };
+            let order = GenerateOptions { style, count: count.map(usize::from), seed };
             return generate(&order, &folder, &out, settings, || bar.inc(1));
         }
     }?;

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::dataset::{QueryRow, read_rows_by_video};
 use super::temporal::temporal_overlap;
-use super::{ScoredRow, Scores, Variants, normalise_text};
+use super::{RunAblations, ScoredRow, Scores, normalise_text};
 use crate::message::AnswerStatus;
 use crate::{Answer, Observer, Query, Result, Settings, Source};
 
@@ -53,7 +53,8 @@ impl Row {
 pub fn score(
     folder: &Path,
     settings: &Settings,
-    (variants, every_plan): (Variants, bool),
+    variants: RunAblations,
+    every_plan: bool,
     mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let rows = read_rows_by_video::<Row>(folder, "questions.jsonl")?;

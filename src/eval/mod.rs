@@ -76,9 +76,9 @@ impl<T: Serialize> Message for ScoredRow<T> {
 
 /// Whether to run ablations, in which each query is asked again with one part of the reasoning switched off.
 #[derive(Clone, Copy)]
-pub struct Variants(pub bool);
+pub struct RunAblations(pub bool);
 
-impl Variants {
+impl RunAblations {
     /// Calls `score` with each ablation's answer, and the prefix for its metrics' names.
     ///
     /// If a part played no role in `full_answer`, that answer is reused instead of asking again.

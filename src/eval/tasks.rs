@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::baselines::detector_only;
 use super::dataset::{QueryRow, read_rows_by_video};
 use super::temporal::temporal_overlap;
-use super::{ScoredRow, Scores, Variants};
+use super::{RunAblations, ScoredRow, Scores};
 use crate::draw::box_at;
 use crate::message::{AnswerStatus, Object};
 use crate::query::same_name;
@@ -212,7 +212,7 @@ pub(super) fn answer_tasks(
 pub fn score(
     folder: &Path,
     settings: &Settings,
-    variants: Variants,
+    variants: RunAblations,
     mut each: impl FnMut(&ScoredRow<Answer>, usize) -> Result<()>,
 ) -> Result<Scores> {
     let mut scores = Scores::default();

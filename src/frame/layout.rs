@@ -104,8 +104,9 @@ impl Layout {
         let kr = self.colour.kr;
         let kb = self.colour.kb;
         let kg = 1.0 - kr - kb;
-        let (luma, black, chroma) =
-            if self.colour.full_range { (1.0, 0.0, 1.0) } else { (255.0 / 219.0, 16.0, 255.0 / 224.0) };
+        let luma = if self.colour.full_range { 1.0 } else { 255.0 / 219.0 };
+        let black = if self.colour.full_range { 0.0 } else { 16.0 };
+        let chroma = if self.colour.full_range { 1.0 } else { 255.0 / 224.0 };
         let red = 2.0 * (1.0 - kr) * chroma;
         let blue = 2.0 * (1.0 - kb) * chroma;
         [[0.0, red], [-blue * kb / kg, -red * kr / kg], [blue, 0.0]]

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use super::request::{ForgetRequest, Listing, Request, Requester};
+use super::request::{ForgetRequest, ListRequest, Request, Requester};
 use super::shared::Shared;
 use super::utterance::{Audio, Utterance};
 use crate::message::{Alerts, AnswerStatus, Forget, Forgotten, SourceState, Status};
@@ -132,7 +132,7 @@ impl Handle {
     }
 
     /// Queues a request to list objects. Queries take priority over it, and its result is not published to the sink.
-    pub(crate) fn list(&self, request: Listing) {
+    pub(crate) fn list(&self, request: ListRequest) {
         let refused = self.shared.update(|state| {
             if state.list_requests.len() >= MAX_QUEUED_REQUESTS {
                 return Some(request);

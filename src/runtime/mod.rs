@@ -67,7 +67,7 @@ use std::thread::JoinHandle;
 pub use handle::Handle;
 pub use observer::Observer;
 use pool::ModelPool;
-pub(crate) use request::{Listing, Requester};
+pub(crate) use request::{ListRequest, Requester};
 pub use settings::Settings;
 use shared::Shared;
 pub use sink::Sink;

@@ -6,7 +6,7 @@
 use std::time::{Duration, Instant};
 
 use super::pool::ModelPool;
-use super::request::{ForgetRequest, Listing, Request};
+use super::request::{ForgetRequest, ListRequest, Request};
 use super::shared::Shared;
 use super::standing::StandingQueries;
 use super::state::State;
@@ -32,7 +32,7 @@ enum Job {
     Answer(Request),
     /// Answers a fresh query from a snapshot, which is `None` if no frame came in time.
     AnswerFresh(Request, Option<Box<KeyframeCandidate>>),
-    List(Listing),
+    List(ListRequest),
     /// Compresses new keyframes into the backlog.
     Store(Vec<KeyframeCandidate>),
     /// Stores new keyframes too, and runs the detector on the newest one while it is being compressed.
@@ -329,7 +329,7 @@ impl<'a> QueryLane<'a> {
 
     /// Listing everything is preempted by a query or an erasure, and starts again after it. A search by name is as short
     /// as a query, so it runs to its end.
-    fn list(&mut self, request: Listing) {
+    fn list(&mut self, request: ListRequest) {
         let start = Instant::now();
         let is_preempted = || {
             let state = self.shared.state.lock();

@@ -44,7 +44,7 @@ impl Requester {
     }
 
     /// Once `is_disconnected` returns true, a query that is still queued is dropped without an answer.
-    pub fn unless(self, is_disconnected: impl Fn() -> bool + Send + 'static) -> Self {
+    pub fn cancel_when(self, is_disconnected: impl Fn() -> bool + Send + 'static) -> Self {
         Self { is_disconnected: Box::new(is_disconnected), ..self }
     }
 
@@ -67,7 +67,7 @@ pub(super) struct ForgetRequest {
 }
 
 /// A request to list the objects in memory.
-pub(crate) struct Listing {
+pub(crate) struct ListRequest {
     /// The name to search for, or `None` to list everything.
     pub name: Option<String>,
     pub reply: ListReply,

@@ -6,7 +6,7 @@ use std::mem::take;
 use super::commands::CommandSender;
 use super::mailbox;
 use super::report::Report;
-use super::request::{ForgetRequest, Listing, Request};
+use super::request::{ForgetRequest, ListRequest, Request};
 use super::utterance::Utterance;
 use crate::Error;
 use crate::message::Status;
@@ -25,7 +25,7 @@ pub(super) struct State {
     pub movements: Movements,
     pub utterances: VecDeque<Utterance>,
     pub forget_requests: VecDeque<ForgetRequest>,
-    pub list_requests: VecDeque<Listing>,
+    pub list_requests: VecDeque<ListRequest>,
     /// The pictures of memory's keyframes, as of the query lane's last job.
     pub pictures: Pictures,
     /// How many keyframes the query lane has taken from `pending`, but has not yet run the detector on.

@@ -64,7 +64,7 @@ async fn ask(submit: impl FnOnce(Requester)) -> Response {
     let connection = Arc::new(());
     let weak_connection = Arc::downgrade(&connection);
     let has_disconnected = move || weak_connection.strong_count() == 0;
-    let mut requester = Requester::new(|answer| drop(sender.send(answer))).unless(has_disconnected);
+    let mut requester = Requester::new(|answer| drop(sender.send(answer))).cancel_when(has_disconnected);
     requester.pictures = true;
     submit(requester);
     answer_response(&answer.await.unwrap_or_else(|_| Answer::refusal(Error::Stopped)))

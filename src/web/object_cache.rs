@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::conversation::drop_tracks;
 use crate::Handle;
 use crate::message::Object;
-use crate::runtime::Listing;
+use crate::runtime::ListRequest;
 
 const MAX_ENTRIES: usize = 8;
 /// A list's time to live is this many times as long as it took to make, so a slow list is refreshed less often.
@@ -66,7 +66,7 @@ impl ObjectCache {
                 entry.expires = Some(Instant::now() + (TTL_FACTOR * elapsed).max(MIN_TTL));
             }
         };
-        runtime.list(Listing { name, reply: Box::new(reply) });
+        runtime.list(ListRequest { name, reply: Box::new(reply) });
     }
 
     pub fn clear(&self) {

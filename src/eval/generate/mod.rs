@@ -30,7 +30,7 @@ pub enum Style {
 }
 
 /// The options of [`generate`].
-pub struct Order {
+pub struct GenerateOptions {
     pub style: Style,
     /// The maximum number of clips or pairs in each group.
     pub count: Option<usize>,
@@ -38,7 +38,13 @@ pub struct Order {
 }
 
 /// Fills the new folder `out` from the photos or the clips in `folder`. `each` is called for every clip that is made.
-pub fn generate(order: &Order, folder: &Path, out: &Path, settings: &Settings, each: impl Fn()) -> Result<()> {
+pub fn generate(
+    order: &GenerateOptions,
+    folder: &Path,
+    out: &Path,
+    settings: &Settings,
+    each: impl Fn(),
+) -> Result<()> {
     if out.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Error::Setting(format!("{} is not empty; name a new folder", out.display())));
     }
