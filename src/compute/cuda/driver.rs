@@ -59,7 +59,9 @@ impl Gpu {
     /// Makes the context current on the calling thread. Streams move between threads, so this precedes every driver
     /// call that does not go through cudarc's safe layer.
     pub(crate) fn bind(&self) -> Result<()> {
-        Ok(self.context.bind_to_thread()?)
+        // cudarc's `bind_to_thread` would instead return the error of some earlier destructor, and skip a clean-up.
+        // SAFETY: the context lives as long as `self`.
+        Ok(unsafe { result::ctx::set_current(self.context.cu_ctx()) }?)
     }
 
     /// The size of the GPU's memory, in bytes.
