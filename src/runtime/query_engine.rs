@@ -1,7 +1,11 @@
 //! The query lane's networks, which add keyframes to memory and answer queries from it.
 
+use image::RgbImage;
+
 use super::ram_check;
+
 use super::settings::Settings;
+use crate::capture::jpeg;
 use crate::compute::{Compute, ComputeStream, Priority};
 use crate::message::Object;
 use crate::nets::Family;
@@ -53,6 +57,8 @@ pub struct QueryEngine {
 
 impl QueryEngine {
     pub fn load(compute: &Compute, files: &ModelFiles, settings: &Settings) -> Result<Self> {
+        // Without the JPEG encoder every keyframe would be dropped, so that fails here and not on each of them.
+        jpeg::encode_rgb(&RgbImage::new(1, 1), 1)?;
         let ModelFiles { checkpoints, extra_names, grounding } = files;
         let mut stream = compute.stream(Priority::Query)?;
         let mut name_encoder = NameEncoder::load(&*stream, &checkpoints.detector)?;

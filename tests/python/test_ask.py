@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import BINARY, Running, call, egosense, refusal, run
+from support import BINARY, Running, call, egosense, free_port, refusal, run
 
 CUP = [0.28, 0.04, 0.69, 0.67]
 
@@ -177,3 +177,9 @@ def test_another_language_gets_a_clear_message(runtime, task):
     with runtime.session() as session:
         answer = call(session, "query", task)
     assert answer["status"] == "error" and "English" in answer["text"]
+
+
+def test_a_missing_jpeg_encoder_stops_it_with_the_package_to_install(coffee, tmp_path):
+    no_plugins = {"GST_PLUGIN_SYSTEM_PATH_1_0": tmp_path, "GST_REGISTRY_1_0": tmp_path / "registry.bin"}
+    for command in (["ask", "Find the cup", "--source"], ["run", "--listen", f"tcp/127.0.0.1:{free_port()}"]):
+        assert "install gstreamer1.0-plugins-good" in refusal(*command, coffee, code=1, env=no_plugins)
