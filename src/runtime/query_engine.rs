@@ -3,7 +3,6 @@
 use image::RgbImage;
 
 use super::ram_check;
-
 use super::settings::Settings;
 use crate::capture::jpeg;
 use crate::compute::{Compute, ComputeStream, Priority};
