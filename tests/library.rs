@@ -171,6 +171,8 @@ fn a_runtime_that_follows_a_watch_allocates_only_for_keyframes() {
 const _: () = {
     const fn holds<T: Send + Sync + Unpin + std::panic::UnwindSafe + std::panic::RefUnwindSafe>() {}
     holds::<(Frame, Source, Settings, Motion, Query, egosense::Answer, egosense::Endpoints)>();
+    const fn is_shareable<T: Send + Sync>() {}
+    is_shareable::<egosense::TextToSpeech>();
 };
 
 /// The deprecated names compile as programs use them, and are the types that replaced them.

@@ -117,6 +117,8 @@ struct Tensors {
 
 // SAFETY: the lists are empty between runs.
 unsafe impl Send for Tensors {}
+// SAFETY: the lists are used only through `&mut`. The public `TextToSpeech` holds a session, and must be `Sync`.
+unsafe impl Sync for Tensors {}
 
 impl Tensors {
     fn release(&mut self) {
