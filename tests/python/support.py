@@ -204,6 +204,12 @@ class Router(Process):
         self.next("listening")
 
 
+def check_rust_client(program, runtime):
+    """A build of examples/client.rs finds the built-in scene's ball, and prints five of its boxes."""
+    printed = run(program, "Pick up the ball", runtime.endpoint).stdout.splitlines()
+    assert "ball" in printed[0] and len(printed) == 6, printed
+
+
 def placed(robot):
     """The cup, once it has a place in the map."""
     robot.seen().next("status", lambda _: "place" in robot.ask("Wash the cup")["objects"][0])

@@ -6,7 +6,20 @@ import sys
 import jsonschema
 import pytest
 
-from support import BINARY, EXAMPLES, ROOT, Running, call, cargo, egosense, refusal, run, subscribe, wait_for
+from support import (
+    BINARY,
+    EXAMPLES,
+    ROOT,
+    Running,
+    call,
+    cargo,
+    check_rust_client,
+    egosense,
+    refusal,
+    run,
+    subscribe,
+    wait_for,
+)
 
 SCHEMAS = {path.stem: json.loads(path.read_text()) for path in (ROOT / "docs/schemas").glob("*.json")}
 
@@ -52,8 +65,7 @@ def test_the_examples(runtime, coffee):
     assert python.count("the camera is") == 5 and "ball at" in python
     assert python.count("now in") >= 1 and "the watch has ended" in python and "alert: " in python
     assert egosense("alerts", "--connect", runtime.endpoint)[0]["alerts"] == []
-    rust = run(EXAMPLES / "client", "Pick up the ball", runtime.endpoint).stdout.splitlines()
-    assert "ball" in rust[0] and len(rust) == 6
+    check_rust_client(EXAMPLES / "client", runtime)
     assert "I found the spoon" in run(EXAMPLES / "watch", coffee, "Hand me the spoon").stdout
 
 
@@ -73,8 +85,7 @@ def test_the_client_feature_depends_on_no_gstreamer_sqlite_or_models():
 def test_a_program_with_only_the_client_feature_asks_a_runtime(runtime):
     program = cargo("build", *CLIENT_ONLY, "--example", "client") / "debug/examples/client"
     assert "libgst" not in run("ldd", program).stdout
-    printed = run(program, "Pick up the ball", runtime.endpoint).stdout.splitlines()
-    assert "ball" in printed[0] and len(printed) == 6
+    check_rust_client(program, runtime)
 
 
 def test_bash_completes_a_command_and_a_flag():

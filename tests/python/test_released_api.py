@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from support import BUILT, ROOT, TARGET, Running, cargo, run
+from support import BUILT, ROOT, TARGET, Running, cargo, check_rust_client, run
 
 pytestmark = pytest.mark.full
 
@@ -61,14 +61,12 @@ def test_its_python_client(released, runtime):
 
 def test_its_rust_client_as_it_was_built_then(released, runtime):
     target = cargo("build", "--example", "client", cwd=released)
-    printed = run(target / "debug/examples/client", "Pick up the ball", runtime.endpoint).stdout.splitlines()
-    assert "ball" in printed[0] and len(printed) == 6
+    check_rust_client(target / "debug/examples/client", runtime)
 
 
 def test_its_rust_examples_built_against_this_library(released, runtime, coffee, tmp_path):
     library = "--extern", f"egosense={BUILT / 'libegosense.rlib'}", "-L", BUILT / "deps"
     for name in ("client", "watch"):
         run("rustc", "--edition", "2024", released / f"examples/{name}.rs", *library, "--out-dir", tmp_path)
-    printed = run(tmp_path / "client", "Pick up the ball", runtime.endpoint).stdout.splitlines()
-    assert "ball" in printed[0] and len(printed) == 6
+    check_rust_client(tmp_path / "client", runtime)
     assert "I found the spoon" in run(tmp_path / "watch", coffee, "Hand me the spoon").stdout
