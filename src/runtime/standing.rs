@@ -32,6 +32,11 @@ pub(super) struct StandingQueries<'a> {
     detect: Option<WatchTargets>,
 }
 
+/// The correction for a watched object, or `None` if memory no longer has the object or cannot be read.
+fn watch_correction(object_ref: &mut ObjectRef, memory: &Memory) -> Option<TrackCorrection> {
+    object_ref.track_correction(memory).inspect_err(|error| tracing::warn!("{error}")).ok()?
+}
+
 /// Applies the camera motion that has been reported but is not in memory yet. The motion lane applies any later motion.
 fn propagate(mut correction: TrackCorrection, state: &State, memory: &Memory) -> StampedCorrection {
     let aspect = memory.keyframes().last().map_or(1.0, |newest| newest.aspect);
@@ -53,10 +58,7 @@ impl<'a> StandingQueries<'a> {
         self.watches.retain_mut(|WatchEntry { number, target, .. }| match target {
             WatchTarget::Awaited(_) => self.shared.state.lock().commands.is_watch_running(*number),
             WatchTarget::Found(object_ref) => {
-                let correction = object_ref.track_correction(memory).unwrap_or_else(|error| {
-                    tracing::warn!("{error}");
-                    None
-                });
+                let correction = watch_correction(object_ref, memory);
                 let mut state = self.shared.lock_latest();
                 let Some(correction) = correction else {
                     state.commands.cancel_watch(*number);
@@ -79,9 +81,9 @@ impl<'a> StandingQueries<'a> {
             None => return None,
         };
         // With a correction from the start, the watch's first message already has a box.
-        let correction = found.and_then(|(object_ref, _)| object_ref.clone().track_correction(memory).ok().flatten());
+        let correction = found.and_then(|(object_ref, _)| watch_correction(&mut object_ref.clone(), memory));
         let mut state = self.shared.lock_latest();
-        if !query.watch || state.source_ended {
+        if state.source_ended {
             return None;
         }
         let number = self.shared.alerts.next_number();
