@@ -38,6 +38,7 @@ pub fn measure(settings: &Settings) -> Result<[f64; 2]> {
             .output()
     });
     let output = child.map_err(Error::at("a new process"))?;
-    // A child that fails prints no times, and has already written its own error to stderr.
-    serde_json::from_slice(&output.stdout).map_err(|_| Error::Backend("the cold start failed".into()))
+    // A child that fails prints no times. It has written its own error to stderr, unless a signal killed it.
+    serde_json::from_slice(&output.stdout)
+        .map_err(|_| Error::Backend(format!("the cold start failed ({})", output.status)))
 }
