@@ -125,7 +125,8 @@ pub struct NeedFeatures {
 /// The evidence that one box shows one name.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Evidence {
-    pub shows: NameFeatures,
+    #[serde(rename = "shows")]
+    pub detector: NameFeatures,
     /// The verifier's evidence, once the box has had a second look.
     pub crop: Option<CropFeatures>,
     /// Present if the name was proposed for a purpose.
@@ -197,8 +198,8 @@ impl Grounding {
     /// The log-odds that the box shows the name, given that someone asks for it.
     pub fn name_log_odds(&self, claim: &Evidence) -> f32 {
         match claim.crop {
-            Some(crop) => claim.shows.dot(&self.second_look) + crop.dot(&self.crop),
-            None => claim.shows.dot(&self.first_look),
+            Some(crop) => claim.detector.dot(&self.second_look) + crop.dot(&self.crop),
+            None => claim.detector.dot(&self.first_look),
         }
     }
 

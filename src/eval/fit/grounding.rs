@@ -70,9 +70,9 @@ fn fit_name_models(model: &mut Grounding, searches: &[&LabelledSearch]) {
     for labelled in searches.iter().flat_map(|search| &search.boxes) {
         let claim = &labelled.claims[0];
         let label = labelled.is_right;
-        detector_samples.push(Sample { features: claim.shows.values().collect(), label });
+        detector_samples.push(Sample { features: claim.detector.values().collect(), label });
         if let Some(crop) = claim.crop {
-            verified_samples.push(Sample { features: claim.shows.values().chain(crop.values()).collect(), label });
+            verified_samples.push(Sample { features: claim.detector.values().chain(crop.values()).collect(), label });
         }
     }
     let bounds = bounds();

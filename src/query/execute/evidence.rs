@@ -74,7 +74,7 @@ impl InstanceViews {
     }
 
     pub fn claim(&self, memory: &Memory, name: &Name) -> Evidence {
-        Evidence { shows: self.features(memory, &name.embedding), crop: None, need: None }
+        Evidence { detector: self.features(memory, &name.embedding), crop: None, need: None }
     }
 }
 
