@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from skimage import data as samples
+from skimage import transform
 
-from support import Running, call, disk_of, egosense, film, jpeg, refusal, run, sql
+from support import Running, call, disk_of, egosense, film, jpeg, refusal, run, sql, subscribe, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -199,16 +200,25 @@ def test_the_released_format_is_erased_and_read_where_it_cannot_be_migrated(data
 def test_the_newest_keyframe_is_looked_at_first_and_a_stop_loses_no_backlog(tmp_path):
     # Each frame is a cut, and they come far faster than a CPU detects.
     rooms = [samples.coffee()[:300, :400], samples.astronaut()[:300, :400], samples.rocket()[:300, :400]]
-    photos = [samples.chelsea()[:300, :400], *(np.roll(rooms[n % 3], 37 * n, 1) for n in range(7))]
+    motorcycle = transform.resize(samples.stereo_motorcycle()[0], (300, 400), preserve_range=True).astype(np.uint8)
+    between = [np.roll(rooms[n % 3], 37 * n, 1) for n in range(7)]
+    photos = [rooms[2][::-1], samples.chelsea()[:300, :400], *between, motorcycle]
+    frames = [jpeg(photo) for photo in photos]
     memory = tmp_path / "memory"
     with Running("zenoh:eye", "--memory", memory) as runtime, runtime.ready().session() as session:
-        for photo in [rooms[2][::-1], *photos]:
-            session.put("eye", jpeg(photo))
+        # The alert comes as soon as the last photo is examined. By the next status, the backlog may be gone.
+        alerts = subscribe(session, "alert")
+        assert "alert" in call(session, "query", "Tell me when you see a motorcycle")
+        for frame in frames:
+            session.put("eye", frame)
             runtime.next("motion")
-        status = runtime.next("status", lambda status: status["keyframes"] >= 2)
+        wait_for(alerts, bool)
         assert runtime.stop() == 0
     examined = [whole is not None for (whole,) in sql(memory, "SELECT whole FROM sights ORDER BY id")]
-    assert len(examined) == status["keyframes"] + status["pending"] and examined[-1] and not examined[1]
+    assert len(examined) == len(photos) and examined[-1] and not examined[1], examined
+    with Running("zenoh:eye", "--memory", shutil.copytree(memory, tmp_path / "copy")) as runtime:
+        status = runtime.next("status", lambda status: status["keyframes"])
+    assert status["keyframes"] + status["pending"] == len(photos)
     (answer,) = egosense("ask", "Feed the cat", "--memory", memory)
     assert (answer["status"], answer["pending"]) == ("found", 0) and answer["age_s"] > 0
 
