@@ -59,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with images/, outlines/ and classes.json")
     parser.add_argument("out", type=Path, help="the folder to write")
-    parser.add_argument("--videos", type=int, default=8, help="how many walks to film")
+    parser.add_argument("--videos", type=int, default=8, help="how many walks to render")
     parser.add_argument("--stills", type=int, default=56, help="how many photos to use as they are")
     args = parser.parse_args()
     classes = json.loads((args.photos / "classes.json").read_text())

@@ -106,7 +106,8 @@ def paste(background, photo, centre, width, angle=0):
     return (below * (1 - layer[..., 3:] / 255) + layer[..., :3]).clip(0, 255).astype(np.uint8)
 
 
-def film(folder, frames):
+def write_frames(folder, frames):
+    """Saves the frames as numbered photos, which egosense reads as a video."""
     folder.mkdir(exist_ok=True)
     for index, frame in enumerate(frames):
         Image.fromarray(frame.clip(0, 255).astype(np.uint8)).save(folder / f"{index}.jpg", quality=92)

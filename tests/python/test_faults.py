@@ -24,7 +24,6 @@ from support import (
     egosense,
     every,
     ffmpeg,
-    film,
     free_port,
     jpeg,
     kill_after,
@@ -34,6 +33,7 @@ from support import (
     run,
     serve_rtsp,
     wait_for,
+    write_frames,
 )
 
 ROUNDS = int(os.environ.get("EGOSENSE_ROUNDS", 3))
@@ -56,7 +56,7 @@ def stored(folder):
 def slides(coffee, cat, media):
     """Every frame is a new view, and soon most are known ones, which are saved as fast as they come."""
     photos = [np.array(Image.open(path).resize((320, 240))) for path in (cat, coffee)]
-    return film(media / "slides", photos + [photo[::-1] for photo in photos])
+    return write_frames(media / "slides", photos + [photo[::-1] for photo in photos])
 
 
 @pytest.mark.full

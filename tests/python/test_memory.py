@@ -13,7 +13,7 @@ import pytest
 from skimage import data as samples
 from skimage import transform
 
-from support import Running, call, disk_of, egosense, film, jpeg, refusal, run, sql, subscribe, wait_for
+from support import Running, call, disk_of, egosense, jpeg, refusal, run, sql, subscribe, wait_for, write_frames
 
 
 @pytest.fixture(scope="module")
@@ -226,7 +226,7 @@ def test_the_newest_keyframe_is_looked_at_first_and_a_stop_loses_no_backlog(tmp_
 def test_repeats_are_merged_and_the_budget_holds(tmp_path):
     photos = [samples.chelsea()[:300, :400], *(samples.astronaut()[at : at + 300, :400] for at in (0, 200))]
     photos += [np.roll(samples.coffee(), 37 * turn, 1)[:300, :400] for turn in range(16)]
-    frames = film(tmp_path / "frames", [*photos[:3] * 4, *photos[3:]])
+    frames = write_frames(tmp_path / "frames", [*photos[:3] * 4, *photos[3:]])
     memory = ("--memory", tmp_path / "memory")
     (answer,) = egosense("ask", "Feed the cat", "--source", frames, "--fps", "0.5", *memory, "--memory-budget", "2")
     ((keyframes, sights, newest),) = sql(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import egosense, film, full_case, paste, refusal
+from support import egosense, full_case, paste, refusal, write_frames
 
 LENS = 'version = 1\nmodel = "{}"\nwidth = 720\nheight = 540\nfx = {f}\nfy = {f}\ncx = 359.5\ncy = 269.5\n'
 
@@ -21,7 +21,7 @@ def test_two_movers_keep_their_own_ids_and_directions(coffee, cat, tmp_path):
     def draw(n):
         return paste(paste(coffee, cat, (150 + 4 * n, 100), 130), cat, (450, 320 - 5 * n), 110)
 
-    found = egosense("motion", film(tmp_path, map(draw, range(14))), kind="motion")
+    found = egosense("motion", write_frames(tmp_path, map(draw, range(14))), kind="motion")
     named = [{mover["direction"]: mover["id"] for mover in motion["movers"]} for motion in found[3:]]
     assert named[0].keys() == {"right", "up"} and all(one == named[0] for one in named)
     assert found[7]["object"] == found[7]["movers"][0]
@@ -30,7 +30,7 @@ def test_two_movers_keep_their_own_ids_and_directions(coffee, cat, tmp_path):
 
 def test_a_spin_is_measured(coffee, cat, tmp_path):
     frames = (paste(coffee, cat, (300, 200), 200, angle=4 * n) for n in range(14))
-    found = egosense("motion", film(tmp_path, frames), "--events")
+    found = egosense("motion", write_frames(tmp_path, frames), "--events")
     assert (middle(found)["direction"], middle(found)["spinning"]) == ("still", "clockwise")
     assert middle(found)["spin"] == pytest.approx(30 * math.radians(4), rel=0.2)
     (event,) = (record for record in found if record["type"] == "event")
@@ -39,7 +39,7 @@ def test_a_spin_is_measured(coffee, cat, tmp_path):
 
 def test_a_thing_that_approaches_has_a_time_to_contact(coffee, cat, tmp_path):
     frames = (paste(coffee, cat, (300, 200), 150 / (1 - n / 36)) for n in range(14))
-    mover = middle(egosense("motion", film(tmp_path, frames)))
+    mover = middle(egosense("motion", write_frames(tmp_path, frames)))
     assert mover["range"] == "nearer" and mover["time_to_contact"] == pytest.approx((36 - 7) / 30, rel=0.35)
 
 
@@ -49,7 +49,7 @@ def test_events_do_not_depend_on_the_frame_rate(fps, coffee, cat, tmp_path):
         t = n / fps
         return paste(coffee, cat, (200 + 240 * min(t, 0.5), 280 - 160 * min(max(t - 1, 0), 0.5)), 160)
 
-    folder = film(tmp_path, map(draw, range(int(1.75 * fps))))
+    folder = write_frames(tmp_path, map(draw, range(int(1.75 * fps))))
     events = egosense("motion", folder, "--events", "--fps", str(fps), kind="event")
     assert [(event["subject"], event["direction"]) for event in events] == [("object", "right"), ("object", "up")]
     assert [t for event in events for t in (event["start"], event["end"])] == pytest.approx([0, 0.5, 1, 1.5], abs=0.07)
@@ -75,7 +75,7 @@ def test_mirroring_and_reversing_a_clip_turn_its_directions_round(seed, coffee, 
     clips = {"plain": frames, "mirrored": [frame[:, ::-1] for frame in frames], "reversed": frames[::-1]}
 
     def read(name):
-        found = egosense("motion", film(tmp_path / name, clips[name]))
+        found = egosense("motion", write_frames(tmp_path / name, clips[name]))
         return [found[-1]["camera"]["direction"], found[-1]["object"]["direction"], middle(found)["spinning"]]
 
     def swap(directions, *pairs):
@@ -92,7 +92,7 @@ def test_confidence_falls_as_the_picture_gets_worse(coffee, tmp_path):
     def confidence(name, spoil):
         photo, rng = np.array(Image.open(coffee)), np.random.default_rng(0)
         frames = (spoil(photo[50:350, 3 * n : 400 + 3 * n]) + rng.normal(0, 2, (300, 400, 3)) for n in range(4))
-        return middle(egosense("motion", film(tmp_path / name, frames)), "camera")["confidence"]
+        return middle(egosense("motion", write_frames(tmp_path / name, frames)), "camera")["confidence"]
 
     clear = confidence("clear", lambda picture: picture)
     assert clear > 0.9
@@ -114,7 +114,7 @@ def test_a_calibration_gives_the_turn_in_radians(model, f, coffee, tmp_path):
         return cv2.remap(np.array(Image.open(coffee)), *places, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REFLECT)
 
     (tmp_path / "lens.toml").write_text(LENS.format(model, f=f))
-    folder = film(tmp_path / "clip", map(draw, range(-3, 4)))
+    folder = write_frames(tmp_path / "clip", map(draw, range(-3, 4)))
     found = egosense("motion", folder, "--calibration", tmp_path / "lens.toml")
     assert middle(found, "camera")["angular_velocity"] == pytest.approx([0.6, -0.2, 0], abs=0.04)
     assert [found[-1][subject]["direction"] for subject in ("camera", "object")] == ["right", "still"]
@@ -122,7 +122,7 @@ def test_a_calibration_gives_the_turn_in_radians(model, f, coffee, tmp_path):
 
 
 def test_a_mask_hides_the_robots_own_arm(coffee, cat, tmp_path):
-    folder = film(tmp_path / "clip", (paste(coffee, cat, (250 + 5 * n, 330), 150) for n in range(8)))
+    folder = write_frames(tmp_path / "clip", (paste(coffee, cat, (250 + 5 * n, 330), 150) for n in range(8)))
     mask = np.zeros((40, 60), np.uint8)
     mask[27:] = 255
     Image.fromarray(mask).save(tmp_path / "body.png")

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 from skimage import data as samples
 
-from support import Running, egosense, film, paste
+from support import Running, egosense, paste, write_frames
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +13,7 @@ def pushes(media, coffee, cat):
     def draw(n):
         return paste(coffee, cat, (90 + 4 * min(n, 15) + 12 * min(max(n - 27, 0), 15), 330), 170)
 
-    return film(media / "pushes", map(draw, range(46)))
+    return write_frames(media / "pushes", map(draw, range(46)))
 
 
 def asking(clip):
@@ -70,7 +70,7 @@ def test_the_answer_carries_its_evidence(ask):
 
 
 def test_with_nothing_to_measure_there_is_no_guess(cat, coffee, tmp_path):
-    still = film(tmp_path, [paste(coffee, cat, (90, 330), 170)] * 6)
+    still = write_frames(tmp_path, [paste(coffee, cat, (90, 330), 170)] * 6)
     texts = [egosense("ask", "Did anything move?", "--source", source)[0]["text"] for source in (still, cat)]
     assert texts == ["No. Nothing moved.", "I cannot tell: one picture shows no motion."]
 
@@ -84,7 +84,7 @@ def ask_of_two(media, cat):
         n = min(max(n - 3, 0), 20)
         return paste(paste(floor, cat, (140, 260 - 3 * n), 200), cat, (460, 120 + 6 * n), 200)
 
-    yield from asking(film(media / "two", map(draw, range(30))))
+    yield from asking(write_frames(media / "two", map(draw, range(30))))
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 from skimage import data as samples
 
-from support import BINARY, PATIENCE, Running, call, ffmpeg, film, iou, subscribe, wait_for
+from support import BINARY, PATIENCE, Running, call, ffmpeg, iou, subscribe, wait_for, write_frames
 
 WIDTH, HEIGHT, FPS = 480, 360, 15
 # In pixels of the wide scene.
@@ -39,7 +39,7 @@ def left_at(t):
 def shoot(folder, seconds, cat_until=np.inf):
     wide = {there: scene(there) for there in (True, False)}
     times = np.arange(seconds * FPS) / FPS
-    return film(folder, (wide[t < cat_until][:, left_at(t) : left_at(t) + WIDTH] for t in times))
+    return write_frames(folder, (wide[t < cat_until][:, left_at(t) : left_at(t) + WIDTH] for t in times))
 
 
 def watched(folder):
