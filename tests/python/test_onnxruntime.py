@@ -104,7 +104,7 @@ def arm_host(media):
 
 
 def agx_orin(root, online):
-    """What a program sees of an AGX Orin's 12 cores. One that is offline loses its topology, and keeps its clocks."""
+    """What a program sees of an AGX Orin's 12 cores. One that is offline loses its topology and caches."""
     cpus = "sys/devices/system/cpu"
     files = {f"{cpus}/{name}": "0-11" for name in ("possible", "present")}
     files |= {f"{cpus}/kernel_max": 255, f"{cpus}/online": f"0-{online - 1}"}
@@ -115,6 +115,9 @@ def agx_orin(root, online):
             topology = {"physical_package_id": core // 4, "core_id": core % 4, "thread_siblings_list": core}
             topology |= dict.fromkeys(["core_siblings_list", "package_cpus_list", "cluster_cpus_list"], cluster)
             own |= {f"topology/{name}": value for name, value in topology.items()}
+            for level, size, sharing in [(2, "256K", core), (3, "2048K", cluster)]:
+                cache = {"level": level, "size": size, "shared_cpu_list": sharing}
+                own |= {f"cache/index{level}/{name}": value for name, value in cache.items()}
         files |= {f"{cpus}/cpu{core}/{name}": value for name, value in own.items()}
     a78ae = (
         "BogoMIPS\t: 62.50\n"
