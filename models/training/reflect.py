@@ -183,7 +183,9 @@ def main() -> None:
     if not (cases := read_cases(args.questions, args.results, FrameTokens(Chat(model)))):
         raise SystemExit(f"no plan in {args.results} put a question to the Video-LLM")
     reader = Reader().load(args.reader).eval()
-    write(reflect(model, reader, cases, args.rounds), args.out, model, reader=reader.id)
+    # The id is a hash of the output layer, which tuning changes. The runtime compares it with the untuned reader's.
+    untuned_id = reader.id
+    write(reflect(model, reader, cases, args.rounds), args.out, model, reader=untuned_id)
 
 
 if __name__ == "__main__":
