@@ -185,8 +185,12 @@ fn footer(command: &str) -> Option<&'static str> {
 }
 
 /// Arranges the help of `cli` and of every command under it. The result accepts the same arguments as `cli`.
+///
+/// Its global flags ignore the environment. clap counts a variable as an argument, and would then answer a bare
+/// `egosense` with a usage error instead of the help.
 pub fn arrange(cli: Command) -> Command {
-    let globals: Vec<Arg> = cli.get_arguments().filter(|arg| arg.is_global_set()).cloned().collect();
+    let globals: Vec<Arg> =
+        cli.get_arguments().filter(|arg| arg.is_global_set()).map(|arg| arg.clone().env(None)).collect();
     arrange_command(cli, TOP_LEVEL, &globals)
 }
 

@@ -43,7 +43,14 @@ def helps():
 def test_the_top_level_lists_the_commands_and_says_where_the_settings_are(helps):
     assert set(flags(helps[""])) == {"--json", "--config", "--profile", "--help", "--version"}
     assert "COMMAND --help" in helps[""] and "docs/configuration.md" in helps[""]
-    assert flags(run(BINARY, env={"EGOSENSE_BACKEND": ""}, check=False).stderr) == flags(helps[""])
+
+
+@pytest.mark.parametrize("backend", ["", "cpu"])
+@pytest.mark.parametrize("command", ["", "eval"])
+def test_a_missing_command_shows_the_help_even_if_a_variable_sets_something(helps, command, backend):
+    done = run(BINARY, *command.split(), env={"EGOSENSE_BACKEND": backend}, check=False)
+    assert done.returncode == 2 and "Commands:" in done.stderr
+    assert flags(done.stderr) == flags(helps[command])
 
 
 @pytest.mark.parametrize(
